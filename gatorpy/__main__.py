@@ -1,0 +1,5 @@
+"""`python -m gatorpy`."""
+
+from gatorpy.cli.main import run
+
+run()
