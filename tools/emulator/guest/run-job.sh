@@ -1,0 +1,62 @@
+#!/bin/sh
+# The guest's init: set the system up, run the job, and report to the host.
+set -e
+export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+
+# What Debian's install scripts would have done.
+busybox --install -s
+ldconfig -X
+mkdir -p /sys /run /tmp /var/tmp /root /home/user /dev/pts /dev/shm
+chmod 1777 /tmp /var/tmp
+chown user:user /home/user
+
+mount -t sysfs sysfs /sys
+mount -t tmpfs -o mode=755 tmpfs /run
+mount -t tmpfs tmpfs /tmp
+mount -t tmpfs tmpfs /dev/shm
+mount -t devpts devpts /dev/pts
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+hostname board
+ip link set lo up
+
+# Nothing is cached, so each side sees the other's writes at once.
+share() {
+    mkdir -p "$2"
+    mount -t 9p -o trans=virtio,version=9p2000.L,msize=262144,cache=none "$1" "$2"
+}
+. /etc/board-job
+
+# Ports 1 to 4 are standard input, output and error, and the status. They appear and connect in
+# that order. Reading one too early gives end of file, but writing waits.
+until [ -e /dev/vport*p4 ]; do sleep 0.01; done
+port=$(echo /dev/vport*p4)
+port=${port%4}
+echo >"${port}4"
+
+# A port can be opened only once, which would break /dev/stdout, so the command gets pipes.
+set +e
+relay() {
+    cat
+    printf %s "$end_mark"
+}
+{
+    cat "${port}1" &
+} | {
+    {
+        {
+            (
+                exec env -i PATH="$PATH" HOME=/root USER=root LANG=C.UTF-8 \
+                    PYTHONDONTWRITEBYTECODE=1 setsid sh -c 'exec "$@"' board "$@" 2>&3 3>&-
+            )
+            echo $?. >"${port}4"
+            # What the command left running would hold the pipes open. Our session is spared.
+            killall5 -KILL
+        } | relay >"${port}2" 3>&-
+    } 3>&1 | relay >"${port}3"
+}
+
+# The host stops the machine once it has everything.
+exec sleep 2147483647
