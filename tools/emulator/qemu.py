@@ -11,7 +11,7 @@ from .job import Share
 
 _GUEST_USER_ID = 1000
 
-# A panic ends QEMU at once, by way of -no-reboot. The next three only save time.
+# A panic ends QEMU at once, by way of -no-reboot. The last two only save time.
 _KERNEL_ARGUMENTS = "console=ttyAMA0 panic=-1 quiet mitigations=off cryptomgr.notests"
 
 

@@ -9,9 +9,11 @@ from .flavours import PYTHON_VERSION, SUITE, Userland
 
 SITE_PACKAGES = f"usr/local/lib/python{PYTHON_VERSION}/dist-packages"
 
-# dash is there because busybox's shell would run its own applets in place of util-linux's.
+# busybox's sh, env and timeout would run its own applets in place of util-linux's programs, so
+# those come from dash and coreutils.
 _PACKAGES = (
     "busybox-static",
+    "coreutils",
     "dash",
     "libatomic1",
     "libc-bin",

@@ -36,24 +36,42 @@ port=$(echo /dev/vport*p4)
 port=${port%4}
 echo >"${port}4"
 
-# A port can be opened only once, which would break /dev/stdout, so the command gets pipes.
 set +e
+
+# What the command left running would hold its pipes open. Only we and the kernel's threads are
+# in session 0.
+kill_leftovers() {
+    found=
+    for process in /proc/[0-9]*; do
+        read -r stat <"$process/stat" || continue
+        set -- ${stat##*) }
+        if [ "$1" != Z ] && [ "$4" != 0 ]; then
+            kill -KILL "${process#/proc/}"
+            found=yes
+        fi
+    done
+    [ -z "$found" ] || kill_leftovers
+}
+
 relay() {
     cat
     printf %s "$end_mark"
 }
+
+# A port can be opened only once, which would break /dev/stdout, so the command gets pipes.
 {
     cat "${port}1" &
 } | {
     {
         {
             (
+                # Or the ordinary user could not open them by name.
+                chmod 666 /dev/fd/0 /dev/fd/1 /dev/fd/3
                 exec env -i PATH="$PATH" HOME=/root USER=root LANG=C.UTF-8 \
                     PYTHONDONTWRITEBYTECODE=1 setsid sh -c 'exec "$@"' board "$@" 2>&3 3>&-
             )
             echo $?. >"${port}4"
-            # What the command left running would hold the pipes open. Our session is spared.
-            killall5 -KILL
+            kill_leftovers 2>/dev/null
         } | relay >"${port}2" 3>&-
     } 3>&1 | relay >"${port}3"
 }

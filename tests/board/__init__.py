@@ -1,0 +1,1 @@
+"""Tests that run on the emulated ARM board, many to a boot."""
