@@ -1,0 +1,60 @@
+"""Compression of a frame's `data` value: zstd where it is installed, else zlib."""
+
+from __future__ import annotations
+
+import importlib
+import zlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from gatorpy.errors import CaptureError, GatorpyError
+
+MAX_DATA_BYTES = 64 << 20
+_INSTALL_ZSTD = "Install it with: pip install backports.zstd"
+
+
+@cache
+def _zstd() -> Any:
+    for name in ("compression.zstd", "backports.zstd"):
+        try:
+            return importlib.import_module(name)
+        except ImportError:
+            continue
+    return None
+
+
+def best_codec() -> str:
+    return "zstd" if _zstd() else "zlib"
+
+
+def compressor(codec: str) -> Callable[[bytes], bytes]:
+    if codec == "none":
+        return bytes
+    if codec == "zlib":
+        return lambda data: zlib.compress(data, 1)
+    if not _zstd():
+        raise GatorpyError("zstd is not installed.", _INSTALL_ZSTD, "Or use --compress zlib.")
+    state = _zstd().ZstdCompressor(1)
+    return lambda data: state.compress(data, state.FLUSH_FRAME)
+
+
+def decompress(codec: str, data: bytes) -> bytes:
+    """Raises ValueError if `data` is damaged or would grow past `MAX_DATA_BYTES`."""
+    if codec == "none":
+        return bytes(memoryview(data))
+    if codec == "zlib":
+        state, error = zlib.decompressobj(), zlib.error
+    elif codec != "zstd":
+        raise ValueError(f"unknown compression {codec!r}")
+    elif _zstd():
+        state, error = _zstd().ZstdDecompressor(), _zstd().ZstdError
+    else:
+        raise CaptureError("this capture needs zstd, which is not installed.", _INSTALL_ZSTD)
+    try:
+        plain = state.decompress(data, MAX_DATA_BYTES)
+    except error as failure:
+        raise ValueError(str(failure)) from None
+    if not state.eof:
+        raise ValueError("compressed data is cut short or too large")
+    return plain

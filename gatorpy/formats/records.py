@@ -1,0 +1,131 @@
+"""perf's ring records, found and decoded many at a time. For the reading side: it needs numpy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatorpy.formats.perf_abi import Attr, Sample
+
+Array = NDArray[Any]
+_NOT_A_HEADER = np.uint64(0x0007_0000_FFFF_FF80)  # a type is small, and a size is whole words
+_SMALLEST = np.uint64(8 << 48)
+
+
+def record_words(headers: Array) -> Array:
+    return (headers >> np.uint64(51)).astype(np.int64)
+
+
+def find_records(words: Array) -> tuple[Array, bool]:
+    """Where each record starts, and whether they fill `words` exactly.
+
+    Each header says where the next is, which would take a loop. But few other words look like a
+    header, so take all that do, and step by hand only where one does not lead to the next.
+    """
+    starts = np.flatnonzero((words & _NOT_A_HEADER == 0) & (words >= _SMALLEST))
+    if not len(starts) or starts[0]:
+        return starts[:0], not len(words)
+    ends = starts + record_words(words[starts])
+    breaks = np.flatnonzero(ends != np.append(starts[1:], -1))
+    targets = np.searchsorted(starts, ends[breaks]).clip(max=len(starts) - 1)
+    lands = starts[targets] == ends[breaks]
+    # For each break: where its run of true records ends, where the next begins, and which break
+    # ends that one.
+    steps = np.column_stack((breaks, targets, np.searchsorted(breaks, targets), lands)).tolist()
+    edges = np.zeros(len(starts) + 1, np.int8)
+    first = step = 0
+    while True:
+        last, target, step, landed = steps[step]
+        edges[first] += 1
+        edges[last + 1] -= 1
+        if not landed:
+            break
+        first = target
+    true = np.cumsum(edges[:-1]).astype(bool) & (ends <= len(words))
+    return starts[true], bool(ends[last] == len(words))
+
+
+def ragged(starts: Array, lengths: Array) -> Array:
+    """The indices `start, start + 1, …` of each run, one run after another."""
+    before = np.cumsum(lengths) - lengths
+    return np.asarray(np.repeat(starts - before, lengths) + np.arange(int(lengths.sum())))
+
+
+def low_half(words: Array) -> Array:
+    return words.astype(np.uint32).view(np.int32)
+
+
+def high_half(words: Array) -> Array:
+    return low_half(words >> np.uint64(32))
+
+
+@dataclass
+class SampleFields:
+    """Values, or for the parts that vary in length, where they lie among the words."""
+
+    whole: Array  # False where the fields don't fit in the record
+    ip: Array
+    address: Array
+    period: Array
+    group_start: Array
+    group_length: Array
+    chain_start: Array
+    chain_length: Array
+    raw_start: Array  # in bytes
+    raw_length: Array
+    registers_abi: Array  # 0 for none, 1 for a 32-bit task, 2 for a 64-bit one
+    registers_start: Array
+
+
+def decode_samples(words: Array, starts: Array, attr: Attr) -> SampleFields:
+    ends = starts + record_words(words[starts])
+    cursor = starts + 1
+    absent = np.zeros(len(starts), np.int64)
+
+    def take(field: Sample) -> Array:
+        nonlocal cursor
+        if not attr.sample_type & field:
+            return absent.view(np.uint64)
+        cursor = cursor + 1
+        return np.asarray(words.take(cursor - 1, mode="clip"))
+
+    def take_list(field: Sample) -> tuple[Array, Array]:
+        nonlocal cursor
+        length = np.minimum(take(field), np.uint64(1 << 16)).astype(np.int64)
+        cursor = cursor + length
+        return cursor - length, length
+
+    def skip(fields: Sample) -> None:
+        nonlocal cursor
+        cursor = cursor + int(attr.sample_type & fields).bit_count()
+
+    skip(Sample.IDENTIFIER)
+    ip = take(Sample.IP)
+    skip(Sample.TID | Sample.TIME)
+    address = take(Sample.ADDR)
+    skip(Sample.ID | Sample.STREAM_ID | Sample.CPU)
+    period = take(Sample.PERIOD)
+    if not attr.sample_type & Sample.PERIOD:
+        period = np.full(len(starts), attr.period, np.uint64)
+    group = take_list(Sample.READ)  # only ever a group of bare values
+    chain = take_list(Sample.CALLCHAIN)
+    raw_start = raw_length = absent
+    if attr.sample_type & Sample.RAW:
+        raw_length = words.take(cursor, mode="clip").astype(np.uint32).astype(np.int64)
+        raw_start = cursor * 8 + 4
+        cursor = cursor + (raw_length + 11) // 8
+    abi = take(Sample.REGS_INTR).astype(np.int64)
+    whole = cursor + (abi != 0) * attr.regs_intr.bit_count() <= ends
+    return SampleFields(
+        whole, ip, address, period, *group, *chain, raw_start, raw_length, abi, cursor
+    )
+
+
+def raw_integers(words: Array, starts: Array, size: int, signed: bool) -> Array:
+    """A tracepoint field of each record, from byte offsets that need not be aligned."""
+    kind = np.dtype(f"<{'i' if signed else 'u'}{size}")
+    at_every_byte = np.ndarray((max(0, words.nbytes - size + 1),), kind, words.data, strides=(1,))
+    return np.asarray(at_every_byte[starts.clip(0, len(at_every_byte) - 1)], np.int64)

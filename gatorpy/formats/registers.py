@@ -1,0 +1,52 @@
+"""Register names, by the bit that asks perf_event for each. They follow the kernel's machine."""
+
+from __future__ import annotations
+
+_X86 = dict(enumerate(("ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "ip", "flags", "cs", "ss")))
+_ARM = (*(f"r{n}" for n in range(11)), "fp", "ip", "sp", "lr", "pc")
+_NAMES = {
+    "i386": _X86,
+    "x86_64": _X86 | {n + 8: f"r{n}" for n in range(8, 16)},
+    "aarch64": dict(enumerate((*(f"x{n}" for n in range(30)), "lr", "sp", "pc"))),
+    "arm": dict(enumerate(_ARM)),
+}
+# What a 32-bit program's registers are called, under a 64-bit kernel's bits.
+_COMPAT = {
+    "x86_64": _X86,
+    "aarch64": dict(enumerate(_ARM[:13])) | {30: "lr", 31: "sp", 32: "pc"},
+}
+_ALIASES = {
+    "i386": {f"e{name}": name for name in _X86.values()} | {"pc": "ip"},
+    "x86_64": {size + name: name for name in _X86.values() for size in "er"} | {"pc": "ip"},
+    "aarch64": {f"{c}{n}": f"x{n}" for n in range(30) for c in "wr"} | {"x30": "lr", "fp": "x29"},
+    "arm": {f"r{n}": name for n, name in enumerate(_ARM)},
+}
+
+
+def kernel_family(machine: str) -> str:
+    """From `uname -m`, which a 64-bit ARM kernel gives as armv8l to 32-bit personalities."""
+    if machine in ("aarch64", "arm64", "armv8l"):
+        return "aarch64"
+    if machine.startswith("arm"):
+        return "arm"
+    return "i386" if machine in ("i386", "i486", "i586", "i686") else machine
+
+
+def register_names(machine: str, is_32_bit: bool = False) -> dict[int, str]:
+    family = kernel_family(machine)
+    return (_COMPAT.get(family) if is_32_bit else None) or _NAMES.get(family, {})
+
+
+def register_mask(machine: str, wanted: str) -> int:
+    """The bits for a list such as `x0,sp`, or for `all`. Raises ValueError for an unknown name."""
+    bits = {name: bit for bit, name in register_names(machine).items()}
+    if not bits:
+        raise ValueError(f"gatorpy does not know the registers of {machine}")
+    mask = 0
+    for typed in wanted.lower().replace(",", " ").split() or ["all"]:
+        name = typed.lstrip("%$")
+        name = name if name in bits else _ALIASES[kernel_family(machine)].get(name, name)
+        if name != "all" and name not in bits:
+            raise ValueError(f"{typed!r} is not a register of {machine}; it has {' '.join(bits)}")
+        mask |= sum(1 << bit for bit in bits.values()) if name == "all" else 1 << bits[name]
+    return mask

@@ -1,0 +1,20 @@
+"""What each event in a capture is there for. Both sides use these words."""
+
+from enum import Enum
+
+
+class Role(str, Enum):
+    SIDEBAND = "sideband"  # comm, fork, exit and mmap records
+    SAMPLER = "sampler"  # profile samples
+    SWITCH = "switch"  # the leader of a CPU's counters, sampled at each context switch
+    SWITCH_RECORDS = "switch_records"  # the kernel's own switch records, without tracepoints
+    COUNTER = "counter"
+    IDLE = "idle"
+    FREQUENCY = "frequency"
+    WAKEUP = "wakeup"
+    TRACEPOINT = "tracepoint"  # one that the user asked for
+
+
+class Scope(str, Enum):
+    SYSTEM = "system"
+    WORKLOAD = "workload"

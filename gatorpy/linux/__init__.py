@@ -1,0 +1,1 @@
+"""The kernel's interfaces. The only code that uses ctypes, /proc or /sys."""

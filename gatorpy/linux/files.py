@@ -1,0 +1,44 @@
+"""Small files of /proc and /sys, any of which may be missing or forbidden."""
+
+from __future__ import annotations
+
+import os
+
+from gatorpy.formats.cpu_list import parse_cpu_list
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def read_text(path: str) -> str:
+    return read_bytes(path).decode(errors="replace").strip("\0 \t\r\n")
+
+
+def read_int(path: str, base: int = 10) -> int | None:
+    try:
+        return int(read_text(path), base)
+    except ValueError:
+        return None
+
+
+def read_cpus(path: str) -> frozenset[int]:
+    try:
+        return parse_cpu_list(read_text(path))
+    except ValueError:
+        return frozenset()
+
+
+def list_directory(path: str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except OSError:
+        return []
+
+
+def kernel_setting(name: str) -> int | None:
+    return read_int(f"/proc/sys/kernel/{name}")

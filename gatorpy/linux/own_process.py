@@ -1,0 +1,126 @@
+"""The recorder's own process: its limits, namespace, environment and threads."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gatorpy.linux.files import kernel_setting, list_directory, read_bytes
+from gatorpy.linux.processes import status_field
+from gatorpy.linux.syscalls import syscall
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
+_INITIAL_PID_NAMESPACE = 0xEFFFFFFC
+_INITIAL_USER_NAMESPACE = 0xEFFFFFFD
+_CAP_IPC_LOCK = 14
+_CAP_SYS_ADMIN = 21
+_CAP_PERFMON = 38
+
+
+def name_thread(name: str) -> None:
+    with suppress(OSError):
+        syscall("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def die_with_parent(parent: int) -> None:
+    with suppress(OSError):
+        syscall("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:  # it died before we could ask
+        os._exit(0)
+
+
+def thread_nice() -> int:
+    return os.getpriority(os.PRIO_PROCESS, threading.get_native_id())
+
+
+def set_thread_nice(nice: int) -> bool:
+    """On Linux each thread has its own priority, and hands it on to the threads that it starts."""
+    try:
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), nice)
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def running_on(cpu: int) -> Iterator[bool]:
+    """Moves the calling thread to `cpu` for a moment. Yields whether it could."""
+    allowed = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, {cpu})
+    except OSError:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        with suppress(OSError):
+            os.sched_setaffinity(0, allowed)
+
+
+def raise_soft_limits() -> None:
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):
+        with suppress(OSError, ValueError):
+            hard = resource.getrlimit(limit)[1]
+            resource.setrlimit(limit, (hard, hard))
+
+
+def free_descriptors() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(list_directory("/proc/self/fd"))
+
+
+def lockable_bytes(online_cpus: int) -> int | None:
+    """How much ring memory this user may have in all, or None for no limit."""
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    unlimited = limit == resource.RLIM_INFINITY or _has_capability(_CAP_IPC_LOCK)
+    if unlimited or (kernel_setting("perf_event_paranoid") or 0) < 0:
+        return None
+    return limit + (kernel_setting("perf_event_mlock_kb") or 0) * 1024 * online_cpus
+
+
+def describe_lock_limit() -> str:
+    limit_kib = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] // 1024
+    allowance_kib = kernel_setting("perf_event_mlock_kb")
+    return f"ulimit -l is {limit_kib}, kernel.perf_event_mlock_kb is {allowance_kib}"
+
+
+def in_pid_namespace() -> bool:
+    return _namespace("pid") not in (None, _INITIAL_PID_NAMESPACE)
+
+
+def may_monitor() -> bool:
+    """Whether kernel.perf_event_paranoid does not apply to this process."""
+    return _has_capability(_CAP_SYS_ADMIN) or _has_capability(_CAP_PERFMON)
+
+
+def under_seccomp() -> bool:
+    return status_field("self", "Seccomp") == "2"
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """As it was at exec: Python may have added LC_CTYPE since."""
+    entries = (entry.partition(b"=") for entry in read_bytes("/proc/self/environ").split(b"\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _has_capability(number: int) -> bool:
+    # Root in a user namespace has every bit set, and none of them counts for perf_event.
+    initial = _namespace("user") in (None, _INITIAL_USER_NAMESPACE)
+    return initial and bool(int(status_field("self", "CapEff") or "0", 16) >> number & 1)
+
+
+def _namespace(kind: str) -> int | None:
+    try:
+        return os.stat(f"/proc/self/ns/{kind}").st_ino
+    except OSError:
+        return None

@@ -1,0 +1,76 @@
+"""One perf_event descriptor."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import struct
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from gatorpy.formats.perf_abi import Attr
+from gatorpy.linux.syscalls import syscall
+
+ANY = -1  # as a pid, every task; as a CPU, wherever the task runs
+SELF = 0
+IOC_ENABLE = 0x2400
+IOC_DISABLE = 0x2401
+IOC_SET_OUTPUT = 0x2405
+IOC_ID = 0x80002407 | ctypes.sizeof(ctypes.c_void_p) << 16  # its size is a pointer's
+_FD_CLOEXEC = 8
+
+
+@dataclass(frozen=True)
+class Count:
+    value: int = 0
+    enabled_ns: int = 0
+    running_ns: int = 0
+
+    def __add__(self, other: Count) -> Count:
+        return Count(
+            self.value + other.value,
+            self.enabled_ns + other.enabled_ns,
+            self.running_ns + other.running_ns,
+        )
+
+
+class PerfEvent(AbstractContextManager["PerfEvent"]):
+    def __init__(self, attr: Attr, pid: int, cpu: int, leader: PerfEvent | None = None) -> None:
+        # A writable copy: the kernel writes its own size back when it refuses ours.
+        packed = ctypes.create_string_buffer(attr.pack())
+        group = leader.fd if leader else -1
+        self.fd: int = syscall("perf_event_open", packed, pid, cpu, group, _FD_CLOEXEC)
+        self.attr = attr
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+            self.fd = -1
+
+    def id(self) -> int:
+        return int(struct.unpack("=Q", fcntl.ioctl(self.fd, IOC_ID, bytes(8)))[0])
+
+    def enable(self) -> None:
+        fcntl.ioctl(self.fd, IOC_ENABLE, 0)
+
+    def disable(self) -> None:
+        fcntl.ioctl(self.fd, IOC_DISABLE, 0)
+
+    def write_to(self, ring_owner: PerfEvent) -> None:
+        fcntl.ioctl(self.fd, IOC_SET_OUTPUT, ring_owner.fd)
+
+    def read_count(self) -> Count:
+        """For an event opened with both times in its read format."""
+        return Count(*self._read())
+
+    def read_group(self) -> tuple[int, ...]:
+        """The leader's count, then each member's. Empty if a pinned group lost its counters."""
+        return self._read()[1:]
+
+    def _read(self) -> tuple[int, ...]:
+        data = os.read(self.fd, 16384)
+        return struct.unpack(f"={len(data) // 8}Q", data)

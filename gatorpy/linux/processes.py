@@ -1,0 +1,108 @@
+"""Other processes, as /proc shows them. Any of them may vanish between two reads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gatorpy.formats.sideband import Mapping
+from gatorpy.linux.files import list_directory, read_bytes
+
+
+@dataclass(frozen=True)
+class Thread:
+    tid: int
+    name: bytes
+    state: str
+    parent_pid: int
+    cpu: int
+    cpu_ticks: int
+
+
+def parse_stat(line: bytes) -> Thread | None:
+    # The name may hold anything, brackets too, but nothing after it holds a bracket.
+    head, _, tail = line.rpartition(b")")
+    tid, _, name = head.partition(b" (")
+    fields = tail.split()
+    if len(fields) < 37:
+        return None
+    ticks = int(fields[11]) + int(fields[12])
+    return Thread(int(tid), name, fields[0].decode(), int(fields[1]), int(fields[36]), ticks)
+
+
+def parse_maps(text: bytes, pid: int, time_ns: int) -> list[Mapping]:
+    mappings = []
+    for line in text.split(b"\n"):
+        fields = line.split(None, 5)
+        if len(fields) >= 5 and b"x" in fields[1]:
+            start, end = (int(address, 16) for address in fields[0].split(b"-"))
+            path = fields[5].replace(b"\\012", b"\n") if len(fields) > 5 else b"//anon"
+            offset, inode = int(fields[2], 16), int(fields[4])
+            mappings.append(Mapping(time_ns, pid, start, end, offset, inode, path))
+    return mappings
+
+
+def proc_is_ours() -> bool:
+    """False if /proc belongs to another pid namespace, where its numbers mean other tasks."""
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return False
+
+
+def all_pids() -> list[int]:
+    return _numbers_in("/proc") if proc_is_ours() else []
+
+
+def thread_ids(pid: int) -> list[int]:
+    return _numbers_in(f"/proc/{pid}/task")
+
+
+def read_threads(pid: int) -> list[Thread]:
+    lines = (read_bytes(f"/proc/{pid}/task/{tid}/stat") for tid in thread_ids(pid))
+    return [thread for thread in map(parse_stat, lines) if thread]
+
+
+def read_maps(pid: int, time_ns: int) -> list[Mapping]:
+    text = read_bytes(f"/proc/{pid}/maps")
+    # A leader that has exited shows no maps, though its other threads run on.
+    for tid in [] if text else thread_ids(pid)[1:3]:
+        text = text or read_bytes(f"/proc/{pid}/task/{tid}/maps")
+    return parse_maps(text, pid, time_ns)
+
+
+def status_field(pid: int | str, name: str) -> str:
+    # A newline in the task's name is escaped in this file, so lines can be trusted.
+    for line in read_bytes(f"/proc/{pid}/status").split(b"\n"):
+        key, _, value = line.partition(b":")
+        if key == name.encode():
+            return value.strip().decode(errors="replace")
+    return ""
+
+
+def process_of(tid: int) -> int | None:
+    """The live process that `tid` is a thread of."""
+    pid = status_field(tid, "Tgid")
+    if pid and any(thread.state not in "ZX" for thread in read_threads(int(pid))):
+        return int(pid)
+    return None
+
+
+def command_line(pid: int) -> list[bytes]:
+    return read_bytes(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+
+
+def with_descendants(roots: Iterable[int]) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid in all_pids():
+        if process := parse_stat(read_bytes(f"/proc/{pid}/stat")):
+            children.setdefault(process.parent_pid, []).append(pid)
+    tree = list(roots)
+    for pid in tree:
+        tree.extend(children.pop(pid, ()))
+    return list(dict.fromkeys(tree))
+
+
+def _numbers_in(folder: str) -> list[int]:
+    return sorted(int(name) for name in list_directory(folder) if name.isdigit())
