@@ -1,0 +1,50 @@
+"""An event as the user named it, resolved for one machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gatorpy.formats.perf_abi import Attr, EventType, Flag
+from gatorpy.formats.tracepoint import Tracepoint
+from gatorpy.linux.machine import Machine
+from gatorpy.linux.pmus import Pmu
+
+BEST_PRECISE = -1
+USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
+KERNEL_ONLY = Flag.EXCLUDE_USER | Flag.EXCLUDE_HV
+_GENERIC = (EventType.HARDWARE, EventType.HW_CACHE)
+
+
+@dataclass(frozen=True)
+class Event:
+    text: str  # as typed: the key of its counts
+    name: str  # without modifiers, in its usual spelling
+    attrs: dict[str | None, Attr]  # by core PMU, or under None for any CPU
+    is_hardware: bool = False  # takes one of a core's counters
+    needs_kernel: bool = False
+    precise: int = 0
+    scale: float = 1.0
+    unit: str = ""
+    tracepoint: Tracepoint | None = None
+    uncore: Pmu | None = None
+
+    @property
+    def exclusions(self) -> Flag:
+        return next(iter(self.attrs.values())).flags
+
+    def excluding(self, flags: Flag) -> Event:
+        attrs = {pmu: replace(a, flags=a.flags | flags) for pmu, a in self.attrs.items()}
+        return replace(self, attrs=attrs)
+
+    def attr_on(self, machine: Machine, cpu: int) -> Attr | None:
+        """What to open on `cpu`, or None if this event is not to be had there."""
+        if self.uncore:
+            return self.attrs[None] if cpu in self.uncore.cpus else None
+        pmu = machine.core_pmu(cpu)
+        attr = self.attrs.get(pmu.name if pmu else None) or self.attrs.get(None)
+        if not (attr and pmu and pmu.name.startswith("cpu_")):
+            return attr
+        # On ARM, an event bound to a CPU finds that CPU's PMU. Intel's hybrids must be told.
+        if attr.type in _GENERIC:
+            return replace(attr, config=attr.config | pmu.type << 32)
+        return replace(attr, type=pmu.type) if attr.type == EventType.RAW else attr

@@ -1,0 +1,190 @@
+"""Resolves event names, in perf's syntax, against a described machine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.events import generic
+from gatorpy.events.event import BEST_PRECISE, KERNEL_ONLY, USER_ONLY, Event
+from gatorpy.events.pmu_terms import encode_terms, find_event
+from gatorpy.events.syntax import split_events
+from gatorpy.formats.perf_abi import Attr, EventType
+from gatorpy.formats.tracepoint import Tracepoint
+from gatorpy.linux.machine import Machine
+from gatorpy.linux.pmus import Pmu
+from gatorpy.linux.rights import Refusal
+
+MAX_EVENTS = 4096
+_MODIFIERS = re.compile(r"(.*?)\s*:\s*([ukp]+)", re.IGNORECASE | re.DOTALL)
+_BREAKPOINT = re.compile(r"mem:(0x[0-9a-f]{1,16}|\d{1,19})(?:/([1248]))?(?::([rwx]+))?")
+_ACCESS = {"r": 1, "w": 2, "x": 4}
+_GENERIC = {name.lower(): name for name in generic.ALL} | generic.ALIASES
+_SEE_LIST = "`gatorpy list` shows the events of this machine."
+
+
+class Tracepoints(Protocol):
+    @property
+    def names(self) -> list[str]: ...
+
+    def get(self, name: str) -> Tracepoint | None: ...
+
+
+class EventNames:
+    def __init__(
+        self, machine: Machine, tracepoints: Tracepoints, no_tracepoints: Refusal | None = None
+    ) -> None:
+        self._machine = machine
+        self._tracepoints = tracepoints
+        self._no_tracepoints = no_tracepoints
+
+    def groups(self, lists: Iterable[str]) -> list[list[Event]]:
+        """Each `{group}`, and each other event as a group of one, in the order typed."""
+        groups = []
+        for names in (names for text in lists for names in split_events(text)):
+            events = [event for name in names for event in self._resolve(name)]
+            groups += [events] if len(names) > 1 else [[event] for event in events]
+            if sum(map(len, groups)) > MAX_EVENTS:
+                raise UsageError(f"that is more than {MAX_EVENTS} events.", "Name fewer.")
+        return groups
+
+    def one(self, text: str) -> Event:
+        events = [event for group in self.groups([text]) for event in group]
+        if len(events) > 1:
+            raise UsageError(f"{text!r} names {len(events)} events, and only one can be sampled.")
+        return events[0]
+
+    def _resolve(self, text: str) -> list[Event]:
+        if pmu_form := re.fullmatch(r"([^/:]*)/([^/]*)/\s*:?\s*(\w*)", text):
+            pmu, terms, modifiers = pmu_form.groups()
+            return [_modified(self._pmu_event(text, pmu.strip(), terms), modifiers)]
+        match = _MODIFIERS.fullmatch(text)
+        name, modifiers = match.groups() if match else (text, "")
+        name = "".join(name.split())
+        if name.lower().startswith("mem:"):
+            events = [_breakpoint(text, name.lower())]
+        elif ":" in name:
+            events = self._tracepoint_events(text, name, modifiers)
+        else:
+            events = [self._bare_event(text, name)]
+        return [_modified(event, modifiers) for event in events]
+
+    def _bare_event(self, text: str, name: str) -> Event:
+        known = _GENERIC.get(name.lower().replace("_", "-"))
+        if known:
+            return Event(
+                text,
+                known,
+                {None: generic.ALL[known]},
+                is_hardware=known not in generic.SOFTWARE,
+                needs_kernel=known in generic.KERNEL_ONLY,
+                unit="ns" if known in generic.CLOCKS else "",
+            )
+        having = [pmu for pmu in self._machine.pmus if find_event(pmu, name)]
+        cores = [pmu for pmu in having if pmu.is_core]
+        if cores:
+            attrs: dict[str | None, Attr] = {p.name: encode_terms(p, name)[0] for p in cores}
+            return Event(text, name.lower(), attrs, is_hardware=True)
+        if len(having) == 1:
+            return self._pmu_event(text, having[0].name, name)
+        if having:
+            choices = ", ".join(f"{pmu.name}/{name}/" for pmu in having[:4])
+            raise UsageError(f"several PMUs have an event {name!r}.", f"Choose: {choices}")
+        if re.fullmatch(r"r(0x)?[0-9a-f]{1,16}", name.lower()):
+            attr = Attr(EventType.RAW, int(name[1:], 16))
+            return Event(text, name.lower(), {None: attr}, is_hardware=True)
+        in_sysfs = (event for pmu in self._machine.pmus for event in pmu.events)
+        traced = [known for known in self._tracepoints.names if known.endswith(f":{name.lower()}")]
+        raise _unknown("event", name, [*generic.ALL, *generic.ALIASES, *in_sysfs], traced)
+
+    def _pmu_event(self, text: str, name: str, terms: str) -> Event:
+        pmus = {pmu.name.lower(): pmu for pmu in self._machine.pmus}
+        if name.lower() not in pmus:
+            raise _unknown("PMU", name, [pmu.name for pmu in pmus.values()])
+        pmu: Pmu = pmus[name.lower()]
+        try:
+            attr, named = encode_terms(pmu, terms)
+        except KeyError as missing:
+            known = [*pmu.events, *pmu.formats]
+            raise _unknown(f"event or term of {pmu.name}", missing.args[0], known) from None
+        return Event(
+            text,
+            f"{pmu.name}/{''.join(terms.lower().split())}/",
+            {pmu.name if pmu.is_core else None: attr},
+            is_hardware=pmu.is_core,
+            scale=named.scale,
+            unit=named.unit,
+            uncore=pmu if pmu.is_uncore else None,
+        )
+
+    def _tracepoint_events(self, text: str, name: str, modifiers: str) -> list[Event]:
+        first, _, rest = name.partition(":")
+        if first.lower() in _GENERIC and not self._tracepoints.get(name):
+            _modified(self._bare_event(text, first), rest)  # names the modifier that is wrong
+        if refusal := self._no_tracepoints:
+            raise GatorpyError(f"can't use the tracepoint {name}: {refusal.cause}.", refusal.fix)
+        if exact := self._tracepoints.get(name):
+            found = [exact]
+        else:
+            matching = (n for n in self._tracepoints.names if fnmatchcase(n.lower(), name.lower()))
+            found = [known for known in map(self._tracepoints.get, matching) if known]
+        if not found:
+            raise _unknown("tracepoint", name, self._tracepoints.names)
+        wild = bool(set(name) & set("*?["))
+        return [
+            Event(
+                ":".join(filter(None, (tracepoint.name, modifiers))) if wild else text,
+                tracepoint.name,
+                {None: Attr(EventType.TRACEPOINT, tracepoint.id)},
+                needs_kernel=True,
+                tracepoint=tracepoint,
+            )
+            for tracepoint in found
+        ]
+
+
+def _breakpoint(text: str, name: str) -> Event:
+    match = _BREAKPOINT.fullmatch(name)
+    access = set(match[3] or "rw") if match else set()
+    if not match or ("x" in access and len(access) > 1):
+        raise UsageError(
+            f"{text!r} is not a breakpoint.",
+            "Write mem:ADDRESS[/LENGTH][:ACCESS], with a length of 1, 2, 4 or 8 and an access of",
+            "r, w, rw or x. For example: mem:0x404028/8:w",
+        )
+    # Length 0 stands for an instruction's, which depends on the machine.
+    length = int(match[2] or (0 if "x" in access else 4))
+    address = int(match[1], 16 if match[1].startswith("0x") else 10)
+    kind = sum(_ACCESS[letter] for letter in access)
+    attr = Attr(EventType.BREAKPOINT, config1=address, config2=length, bp_type=kind)
+    return Event(text, name, {None: attr})
+
+
+def _modified(event: Event, modifiers: str) -> Event:
+    # Case is free but for one letter: p asks for a level of precision, and P for the best.
+    letters = modifiers.lower()
+    if set(letters) - set("ukp") or letters.count("p") > 3:
+        raise UsageError(
+            f"{event.text!r} has an unknown modifier.",
+            "Use u (user space), k (kernel), and p, pp, ppp or P (precise).",
+        )
+    best = "P" in modifiers and letters.count("p") == 1
+    event = replace(event, precise=BEST_PRECISE if best else letters.count("p"))
+    if ("u" in letters) == ("k" in letters):
+        return event
+    if "u" in letters:
+        return replace(event.excluding(USER_ONLY), needs_kernel=False)
+    return replace(event.excluding(KERNEL_ONLY), needs_kernel=True)
+
+
+def _unknown(kind: str, name: str, known: list[str], certain: Iterable[str] = ()) -> UsageError:
+    from difflib import get_close_matches
+
+    spelled = {candidate.lower(): candidate for candidate in known}
+    near = [*certain, *(spelled[match] for match in get_close_matches(name.lower()[:80], spelled))]
+    hint = [f"Did you mean {' or '.join(near[:3])}?"] if near else []
+    return UsageError(f"unknown {kind} {name!r}.", *hint, _SEE_LIST)

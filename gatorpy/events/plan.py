@@ -1,0 +1,169 @@
+"""What a recording opens on each CPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from gatorpy.events import generic
+from gatorpy.events.event import USER_ONLY, Event
+from gatorpy.formats.perf_abi import (
+    COMMON_FIELDS,
+    DUMMY,
+    NO_FIELDS,
+    TIMES,
+    Attr,
+    EventType,
+    Flag,
+    ReadFormat,
+    Sample,
+)
+from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.tracepoint import Tracepoint
+from gatorpy.linux.machine import Machine
+
+SCHEDULER_TRACEPOINTS = {
+    "sched:sched_switch": Role.SWITCH,
+    "sched:sched_waking": Role.WAKEUP,
+    "sched:sched_wakeup_new": Role.WAKEUP,
+    "power:cpu_idle": Role.IDLE,
+    "power:cpu_frequency": Role.FREQUENCY,
+}
+# These fire on other CPUs than the one that they are about, so -C can't limit them.
+_EVERYWHERE = (Role.WAKEUP, Role.FREQUENCY)
+_IN_A_RING = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
+_SIDEBAND = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
+
+
+@dataclass(frozen=True)
+class Sampling:
+    event: Event
+    rate_hz: int = 0  # or else every `period` events
+    period: int = 0
+    call_chains: bool = True
+    registers: int = 0
+    data_address: bool = False
+    precise: int = 0  # the level to ask the kernel for
+
+
+@dataclass(frozen=True)
+class Recording:
+    scope: Scope
+    sampling: Sampling | None
+    counters: tuple[Event, ...] = ()
+    cpus: frozenset[int] | None = None  # None for all
+    tracepoints: dict[str, Tracepoint] = field(default_factory=dict)  # of SCHEDULER_TRACEPOINTS
+    asked: tuple[str, ...] = ()  # the counters' names, with those that this machine lacks
+
+    @property
+    def sees_kernel(self) -> bool:
+        """Whether samples can fall in the kernel, and so need its symbols."""
+        return bool(self.sampling and not self.sampling.event.exclusions & Flag.EXCLUDE_KERNEL)
+
+    def covers(self, cpu: int) -> bool:
+        return self.cpus is None or cpu in self.cpus
+
+
+@dataclass(frozen=True)
+class Planned:
+    name: str
+    role: Role
+    attr: Attr
+    event: Event | None = None
+    tracepoint: Tracepoint | None = None
+
+    @property
+    def is_hardware(self) -> bool:
+        return bool(self.event and self.event.is_hardware)
+
+
+@dataclass(frozen=True)
+class CpuPlan:
+    """Only counting events join the leader: one that is throttled would silence the group."""
+
+    sideband: Planned
+    leader: Planned | None
+    members: tuple[Planned, ...]
+    separate: tuple[Planned, ...]
+    lacking: tuple[Event, ...]  # asked for, but this CPU's PMU has no such event
+
+
+def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
+    covered = recording.covers(cpu)
+    system = recording.scope is Scope.SYSTEM
+    leader = None
+    members, separate, lacking = [], [], []
+    for name, tracepoint in recording.tracepoints.items():
+        role = SCHEDULER_TRACEPOINTS[name]
+        attr = _writing(Attr(EventType.TRACEPOINT, tracepoint.id, period=1), Sample.RAW)
+        if role is Role.SWITCH:
+            leader = Planned(name, role, _leading(attr), None, tracepoint) if covered else None
+        elif covered or role in _EVERYWHERE:
+            separate.append(Planned(name, role, attr, None, tracepoint))
+    if covered and not leader:
+        attr = _writing(replace(DUMMY, flags=DUMMY.flags | Flag.CONTEXT_SWITCH))
+        separate.append(Planned("switches", Role.SWITCH_RECORDS, attr))
+        if system:  # this fires at each switch too, and needs no tracepoint rights
+            attr = _writing(replace(generic.SOFTWARE["context-switches"], period=1))
+            leader = Planned("context-switches", Role.SWITCH, _leading(attr))
+
+    sampling = recording.sampling
+    if covered and sampling:
+        event = sampling.event
+        if found := event.attr_on(machine, cpu):
+            attr = sampler_attr(sampling, found)
+            separate.append(Planned(event.text, Role.SAMPLER, attr, event, event.tracepoint))
+        else:
+            lacking.append(event)
+    for event in recording.counters:
+        found = event.attr_on(machine, cpu)
+        if found and event.uncore:
+            attr = replace(found, flags=Flag.DISABLED, read_format=TIMES)
+            separate.append(Planned(event.text, Role.COUNTER, attr, event))
+        elif found and covered and system:
+            attr = replace(found, flags=found.flags | Flag.USE_CLOCKID)  # a group shares one clock
+            members.append(Planned(event.text, Role.COUNTER, attr, event))
+        elif found and covered:  # each thread writes its own count as it exits
+            attr = _writing(replace(found, flags=found.flags | Flag.INHERIT_STAT))
+            separate.append(Planned(event.text, Role.COUNTER, attr, event))
+        elif covered and not event.uncore:
+            lacking.append(event)
+        if found and covered and event.tracepoint:
+            attr = _writing(replace(found, period=1), Sample.RAW | Sample.PERIOD)
+            separate.append(Planned(event.text, Role.TRACEPOINT, attr, event, event.tracepoint))
+
+    # On from the moment it is opened, since the records of an exec come before the stop there.
+    attr = replace(_writing(DUMMY), flags=USER_ONLY | _IN_A_RING | _SIDEBAND)
+    sideband = Planned("sideband", Role.SIDEBAND, attr)
+    return CpuPlan(sideband, leader, tuple(members), tuple(separate), tuple(lacking))
+
+
+def sampler_attr(sampling: Sampling, event: Attr) -> Attr:
+    fields = Sample.IP
+    # With PERIOD, the kernel samples every occurrence of a software event, whatever the period.
+    if sampling.rate_hz or sampling.period == 1:
+        fields |= Sample.PERIOD
+    if sampling.call_chains:
+        fields |= Sample.CALLCHAIN
+    if sampling.registers:
+        fields |= Sample.REGS_INTR
+    if sampling.data_address:
+        fields |= Sample.ADDR
+    flags = event.flags | Flag.FREQ if sampling.rate_hz else event.flags
+    if flags & Flag.EXCLUDE_KERNEL:
+        flags |= Flag.EXCLUDE_CALLCHAIN_KERNEL
+    attr = replace(event, period=sampling.rate_hz or sampling.period, flags=flags)
+    return _writing(replace(attr, precise=sampling.precise, regs_intr=sampling.registers), fields)
+
+
+def _writing(attr: Attr, fields: Sample = NO_FIELDS) -> Attr:
+    flags = attr.flags | Flag.DISABLED | _IN_A_RING
+    return replace(attr, sample_type=COMMON_FIELDS | fields, flags=flags, read_format=TIMES)
+
+
+def _leading(attr: Attr) -> Attr:
+    return replace(
+        attr,
+        sample_type=attr.sample_type | Sample.READ,
+        read_format=ReadFormat.GROUP,
+        flags=attr.flags | Flag.PINNED,
+    )

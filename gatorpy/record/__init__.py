@@ -1,0 +1,1 @@
+"""The trio tasks that make a capture or a count."""

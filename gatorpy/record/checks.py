@@ -1,0 +1,149 @@
+"""What `doctor` tries: each thing that a recording would use."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gatorpy.errors import GatorpyError
+from gatorpy.events.event import USER_ONLY
+from gatorpy.events.names import EventNames
+from gatorpy.events.plan import SCHEDULER_TRACEPOINTS
+from gatorpy.formats.compression import best_codec
+from gatorpy.formats.cpu_list import name_cpus
+from gatorpy.formats.text import format_size
+from gatorpy.linux import own_process, ptrace, rights
+from gatorpy.linux.machine import Machine, frequency_khz, idle_state_names
+from gatorpy.linux.ordering import memory_order
+from gatorpy.linux.rights import Refusal
+from gatorpy.linux.tracefs import Tracefs
+from gatorpy.linux.uevents import CpuUevents
+from gatorpy.record.options import DEFAULT_RING_BYTES
+from gatorpy.record.probing import NO_PMU, Prober
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    cause: str | None = None
+    fix: str | None = None
+
+
+def run_checks(machine: Machine) -> list[Check]:
+    own_process.raise_soft_limits()
+    return [
+        Check(name, False, refusal.cause, refusal.fix) if refusal else Check(name, True)
+        for name, refusal in _findings(machine)
+    ]
+
+
+def _findings(machine: Machine) -> Iterator[tuple[str, Refusal | None]]:
+    held = rights.probe_rights(min(machine.online))
+    yield "perf_event", held.own_tasks
+    yield "kernel samples", held.kernel
+    yield "system-wide recording", held.system
+    with Tracefs() as tracefs:
+        yield "tracepoints", held.own_tasks or _tracepoints(tracefs, min(machine.online))
+        yield from _hardware(machine, EventNames(machine, tracefs), held)
+    yield "kernel symbols", rights.kallsyms_refusal()
+    yield "exact start (ptrace)", _ptrace()
+    yield "full-size rings", _locked_memory(machine)
+    yield "memory barriers", _barriers()
+    yield "hotplug uevents", _uevents()
+    yield (
+        "CPU frequency",
+        _lacking(
+            [cpu for cpu in machine.online if not frequency_khz(cpu)],
+            "no cpufreq driver runs",
+            "Load the board's driver (often cpufreq-dt). Virtual machines have none.",
+        ),
+    )
+    yield (
+        "idle state names",
+        _lacking(
+            [cpu for cpu in machine.online if not idle_state_names(cpu)],
+            "no cpuidle driver runs",
+            "Enable the board's driver. Idle time is recorded all the same.",
+        ),
+    )
+    slower = Refusal("zstd is missing, so zlib is used", "Try: pip install backports.zstd")
+    yield "zstd compression", None if best_codec() == "zstd" else slower
+
+
+def _tracepoints(tracefs: Tracefs, cpu: int) -> Refusal | None:
+    probe = rights.open_tracepoint_probe(tracefs, cpu)
+    if isinstance(probe, Refusal):
+        return probe
+    probe.close()
+    if missing := [name for name in SCHEDULER_TRACEPOINTS if not tracefs.get(name)]:
+        return Refusal(f"this kernel has no {' or '.join(missing)}", "Use a newer kernel.")
+    return None
+
+
+def _hardware(
+    machine: Machine, names: EventNames, held: rights.Rights
+) -> Iterator[tuple[str, Refusal | None]]:
+    prober = Prober(machine)
+    cpus = prober.one_cpu_per_cluster()
+    for cpu in cpus:
+        cluster = machine.clusters[machine.cpus[cpu].cluster]
+        where = f" on {name_cpus(member.number for member in cluster)}" if len(cpus) > 1 else ""
+        for name in ("cycles", "instructions"):
+            event = names.one(name).excluding(USER_ONLY) if held.kernel else names.one(name)
+            cause = None if held.own_tasks else prober.refusal(event, cpu)
+            cause = cause or (None if held.own_tasks else prober.standstill(event, cpu))
+            fix = "`gatorpy list` shows the events that it has."
+            if cause == NO_PMU:
+                fix = "Samples use cpu-clock. A board needs a PMU in its device tree; a VM, a vPMU."
+            yield name + where, Refusal(cause, fix) if cause else held.own_tasks
+
+
+def _ptrace() -> Refusal | None:
+    pid = os.fork()
+    if pid == 0:
+        try:
+            own_process.die_with_parent(os.getppid())
+            signal.pause()
+        finally:
+            os._exit(0)
+    try:
+        ptrace.seize_until_exec(pid)
+    except OSError as failure:
+        return rights.ptrace_refusal(failure.errno or 0)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    return None
+
+
+def _locked_memory(machine: Machine) -> Refusal | None:
+    limit = own_process.lockable_bytes(len(machine.online))
+    needed = len(machine.cpus) * (DEFAULT_RING_BYTES + (1 << 20))
+    if limit is None or limit >= needed:
+        return None
+    cause = f"only {format_size(limit)} may be locked ({own_process.describe_lock_limit()})"
+    return Refusal(cause, f"Run with sudo, or raise ulimit -l to {needed // 1024}.")
+
+
+def _barriers() -> Refusal | None:
+    try:
+        memory_order()
+    except GatorpyError as failure:
+        return Refusal(failure.cause.rstrip("."), *failure.fixes)
+    return None
+
+
+def _uevents() -> Refusal | None:
+    try:
+        CpuUevents()
+    except OSError as failure:
+        fix = "Install libudev1 and ldconfig. Until then, CPUs are polled."
+        return Refusal(str(failure.strerror or failure), fix)
+    return None
+
+
+def _lacking(cpus: list[int], cause: str, fix: str) -> Refusal | None:
+    return Refusal(f"{cause} on {name_cpus(cpus)}", fix) if cpus else None

@@ -1,0 +1,199 @@
+"""From what was asked for to what this machine and user can record, saying each difference."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+
+from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.events.event import BEST_PRECISE, Event
+from gatorpy.events.names import EventNames
+from gatorpy.events.plan import SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
+from gatorpy.formats.cpu_list import name_cpus
+from gatorpy.formats.registers import kernel_family, register_mask
+from gatorpy.formats.roles import Scope
+from gatorpy.formats.tracepoint import Tracepoint
+from gatorpy.linux.files import kernel_setting
+from gatorpy.linux.machine import Machine
+from gatorpy.linux.rights import Refusal, open_tracepoint_probe, tracefs_refusal
+from gatorpy.linux.tracefs import Tracefs
+from gatorpy.record.access import Access
+from gatorpy.record.notices import Notices
+from gatorpy.record.options import DEFAULT_RATE_HZ, RecordOptions
+from gatorpy.record.probing import Prober
+
+_DEFAULT_EVENTS = ("cycles,instructions",)
+
+
+class Choices:
+    def __init__(
+        self, options: RecordOptions, machine: Machine, access: Access, notices: Notices
+    ) -> None:
+        self.precise = 0  # the level that the hardware truly gives
+        self._options = options
+        self._machine = machine
+        self._access = access
+        self._notices = notices
+        self._prober = Prober(machine, options.target.cpus)
+
+    def settle(self, until_the_end: ExitStack) -> Recording:
+        options = self._options
+        with Tracefs() as tracefs:
+            self._names = EventNames(self._machine, tracefs, tracefs_refusal(tracefs))
+            groups = self._names.groups(options.events or _DEFAULT_EVENTS)
+            asked = list({event.text: event for group in groups for event in group}.values())
+            sampled = self._names.one(options.sample) if options.sample else asked[0]
+            registers = self._registers()
+            tracepoints = self._scheduler_tracepoints(tracefs, until_the_end)
+        events = [self._allowed(event) for event in asked]
+        dead = self._dead_pmu([*events, sampled])
+        refusals = {event.text: self._refusal_everywhere(event, dead) for event in events}
+        sampling, fallback = self._sampling(self._allowed(sampled), registers, dead)
+        self._announce({name: why for name, why in refusals.items() if why}, fallback)
+        self._check_uncore(events)
+        counters = tuple(event for event in events if not refusals[event.text])
+        scope, cpus = self._access.scope, options.target.cpus
+        return Recording(scope, sampling, counters, cpus, tracepoints, tuple(refusals))
+
+    def _allowed(self, event: Event) -> Event:
+        limited = self._access.limited(event)
+        refusal = self._access.rights.kernel or (event.uncore and self._access.rights.system)
+        if refusal and (not limited or event.uncore):
+            raise GatorpyError(f"can't record {event.text}: {refusal.cause}.", refusal.fix)
+        return limited or event
+
+    def _check_uncore(self, events: list[Event]) -> None:
+        for event in events:
+            if event.uncore and self._access.scope is not Scope.SYSTEM:
+                raise UsageError(
+                    f"{event.text} counts for the whole machine, not for one workload.",
+                    "Record the whole system, with -a.",
+                )
+
+    def _scheduler_tracepoints(self, tracefs: Tracefs, keep: ExitStack) -> dict[str, Tracepoint]:
+        if self._access.scope is not Scope.SYSTEM:
+            return {}
+        probe = open_tracepoint_probe(tracefs, min(self._machine.online))
+        if isinstance(probe, Refusal):
+            self._notices.add(
+                "no_tracepoints",
+                "no tracepoints, so switches come from switch records, and there are no idle"
+                f" states, frequency changes or wake-ups: {probe.cause}. {probe.fix}",
+            )
+            return {}
+        keep.enter_context(probe)
+        found = {name: tracefs.get(name) for name in SCHEDULER_TRACEPOINTS}
+        if missing := [name for name, tracepoint in found.items() if not tracepoint]:
+            self._notices.add("no_tracepoint", f"this kernel has no {' or '.join(missing)}.")
+        return {name: tracepoint for name, tracepoint in found.items() if tracepoint}
+
+    def _dead_pmu(self, events: list[Event]) -> dict[int, str | None]:
+        cycles = self._allowed(self._names.one("cycles"))
+        needed = any(event.is_hardware for event in events)
+        cpus = self._prober.one_cpu_per_cluster()
+        return {cpu: self._prober.standstill(cycles, cpu) if needed else None for cpu in cpus}
+
+    def _refusal_everywhere(self, event: Event, dead: dict[int, str | None]) -> str | None:
+        """What only some clusters lack is found, and said, as their CPUs are opened."""
+        if not event.is_hardware:
+            return None
+        reasons = [why or self._prober.refusal(event, cpu) for cpu, why in dead.items()]
+        return reasons[0] if all(reasons) else None
+
+    def _sampling(
+        self, event: Event, registers: int, dead: dict[int, str | None]
+    ) -> tuple[Sampling | None, tuple[str, str] | None]:
+        """Also the event that cpu-clock stands in for, and why."""
+        options = self._options
+        if options.rate_hz == 0:
+            return None, None
+        period = options.period or int(bool(event.tracepoint) and not options.rate_hz)
+        rate_hz = 0 if period else self._limited_rate()
+        wanted = Sampling(
+            event, rate_hz, period, options.call_chains, registers, options.data_address
+        )
+        reasons = {cpu: self._sampler_refusal(wanted, cpu, why) for cpu, why in dead.items()}
+        failed = {cpu: why for cpu, why in reasons.items() if why}
+        # Left to us, every cluster is sampled on one event, so that their weights can be added.
+        chosen = options.sample or options.events
+        if not failed or (chosen and len(failed) < len(reasons)):
+            working = [cpu for cpu in reasons if cpu not in failed]
+            return self._with_precision(wanted, working), None
+        cpu, why = next(iter(failed.items()))
+        if len(failed) < len(reasons):
+            cluster = self._machine.clusters[self._machine.cpus[cpu].cluster]
+            why += f" on {name_cpus(member.number for member in cluster)}"
+        if options.sample or not (event.is_hardware or event.uncore) or (period and chosen):
+            raise GatorpyError(
+                f"can't sample on {event.text}: {why}.",
+                "Choose another event with --sample; cpu-clock works everywhere.",
+            )
+        clock = self._allowed(self._names.one("cpu-clock")).excluding(event.exclusions)
+        return replace(wanted, event=clock), (event.text, why)
+
+    def _sampler_refusal(self, sampling: Sampling, cpu: int, dead: str | None) -> str | None:
+        event = sampling.event
+        if event.uncore:
+            return "it belongs to no core, so it can't say what was running"
+        if event.is_hardware and dead:
+            return dead
+        if event.name in ("cpu-clock", "task-clock") and not sampling.registers:
+            return None  # always there, and the first event on a task costs an RCU grace period
+        attr = event.attr_on(self._machine, cpu)
+        return self._prober.refusal(event, cpu, attr and sampler_attr(sampling, attr))
+
+    def _with_precision(self, sampling: Sampling, cpus: list[int]) -> Sampling:
+        event = sampling.event
+        if not event.precise:
+            return sampling
+        # x86 refuses a level that it lacks. Arm's cores accept any level, and ignore it.
+        refuses = kernel_family(os.uname().machine) in ("x86_64", "i386")
+        for level in range(3 if event.precise == BEST_PRECISE else event.precise, 0, -1):
+            trial = replace(sampling, precise=level)
+            pmus = [self._machine.core_pmu(cpu) for cpu in cpus]
+            real = refuses or all(pmu and (pmu.max_precise or 0) >= level for pmu in pmus)
+            opens = not any(self._sampler_refusal(trial, cpu, None) for cpu in cpus)
+            if event.is_hardware and real and opens:
+                sampling, self.precise = trial, level
+                break
+        if not self.precise:
+            self._notices.add(
+                "not_precise",
+                f"{event.text} is sampled without precision: this hardware has none for it.",
+            )
+        elif self.precise < event.precise:
+            self._notices.add(
+                "less_precise",
+                f"{event.text} is sampled at precise level {self.precise}, the hardware's best.",
+            )
+        return sampling
+
+    def _limited_rate(self) -> int:
+        rate_hz = self._options.rate_hz or DEFAULT_RATE_HZ
+        limit = kernel_setting("perf_event_max_sample_rate") or rate_hz
+        if rate_hz > limit:
+            self._notices.add(
+                "rate_lowered",
+                f"sampling at {limit} Hz, not {rate_hz}: that is the limit in"
+                " kernel.perf_event_max_sample_rate.",
+            )
+        return min(rate_hz, limit)
+
+    def _registers(self) -> int:
+        if self._options.registers is None:
+            return 0
+        try:
+            return register_mask(os.uname().machine, self._options.registers)
+        except ValueError as failure:
+            raise UsageError(f"--regs: {failure}.") from None
+
+    def _announce(self, refusals: dict[str, str], fallback: tuple[str, str] | None) -> None:
+        """One line for each cause."""
+        for why in dict.fromkeys([*refusals.values(), *(fallback[1:] if fallback else ())]):
+            effects = []
+            if fallback and fallback[1] == why:
+                effects.append(f"sampling on cpu-clock instead of {fallback[0]}")
+            if names := [name for name, cause in refusals.items() if cause == why]:
+                effects.append(f"not counting {', '.join(names)}")
+            self._notices.add("no_event", f"{', and '.join(effects)}: {why}.")

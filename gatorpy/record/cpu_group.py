@@ -1,0 +1,157 @@
+"""The events of one CPU in a system-wide recording."""
+
+from __future__ import annotations
+
+import errno
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import replace
+
+from gatorpy.events.plan import CpuPlan, Planned
+from gatorpy.formats.perf_abi import Flag
+from gatorpy.formats.roles import Role
+from gatorpy.formats.stream import Kind
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.perf_event import ANY, PerfEvent
+from gatorpy.record.descriptions import describe_event
+from gatorpy.record.opening import open_event
+from gatorpy.record.rings import CpuRings
+from gatorpy.record.shortfalls import Shortfalls
+from gatorpy.record.writer import Writer
+
+
+class CpuGroup(AbstractContextManager["CpuGroup"]):
+    """Raises OSError with ENODEV if the CPU is offline."""
+
+    def __init__(
+        self, cpu: int, plan: CpuPlan, rings: CpuRings, writer: Writer, shortfalls: Shortfalls
+    ) -> None:
+        self.sampler_ids: list[int] = []
+        self.separate: list[tuple[Planned, PerfEvent]] = []
+        self._cpu = cpu
+        self._plan = plan
+        self._rings = rings
+        self._writer = writer
+        self._shortfalls = shortfalls
+        self._leader: PerfEvent | None = None
+        self._members: list[Planned] = []
+        self._group = ExitStack()
+        self._counting = False
+        with ExitStack() as stack:
+            stack.enter_context(self._group)
+            sideband = stack.enter_context(open_event(plan.sideband.attr, ANY, cpu))
+            sideband.write_to(rings.sideband.owner)
+            describe_event(writer, plan.sideband, cpu, [sideband.id()])
+            for planned in plan.separate:
+                self._open_separate(planned, stack)
+            self._open_group(list(plan.members))
+            self._resources = stack.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def enable(self) -> None:
+        self._counting = True
+        for _, event in self.separate:
+            event.enable()
+        self._start_group()
+
+    def disable(self, time_ns: int | None = None) -> None:
+        """`time_ns` is when the CPU went offline, if that is why."""
+        if not self._counting:
+            return
+        self._counting = False
+        if self._leader:
+            self._leader.disable()
+            self._write_reading("off", self._leader.read_group(), time_ns)
+        for _, event in self.separate:
+            event.disable()
+
+    def read(self) -> None:
+        if not (self._counting and self._leader):
+            return
+        if values := self._leader.read_group():
+            self._write_reading("tick", values)
+        elif self._shrink_group():
+            self._start_group()
+
+    def _start_group(self) -> None:
+        while self._leader:
+            self._write_reading("on", self._leader.read_group())
+            self._leader.enable()
+            if self._leader.read_group() or not self._shrink_group():
+                return
+
+    def _shrink_group(self) -> bool:
+        """A pinned group that can't have its counters delivers nothing, not even switches."""
+        self._write_reading("off", ())
+        hardware = [member for member in self._members if member.is_hardware]
+        if not hardware:
+            return False
+        self._shortfalls.crowded_out(hardware[-1], self._cpu, by_us=False)
+        self._group.close()
+        self._leader = None
+        with suppress(OSError):  # the CPU is leaving, which hotplug will see
+            self._open_group([member for member in self._members if member is not hardware[-1]])
+        return True
+
+    def _open_separate(self, planned: Planned, stack: ExitStack) -> None:
+        try:
+            event = stack.enter_context(open_event(planned.attr, ANY, self._cpu))
+        except OSError as failure:
+            if failure.errno == errno.ENODEV and not planned.event:
+                raise
+            self._shortfalls.refused(planned, self._cpu, failure)
+            return
+        self.separate.append((planned, event))
+        if planned.attr.sample_type:
+            event.write_to(self._rings.data.owner)
+            describe_event(self._writer, planned, self._cpu, [event.id()])
+        if planned.role is Role.SAMPLER:
+            self.sampler_ids.append(event.id())
+
+    def _open_group(self, members: list[Planned]) -> None:
+        if not self._plan.leader:
+            return
+        leader = self._group.enter_context(open_event(self._plan.leader.attr, ANY, self._cpu))
+        leader.write_to(self._rings.data.owner)
+        self._members = []
+        with ExitStack() as placeholder:
+            # The kernel refuses a member that won't fit in the PMU. With a stand-in for the
+            # sampler among them, our own pinned group can't take the sampler's counter.
+            for planned, _ in self.separate:
+                if planned.role is Role.SAMPLER and planned.is_hardware:
+                    attr = replace(planned.attr, flags=planned.attr.flags & ~Flag.DISABLED)
+                    with suppress(OSError):
+                        placeholder.enter_context(open_event(attr, ANY, self._cpu, leader))
+            for member in members:
+                self._join(member, leader)
+        self._leader = leader
+        names = [member.name for member in self._members]
+        describe_event(self._writer, self._plan.leader, self._cpu, [leader.id()], members=names)
+
+    def _join(self, member: Planned, leader: PerfEvent) -> None:
+        try:
+            self._group.enter_context(open_event(member.attr, ANY, self._cpu, leader))
+            self._members.append(member)
+        except OSError:
+            try:
+                open_event(member.attr, ANY, self._cpu).close()
+                self._shortfalls.crowded_out(member, self._cpu, by_us=True)
+            except OSError as failure:
+                self._shortfalls.refused(member, self._cpu, failure)
+
+    def _write_reading(
+        self, state: str, values: tuple[int, ...], time_ns: int | None = None
+    ) -> None:
+        # The leader counts switches, which places a reading exactly among them. An offline CPU's
+        # group has fallen apart, and gives the leader alone.
+        whole = len(values) == 1 + len(self._members)
+        names = (member.name for member in self._members)
+        body = {
+            "time_ns": time_ns or now_ns(),
+            "cpu": self._cpu,
+            "state": state,
+            "switches": values[0] if values else None,
+            "counts": dict(zip(names, values[1:], strict=True)) if whole else None,
+        }
+        self._writer.put(Kind.READING, body)

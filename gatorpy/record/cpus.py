@@ -1,0 +1,198 @@
+"""Every CPU's events and rings, switched on and off together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+
+from gatorpy.events.plan import CpuPlan, Planned, Recording, plan_cpu
+from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.stream import Kind
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.machine import Machine, read_machine
+from gatorpy.linux.perf_event import ANY, SELF, Count
+from gatorpy.record.cpu_group import CpuGroup
+from gatorpy.record.descriptions import describe_cpu
+from gatorpy.record.drain import Drain
+from gatorpy.record.notices import Notices
+from gatorpy.record.options import RecordOptions
+from gatorpy.record.probing import Prober
+from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.rings import RingMaker
+from gatorpy.record.shortfalls import Shortfalls
+from gatorpy.record.task_events import TaskEvents
+from gatorpy.record.threads import attach_to_threads
+from gatorpy.record.writer import Writer
+
+
+class Cpus(AbstractContextManager["Cpus"]):
+    def __init__(
+        self,
+        options: RecordOptions,
+        recording: Recording,
+        machine: Machine,
+        drain: Drain,
+        writer: Writer,
+        notices: Notices,
+    ) -> None:
+        self.on_enable: Callable[[], None] = lambda: None
+        self._recording = recording
+        self._machine = machine
+        self._drain = drain
+        self._writer = writer
+        self._notices = notices
+        self._shortfalls = Shortfalls(notices, Prober(machine))
+        self._system = recording.scope is Scope.SYSTEM
+        # A workload's rings hang on events of our own, which outlive any of its threads.
+        owner = ANY if self._system else SELF
+        self._rings = RingMaker(owner, options.ring_bytes, options.watermark_bytes, notices)
+        self._rings.fit(len(machine.cpus))
+        self._groups: dict[int, CpuGroup] = {}
+        self._tasks: TaskEvents | None = None
+        self._absent = set(machine.cpus) - machine.online
+        self._totals: dict[tuple[Role, str], dict[int, Count]] = defaultdict(dict)
+        self._planned: dict[tuple[Role, str], Planned] = {}
+        self._enabled_at_ns: int | None = None
+        self._counted_ns = 0
+        for cpu in machine.cpus:
+            describe_cpu(writer, machine, cpu, starting=False)
+        for cpu in sorted(self._absent):
+            self._write_hotplug(cpu, now_ns(), online=False)
+
+    def __exit__(self, *_: object) -> None:
+        with ExitStack() as stack:
+            for resource in (*self._drain.rings.values(), *self._groups.values(), self._tasks):
+                if resource:
+                    stack.enter_context(resource)
+
+    @property
+    def ring_bytes(self) -> int:
+        return self._rings.size
+
+    @property
+    def counted_s(self) -> float:
+        ongoing_ns = now_ns() - self._enabled_at_ns if self._enabled_at_ns else 0
+        return (self._counted_ns + ongoing_ns) / 1e9
+
+    def follow(self, pids: list[int], table: ProcessTable, running: bool) -> None:
+        """Opens a workload's own events, where the system's are not wanted or not allowed."""
+        if not self._system:
+            for cpu in self._machine.cpus:
+                self._drain.add(cpu, self._rings.make(cpu))
+            plans = {cpu: self._plan(cpu) for cpu in self._machine.cpus}
+            self._tasks = tasks = TaskEvents(plans, self._drain, self._writer, self._shortfalls)
+
+            def inherited() -> Callable[[int, int], bool]:
+                tasks.describe()
+                self._drain.take_sideband()
+                return table.knows
+
+            if running:
+                attach_to_threads(
+                    pids, tasks.descriptors_each, tasks.attach, inherited, self._notices
+                )
+            else:
+                tasks.attach(*pids)
+            tasks.describe()
+        self._rings.announce()
+        self._notices.flush()
+
+    def enable(self) -> None:
+        for events in filter(None, (*self._groups.values(), self._tasks)):
+            events.enable()
+        self._enabled_at_ns = now_ns()
+        self._writer.put(Kind.COUNTING, {"time_ns": self._enabled_at_ns, "on": True})
+        self.on_enable()
+
+    def disable(self) -> None:
+        time_ns = now_ns()
+        self._counted_ns += time_ns - (self._enabled_at_ns or time_ns)
+        self._enabled_at_ns = None
+        self._writer.put(Kind.COUNTING, {"time_ns": time_ns, "on": False})
+        for events in filter(None, (*self._groups.values(), self._tasks)):
+            events.disable()
+
+    def read(self) -> None:
+        for group in self._groups.values():
+            group.read()
+        self._notices.flush()
+
+    def cpu_arrived(self, cpu: int, time_ns: int) -> None:
+        if cpu in self._absent or cpu not in self._machine.cpus:
+            self._reread_machine()
+        if self._system:
+            self._drain.add(cpu, rings := self._rings.make(cpu))
+            try:
+                group = CpuGroup(cpu, self._plan(cpu), rings, self._writer, self._shortfalls)
+            except OSError:
+                self._drain.remove(cpu)
+                raise
+            self._groups[cpu] = group
+            self._drain.counts_samples_of(group.sampler_ids)
+            if self._enabled_at_ns:
+                group.enable()
+        if cpu in self._absent:
+            self._absent.discard(cpu)
+            self._write_hotplug(cpu, time_ns, online=True)
+        if self._enabled_at_ns:
+            self.describe_start([cpu])
+
+    def cpu_left(self, cpu: int, time_ns: int) -> None:
+        self._absent.add(cpu)
+        self._write_hotplug(cpu, time_ns, online=False)
+        if cpu in self._groups:
+            self._close(cpu, time_ns)
+
+    def describe_start(self, cpus: list[int] | None = None) -> None:
+        """After the events are on, so that no change falls between the value and the events."""
+        for cpu in cpus or set(self._machine.cpus) - self._absent:
+            describe_cpu(self._writer, self._machine, cpu, starting=True)
+
+    def finish(self) -> None:
+        """Drains what is left, and writes the counts that no switch carries."""
+        for cpu in list(self._groups):
+            self._close(cpu)
+        totals = self._tasks.totals() if self._tasks else []
+        for key, counts in self._totals.items():
+            whole = sum(counts.values(), Count())
+            complete = self._shortfalls.check_share(
+                self._planned[key], whole.running_ns, whole.enabled_ns
+            )
+            if key[0] is Role.COUNTER and complete:
+                values = [(None, cpu, count.value) for cpu, count in counts.items()]
+                totals.append({"name": key[1], "values": values})
+        for cpu in list(self._drain.rings):
+            self._drain.remove(cpu)
+        for total in totals:
+            self._writer.put(Kind.TOTALS, total)
+        self._notices.flush()
+
+    def _plan(self, cpu: int) -> CpuPlan:
+        plan = plan_cpu(self._recording, self._machine, cpu)
+        for event in plan.lacking:
+            self._shortfalls.lacking(event, cpu)
+        return plan
+
+    def _close(self, cpu: int, time_ns: int | None = None) -> None:
+        with self._groups.pop(cpu) as group:
+            group.disable(time_ns)
+            for planned, event in group.separate:
+                if planned.role in (Role.SAMPLER, Role.COUNTER):
+                    key = (planned.role, planned.name)
+                    self._planned[key] = planned
+                    self._totals[key][cpu] = (
+                        self._totals[key].get(cpu, Count()) + event.read_count()
+                    )
+            self._drain.remove(cpu)
+
+    def _reread_machine(self) -> None:
+        before, self._machine = self._machine, read_machine(earlier=self._machine)
+        self._absent |= set(self._machine.cpus) - set(before.cpus)
+        for number, cpu in self._machine.cpus.items():
+            if replace(cpu, online=True) != replace(before.cpus.get(number, cpu), online=True):
+                describe_cpu(self._writer, self._machine, number, starting=False)
+
+    def _write_hotplug(self, cpu: int, time_ns: int, online: bool) -> None:
+        self._writer.put(Kind.HOTPLUG, {"time_ns": time_ns, "cpu": cpu, "online": online})

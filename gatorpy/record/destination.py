@@ -1,0 +1,93 @@
+"""The capture's file: checked before anything starts, and replaced only once the run has."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+from gatorpy.errors import GatorpyError, UsageError
+
+STANDARD_OUTPUT = "-"
+_PRIVATE = 0o600  # a capture holds kernel addresses and other users' command lines
+
+
+class Destination:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        if path == STANDARD_OUTPUT:
+            if os.isatty(1):
+                raise UsageError(
+                    "won't write a binary capture to the terminal.", "Pipe it, or use -o FILE."
+                )
+            return
+        try:
+            check_writable(path)
+            if not _is_stream(path):
+                self._check_folder()
+        except OSError as failure:
+            raise self.error(failure) from None
+
+    def open(self) -> int:
+        if self.path == STANDARD_OUTPUT:
+            return os.dup(1)
+        if _is_stream(self.path):
+            return os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        path = os.path.realpath(self.path)
+        with suppress(FileNotFoundError):
+            if os.path.getsize(path):
+                os.replace(path, path + ".old")
+            else:
+                os.unlink(path)
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _PRIVATE)
+        with suppress(OSError):  # some file systems have no modes or owners
+            os.fchmod(fd, _PRIVATE)
+        give_to_invoking_user(fd)
+        return fd
+
+    def error(self, failure: OSError) -> GatorpyError:
+        full = failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Make room, or use --max-size." if full else "Choose another place with -o."
+        return GatorpyError(f"can't write {self.path}: {failure.strerror}.", fix)
+
+    def _check_folder(self) -> None:
+        path = os.path.realpath(self.path)
+        _try_creating_in(os.path.dirname(path))
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(path + ".old").st_mode) and os.path.exists(path):
+                raise OSError(errno.EISDIR, f"{self.path}.old is a directory")
+
+
+def check_writable(path: str) -> None:
+    """Raises the OSError that writing would, and changes nothing."""
+    if not path:
+        raise OSError(errno.ENOENT, "the name is empty")
+    if os.path.isdir(path) or path.endswith("/"):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    try:
+        os.stat(path)
+    except FileNotFoundError:
+        _try_creating_in(os.path.dirname(os.path.realpath(path)))
+        return
+    if not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def give_to_invoking_user(fd: int) -> None:
+    """Under sudo, so that reading the result needs no sudo."""
+    with suppress(KeyError, ValueError, OSError):
+        if os.geteuid() == 0:
+            os.fchown(fd, int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1)))
+
+
+def _try_creating_in(folder: str) -> None:
+    probe = os.path.join(folder, f".gatorpy-{os.getpid()}")
+    os.close(os.open(probe, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _PRIVATE))
+    os.unlink(probe)
+
+
+def _is_stream(path: str) -> bool:
+    """A pipe, a device or an open descriptor: to be written to, never renamed."""
+    descriptor = os.path.abspath(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
+    return descriptor or (os.path.exists(path) and not os.path.isfile(path))

@@ -1,0 +1,161 @@
+"""Copies the rings into the writer's queue: when one reaches its watermark, and on a timer."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import trio
+
+from gatorpy.events.plan import Planned
+from gatorpy.formats import ring_scan, sideband
+from gatorpy.formats.perf_abi import COMMON_FIELDS, DUMMY, Flag
+from gatorpy.formats.roles import Role
+from gatorpy.formats.stream import Kind
+from gatorpy.linux import own_process
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.perf_event import SELF, PerfEvent
+from gatorpy.record.descriptions import describe_event
+from gatorpy.record.notices import Notices
+from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.rings import CpuRings, OwnedRing
+from gatorpy.record.writer import Writer
+
+PASS_S = 0.2
+_SIDEBAND_REST_S = 0.02  # a burst of execs then costs one wake-up, not hundreds
+_SLACK_NS = 50_000_000  # for a record that has its time but is not yet in its ring
+_LARGEST_RECORD = 1 << 16
+_FRAME_BYTES = 32 << 20  # well inside what readers accept
+_OVERDRAFT_BYTES = 4 << 20
+
+
+class Drain:
+    def __init__(self, writer: Writer, table: ProcessTable, notices: Notices) -> None:
+        self.lost = 0
+        self.samples: Counter[int] = Counter()  # estimates, by CPU
+        self.wakeups: Counter[int] = Counter()
+        self.rings: dict[int, CpuRings] = {}
+        self._writer = writer
+        self._table = table
+        self._notices = notices
+        self._sampler_ids: set[bytes] = set()
+        self._tasks: trio.Nursery
+
+    async def run(
+        self,
+        settled_ns: Callable[[], int | None],
+        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
+        """`settled_ns` gives the time up to which all context is written, or None for none yet."""
+        async with trio.open_nursery() as self._tasks:
+            task_status.started()
+            while True:
+                await trio.sleep(PASS_S)
+                began_ns = now_ns()
+                if self.take_all() and (settled := settled_ns()):
+                    self._writer.put(Kind.FLUSH, {"time_ns": min(began_ns - _SLACK_NS, settled)})
+
+    def add(self, cpu: int, rings: CpuRings) -> None:
+        self.rings[cpu] = rings
+        self._tasks.start_soon(self._watch_data, rings.data)
+        self._tasks.start_soon(self._watch_sideband, rings.sideband)
+
+    def remove(self, cpu: int) -> None:
+        """Takes the last of a CPU's records, however full the queue is, and closes its rings."""
+        self.take_sideband()
+        with self.rings.pop(cpu) as rings:
+            self._take_data(rings.data)
+            for ring in (rings.data, rings.sideband):
+                if ring.may_hide_loss:
+                    self._reveal_loss(ring)
+
+    def counts_samples_of(self, ids: list[int]) -> None:
+        self._sampler_ids.update(map(ring_scan.id_bytes, ids))
+
+    def take_all(self) -> bool:
+        """False if the queue had no room. Records then wait in their rings, and what won't fit
+        there is dropped by the kernel, which counts it."""
+        if self._has_room(sideband=True):
+            self.take_sideband()
+        for rings in self.rings.values():
+            if not self._has_room():
+                return False
+            self._take_data(rings.data)
+        return True
+
+    def take_sideband(self) -> None:
+        # All CPUs together: a fork on one and the exec on another must be seen in order.
+        taken = [self._take(rings.sideband, "sideband") for rings in self.rings.values()]
+        records = [record for data in taken for record in sideband.decode_all(data)]
+        self._table.apply(sorted(records, key=lambda record: record.time_ns))
+
+    def _has_room(self, sideband: bool = False) -> bool:
+        # Names are worth more than samples, so they may overdraw the queue a little.
+        return self._writer.room > (-_OVERDRAFT_BYTES if sideband else 0)
+
+    async def _watch_data(self, ring: OwnedRing) -> None:
+        while await _woken(ring):
+            self.wakeups[ring.cpu] += 1
+            if self._has_room():
+                self._take_data(ring)
+
+    async def _watch_sideband(self, ring: OwnedRing) -> None:
+        while await _woken(ring):
+            if self._has_room(sideband=True):
+                self.take_sideband()
+            await trio.sleep(_SIDEBAND_REST_S)
+
+    def _take_data(self, ring: OwnedRing) -> None:
+        data = self._take(ring, "data")
+        if data and self._sampler_ids:
+            self.samples[ring.cpu] += round(ring_scan.estimate_samples(data, self._sampler_ids))
+            if ring_scan.shows_throttling(data):
+                self._notices.add(
+                    "throttled",
+                    "the kernel throttled the sampler, so some samples were never taken. Lower the"
+                    " rate, or raise kernel.perf_event_max_sample_rate.",
+                )
+
+    def _take(self, ring: OwnedRing, name: str) -> bytes:
+        data = ring.ring.take()
+        if not data:
+            return data
+        # The kernel reports a loss with the next record that fits, and loses only when full.
+        was_full = ring.ring.least_room < _LARGEST_RECORD
+        if was_full or ring.may_hide_loss:
+            self.lost += ring_scan.count_lost(data)
+        ring.may_hide_loss = was_full
+        for piece in ring_scan.split_records(data, _FRAME_BYTES):
+            self._writer.put(Kind.DATA, {"cpu": ring.cpu, "ring": name, "data": piece})
+        return data
+
+    def _reveal_loss(self, ring: OwnedRing) -> None:
+        """Nothing more will be written, so write one record ourselves to bring the count out."""
+        flags = DUMMY.flags & ~Flag.DISABLED | Flag.COMM | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
+        attr = replace(DUMMY, flags=flags, sample_type=COMMON_FIELDS)
+        with suppress(OSError), PerfEvent(attr, SELF, ring.cpu) as event:
+            event.write_to(ring.owner)
+            describe_event(
+                self._writer, Planned("flush", Role.SIDEBAND, attr), ring.cpu, [event.id()]
+            )
+            with own_process.running_on(ring.cpu):
+                own_process.name_thread("gatorpy")
+        if not self._take(ring, "data") and ring.ring.least_room < ring.ring.size // 8:
+            self._notices.add_for_cpu(
+                "loss_uncounted",
+                "a ring of {cpus} was full when it closed, so more records may be lost.",
+                ring.cpu,
+            )
+
+
+async def _woken(ring: OwnedRing) -> bool:
+    """False once the ring is closed."""
+    if ring.owner.fd < 0:
+        return False
+    try:
+        await trio.lowlevel.wait_readable(ring.owner.fd)
+    except trio.ClosedResourceError:
+        return False
+    return ring.owner.fd >= 0

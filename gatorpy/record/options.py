@@ -1,0 +1,55 @@
+"""What the user asked a run to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from gatorpy.formats.roles import Scope
+from gatorpy.tracer.command import Command
+
+DEFAULT_RATE_HZ = 997  # a prime, so as not to run in step with timers
+DEFAULT_RING_BYTES = 4 << 20
+
+
+class Reason(Enum):
+    """Why a run ended."""
+
+    EXIT = "exit"
+    DURATION = "duration"
+    MAX_SIZE = "max_size"
+    ENTER = "enter"
+    SIGNAL = "signal"
+    FAILURE = "failure"
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to watch and for how long. With no command and no pids, the system."""
+
+    command: Command | None = None
+    pids: tuple[int, ...] = ()
+    scope: Scope | None = None  # None: the whole system where that is allowed
+    cpus: frozenset[int] | None = None
+    delay_s: float = 0.0
+    duration_s: float | None = None
+    paused: bool = False
+    enter_stops: bool = False
+
+
+@dataclass(frozen=True)
+class RecordOptions:
+    target: Target
+    output: str
+    version: str
+    events: tuple[str, ...] = ()
+    sample: str | None = None
+    rate_hz: int | None = None
+    period: int | None = None
+    call_chains: bool = True
+    registers: str | None = None
+    data_address: bool = False
+    ring_bytes: int | None = None
+    watermark_bytes: int | None = None
+    codec: str | None = None
+    max_bytes: int | None = None

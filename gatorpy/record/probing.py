@@ -1,0 +1,66 @@
+"""Tries events on each cluster, since opening one is the only way to know that it works."""
+
+from __future__ import annotations
+
+import errno
+import os
+from dataclasses import dataclass, replace
+
+from gatorpy.events.event import Event
+from gatorpy.formats.perf_abi import TIMES, Attr, Flag
+from gatorpy.linux import own_process
+from gatorpy.linux.machine import Machine
+from gatorpy.linux.perf_event import ANY, SELF
+from gatorpy.record.opening import open_event, why_not
+
+NO_PMU = "this machine has no PMU"
+
+
+@dataclass(frozen=True)
+class Prober:
+    machine: Machine
+    cpus: frozenset[int] | None = None
+
+    def one_cpu_per_cluster(self) -> list[int]:
+        usable = self.machine.online & (self.cpus or self.machine.online) or self.machine.online
+        allowed = os.sched_getaffinity(0)
+        ordered = sorted(usable, key=lambda cpu: (cpu in allowed, -cpu))
+        return sorted({self.machine.cpus[cpu].cluster: cpu for cpu in ordered}.values())
+
+    def refusal(self, event: Event, cpu: int, attr: Attr | None = None) -> str | None:
+        """Why `event` does not open on `cpu`, as `attr` if that is given."""
+        attr = attr or event.attr_on(self.machine, cpu)
+        if attr is None:
+            return "the PMU has no such event"
+        try:
+            pid = ANY if event.uncore else SELF
+            open_event(replace(attr, flags=attr.flags | Flag.DISABLED), pid, cpu).close()
+        except OSError as failure:
+            return self.explain(failure, event, attr)
+        return None
+
+    def explain(self, failure: OSError, event: Event | None, attr: Attr) -> str:
+        no_pmu = not any(pmu.is_core for pmu in self.machine.pmus)
+        if event and event.is_hardware and no_pmu and failure.errno == errno.ENOENT:
+            return NO_PMU
+        return why_not(failure, attr)
+
+    def standstill(self, cycles: Event, cpu: int) -> str | None:
+        """Why `cycles` opens on `cpu` and yet does not advance, as under some hypervisors."""
+        attr = cycles.attr_on(self.machine, cpu)
+        if attr is None:
+            return None
+        with own_process.running_on(cpu) as there:
+            try:
+                with open_event(replace(attr, read_format=TIMES), SELF, cpu) as event:
+                    # Long enough for a turn, if it shares the counters with other programs.
+                    while not (count := event.read_count()).value and there:
+                        if count.enabled_ns > 30_000_000:
+                            break
+            except OSError:
+                return None
+        if count.value or not there:
+            return None
+        if count.running_ns:
+            return "the PMU opens but never counts"
+        return "another program holds the PMU's counters"

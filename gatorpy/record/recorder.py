@@ -1,0 +1,237 @@
+"""One recording: a nursery with a task for each source of the stream."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import Protocol
+
+import trio
+
+from gatorpy.errors import GatorpyError
+from gatorpy.formats.roles import Scope
+from gatorpy.formats.stream import Kind
+from gatorpy.linux import own_process, processes
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.machine import read_machine
+from gatorpy.record.access import settle_access
+from gatorpy.record.choices import Choices
+from gatorpy.record.clock_sync import sync_clocks, write_clocks
+from gatorpy.record.control import Control, Interrupts
+from gatorpy.record.cpus import Cpus
+from gatorpy.record.descriptions import write_header
+from gatorpy.record.destination import Destination
+from gatorpy.record.drain import Drain
+from gatorpy.record.hotplug import Hotplug
+from gatorpy.record.loop import run_loop
+from gatorpy.record.notices import Notice, Notices
+from gatorpy.record.options import Reason, RecordOptions
+from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.snapshot import Snapshot
+from gatorpy.record.workload import Workload
+from gatorpy.record.writer import Writer
+from gatorpy.tracer.messages import Exited
+
+_DRAIN_NICE = -20
+_STATUS_S = 0.5
+
+
+@dataclass(frozen=True)
+class Progress:
+    counting: bool
+    counted_s: float
+    samples: dict[int, int] | None  # estimates, by CPU; None without a sampler
+    wakeups: dict[int, int]
+    lost: int
+    processes: int
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    progress: Progress
+    reason: Reason
+    signal: int | None
+    exit: Exited | None
+    ring_bytes: int
+    recorder_cpu_s: float
+
+
+class Console(Protocol):
+    @property
+    def shows_progress(self) -> bool: ...
+
+    def notice(self, notice: Notice) -> None: ...
+
+    def progress(self, progress: Progress) -> None: ...
+
+
+def record(options: RecordOptions, helper: socket.socket | None, console: Console) -> Outcome:
+    """`helper` is the process that will run the command, if there is one."""
+    with ExitStack() as resources:
+        return run_loop(lambda: _Recorder(options, helper, console, resources).run())
+
+
+class _Recorder:
+    def __init__(
+        self,
+        options: RecordOptions,
+        helper: socket.socket | None,
+        console: Console,
+        resources: ExitStack,
+    ) -> None:
+        own_process.name_thread("gatorpy")
+        own_process.raise_soft_limits()
+        self._console = console
+        self._writer = writer = Writer(
+            Destination(options.output), options.codec, options.max_bytes
+        )
+        # The header must come first, and depends on choices that have things to say.
+        self._notices = notices = Notices(console.notice)
+        machine = read_machine()
+        access = settle_access(options.target, machine, notices, "record")
+        choices = Choices(options, machine, access, notices)
+        self._recording = recording = choices.settle(resources)
+        write_header(writer, options.version, machine, recording, choices.precise)
+        notices.also_tell(lambda notice: writer.put(Kind.NOTICE, asdict(notice)))
+
+        self._target = target = access.target
+        self._table = ProcessTable()
+        self._drain = Drain(writer, self._table, notices)
+        self._snapshot = Snapshot(writer, self._table, notices, kernel=recording.sees_kernel)
+        self._cpus = Cpus(options, recording, machine, self._drain, writer, notices)
+        self._hotplug = Hotplug(self._cpus, notices, with_pulses=not access.rights.system)
+        self._interrupts = Interrupts()
+        self._control = Control(target, self._cpus, self._interrupts, notices)
+        self._workload = (
+            Workload(target.command, helper, notices) if target.command and helper else None
+        )
+
+    async def run(self) -> Outcome:
+        cpus, control, workload, writer = self._cpus, self._control, self._workload, self._writer
+        own_process.set_thread_nice(_DRAIN_NICE)
+        with cpus, self._hotplug:
+            async with trio.open_nursery() as tasks:
+                await tasks.start(self._interrupts.watch)
+                await tasks.start(self._drain.run, self._snapshot.settled_ns)
+                await tasks.start(self._hotplug.watch)  # opens each CPU that is online
+                tasks.start_soon(sync_clocks, writer, cpus.read)
+                roots = await self._start()
+                # Only now is the file touched, so a run that fails to start destroys nothing.
+                tasks.start_soon(
+                    writer.run,
+                    lambda: control.stop(Reason.MAX_SIZE),
+                    lambda: control.stop(Reason.FAILURE),
+                )
+                # After the events are on, so that no process falls between the two.
+                everything = self._recording.scope is Scope.SYSTEM
+                tasks.start_soon(self._snapshot.run, None if everything else roots)
+                if self._console.shows_progress:
+                    tasks.start_soon(self._show_progress)
+
+                reason = await control.wait(workload)
+                self._hotplug.finish()
+                cpus.finish()
+                if workload:
+                    await control.end(workload)
+                outcome = await self._finish(reason)
+                tasks.cancel_scope.cancel()
+        return outcome
+
+    async def _start(self) -> list[int]:
+        workload, pids = self._workload, list(self._target.pids)
+        if workload:
+            await workload.spawn()
+            pids = [workload.pid]
+        self._cpus.follow(pids, self._table, running=not workload)
+        if pids:
+            self._describe_workload(pids)
+        if workload:
+            await workload.reach_start()
+        self._cpus.on_enable = self._note_starting_values
+        self._control.begin()
+        if workload:
+            await workload.resume()
+        return pids
+
+    def _note_starting_values(self) -> None:
+        self._snapshot.note_running_threads()
+        # Later, so that a workload stopped at exec is not kept waiting while we count.
+        trio.lowlevel.current_trio_token().run_sync_soon(self._cpus.describe_start)
+
+    def _describe_workload(self, pids: list[int]) -> None:
+        workload = self._workload
+        argv = workload.command.argv if workload else processes.command_line(pids[0])
+        body = {
+            "time_ns": now_ns(),
+            "pids": pids,
+            "argv": [os.fsencode(word) for word in argv],
+            "launched": bool(workload),
+            "exact_start": bool(workload and workload.exact_start),
+        }
+        self._writer.put(Kind.WORKLOAD, body)
+        if workload and workload.privileged and self._recording.scope is Scope.WORKLOAD:
+            self._notices.add(
+                "privileged",
+                "the kernel takes its events off a program that gains privilege, so there may be no"
+                " samples of it. Record the whole system, with sudo.",
+            )
+
+    async def _finish(self, reason: Reason) -> Outcome:
+        exited = self._workload.exit if self._workload else None
+        await self._unless_impatient(self._snapshot.close)
+        write_clocks(self._writer)
+        cpu_s = own_process.cpu_seconds()
+        trailer = {
+            "time_ns": now_ns(),
+            "reason": reason.value,
+            "lost": self._drain.lost,
+            "recorder_cpu_s": cpu_s,
+            "exit_code": exited.exit_code if exited else None,
+            "signal": exited.signal if exited else None,
+        }
+        self._writer.put(Kind.TRAILER, trailer)
+        if not await self._unless_impatient(self._writer.close):
+            raise GatorpyError(
+                "interrupted while the output was stalled; the capture is cut short."
+            )
+        if self._writer.failure:
+            raise self._writer.failure
+        signal, ring_bytes = self._interrupts.signal, self._cpus.ring_bytes
+        return Outcome(self._progress(), reason, signal, exited, ring_bytes, cpu_s)
+
+    async def _unless_impatient(self, step: Callable[[], Awaitable[None]]) -> bool:
+        """A second Ctrl-C leaves a stalled step two more seconds. Returns whether it finished."""
+        finished = False
+        async with trio.open_nursery() as tasks:
+
+            async def lose_patience() -> None:
+                await self._interrupts.impatient.wait()
+                await trio.sleep(2)
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(lose_patience)
+            await step()
+            finished = True
+            tasks.cancel_scope.cancel()
+        return finished
+
+    async def _show_progress(self) -> None:
+        while not self._control.reason:
+            self._console.progress(self._progress())
+            await trio.sleep(_STATUS_S)
+
+    def _progress(self) -> Progress:
+        drain = self._drain
+        return Progress(
+            self._control.counting,
+            self._cpus.counted_s,
+            dict(drain.samples) if self._recording.sampling else None,
+            dict(drain.wakeups),
+            drain.lost,
+            len(self._table),
+            self._writer.bytes_written,
+        )

@@ -1,0 +1,109 @@
+"""Each CPU's two rings, and how large the locked-memory limit lets them be."""
+
+from __future__ import annotations
+
+import errno
+import logging
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+
+import trio
+
+from gatorpy.errors import GatorpyError
+from gatorpy.formats.perf_abi import DUMMY, Flag
+from gatorpy.formats.text import format_size
+from gatorpy.linux import own_process
+from gatorpy.linux.machine import online_cpus
+from gatorpy.linux.perf_event import PerfEvent
+from gatorpy.linux.ring import PAGE_BYTES, Ring
+from gatorpy.record.notices import Notices
+from gatorpy.record.options import DEFAULT_RING_BYTES
+
+_SIDEBAND_BYTES = 512 << 10
+log = logging.getLogger(__name__)
+
+
+class OwnedRing(AbstractContextManager["OwnedRing"]):
+    """A ring and the dummy event that owns it. Other events join it with `write_to`."""
+
+    def __init__(self, pid: int, cpu: int, size: int, watermark: int) -> None:
+        flags = DUMMY.flags | Flag.WATERMARK | Flag.USE_CLOCKID
+        with ExitStack() as stack:
+            attr = replace(DUMMY, flags=flags, watermark=watermark)
+            self.owner = stack.enter_context(PerfEvent(attr, pid, cpu))
+            self.ring = stack.enter_context(Ring(self.owner.fd, size))
+            self._resources = stack.pop_all()
+        self.cpu = cpu
+        self.may_hide_loss = False
+
+    def __exit__(self, *_: object) -> None:
+        trio.lowlevel.notify_closing(self.owner.fd)
+        self._resources.close()
+
+
+@dataclass(frozen=True)
+class CpuRings(AbstractContextManager["CpuRings"]):
+    data: OwnedRing
+    sideband: OwnedRing
+
+    def __exit__(self, *_: object) -> None:
+        with self.data, self.sideband:
+            pass
+
+
+class RingMaker:
+    def __init__(self, pid: int, size: int | None, watermark: int | None, notices: Notices) -> None:
+        self._pid = pid
+        self._wanted = max(PAGE_BYTES, 1 << ((size or DEFAULT_RING_BYTES) - 1).bit_length())
+        self.size = self._wanted
+        self._watermark = watermark
+        self._notices = notices
+
+    def fit(self, cpus: int) -> None:
+        """Shares the limit out, so that the first CPUs don't take all of it."""
+        limit = own_process.lockable_bytes(len(online_cpus()))
+        while limit is not None and self.size > PAGE_BYTES:
+            if cpus * (self.size + self._sideband_size + 2 * PAGE_BYTES) <= limit:
+                break
+            self.size //= 2
+
+    def make(self, cpu: int) -> CpuRings:
+        while True:
+            try:
+                return self._make(cpu)
+            except OSError as failure:
+                # The allowance is per user, so another profiler may hold some of it.
+                if failure.errno not in (errno.EPERM, errno.ENOMEM):
+                    raise
+                if self.size == PAGE_BYTES:
+                    raise GatorpyError(
+                        "can't map even the smallest rings: the locked-memory limit is used up"
+                        f" ({own_process.describe_lock_limit()}).",
+                        "End other profilers, raise ulimit -l, or run with sudo.",
+                    ) from None
+                self.size //= 2
+
+    def announce(self) -> None:
+        if self.size < self._wanted:
+            self._notices.add(
+                "small_rings",
+                f"rings are {format_size(self.size)} a CPU, not {format_size(self._wanted)}, to fit"
+                f" the locked-memory limit ({own_process.describe_lock_limit()}).",
+            )
+
+    @property
+    def _sideband_size(self) -> int:
+        # A small -m is no reason to lose names, but a small limit binds both rings.
+        limited = self.size < self._wanted
+        return max(PAGE_BYTES, min(_SIDEBAND_BYTES, self.size // 2)) if limited else _SIDEBAND_BYTES
+
+    def _make(self, cpu: int) -> CpuRings:
+        # A wake-up that fires while we are not waiting is lost. At a quarter, two more follow.
+        watermark = min(self._watermark or min(self.size // 4, 1 << 20), self.size * 3 // 4)
+        with ExitStack() as stack:
+            data = stack.enter_context(OwnedRing(self._pid, cpu, self.size, watermark))
+            sideband = OwnedRing(self._pid, cpu, self._sideband_size, 1)
+            stack.pop_all()
+        sizes = (format_size(size) for size in (self.size, watermark, self._sideband_size))
+        log.info("CPU %d: data ring of %s waking at %s, side-band ring of %s", cpu, *sizes)
+        return CpuRings(data, sideband)

@@ -1,0 +1,159 @@
+"""Reads what gives addresses their names: /proc, the kernel's symbols, and each executable.
+
+All of it can block, so it runs on one thread, at the caller's own priority, beside the drain.
+"""
+
+from __future__ import annotations
+
+import queue
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+import trio
+
+from gatorpy.formats.sideband import Mapping
+from gatorpy.formats.stream import Kind
+from gatorpy.linux import kernel_code, own_process, processes
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.executables import Identity, identify
+from gatorpy.linux.rights import kallsyms_refusal
+from gatorpy.record.notices import Notices
+from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.writer import Writer
+
+_LONGEST_HOLD_NS = 5_000_000_000  # a hung file system must not make readers buffer for ever
+_PATIENCE_S = 60
+_REMEMBERED_FILES = 1 << 16
+
+
+class Snapshot:
+    def __init__(self, writer: Writer, table: ProcessTable, notices: Notices, kernel: bool) -> None:
+        self._writer = writer
+        self._table = table
+        self._notices = notices
+        self._kernel = kernel
+        self._nice = own_process.thread_nice()
+        self._roots: list[int] | None = None
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._waiting_ns: deque[int] = deque()  # the time that each unfinished job speaks of
+        self._files: dict[tuple[bytes, int], Identity | None] = {}
+        self._taken = False
+        self._closing = False
+        self._done = trio.Event()
+        table.on_mappings = self._queue_mappings
+
+    def settled_ns(self) -> int | None:
+        """The time up to which every name has been written."""
+        if not self._taken:
+            return None
+        return max(min(self._waiting_ns.copy(), default=now_ns()), now_ns() - _LONGEST_HOLD_NS)
+
+    def note_running_threads(self) -> None:
+        self._queue(now_ns(), self._write_running)
+
+    async def run(self, roots: list[int] | None) -> None:
+        """`roots` limits it to those processes and their descendants."""
+        self._roots = roots
+        if not processes.proc_is_ours():
+            self._notices.add(
+                "foreign_proc",
+                "/proc belongs to another pid namespace, so processes that were already running"
+                " have no names. Mount this namespace's own, as `unshare --mount-proc` does.",
+            )
+        if self._kernel and (refusal := kallsyms_refusal()):
+            self._kernel = False
+            text = f"kernel functions are shown as [kernel]: {refusal.cause}. {refusal.fix}"
+            self._notices.add("no_kallsyms", text)
+        await trio.to_thread.run_sync(
+            self._work, thread_name="gatorpy-snap", abandon_on_cancel=True
+        )
+        self._done.set()
+
+    async def close(self) -> None:
+        self._jobs.put(None)
+        with trio.move_on_after(_PATIENCE_S):
+            await self._done.wait()
+
+    def _queue(self, time_ns: int, job: Callable[[], None]) -> None:
+        self._waiting_ns.append(time_ns)
+        self._jobs.put(job)
+
+    def _queue_mappings(self, mappings: list[Mapping]) -> None:
+        self._queue(mappings[0].time_ns, partial(self._write_files, mappings))
+
+    def _work(self) -> None:
+        own_process.set_thread_nice(self._nice)
+        # Newest first, since those are the likeliest to exit before we reach them. In between,
+        # the queue: a new executable must be read while it still exists.
+        for pid in reversed(self._pids()):
+            self._write_process(pid)
+            self._do_queued(wait=False)
+        if self._kernel:
+            for piece in kernel_code.read_kallsyms():
+                self._writer.put(Kind.KALLSYMS, {"data": piece})
+                self._do_queued(wait=False)
+            self._writer.put(Kind.MODULES, {"modules": kernel_code.read_modules()})
+        self._writer.put(Kind.VDSO, {"data": kernel_code.read_vdso()})
+        self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
+        self._taken = True
+        self._do_queued(wait=True)
+
+    def _do_queued(self, wait: bool) -> None:
+        # Without `wait`, one job only, so that a fork storm can't starve the snapshot.
+        while not self._closing and (wait or not self._jobs.empty()):
+            job = self._jobs.get()
+            if job is None:
+                self._closing = True
+                return
+            job()
+            self._waiting_ns.popleft()
+            if not wait:
+                return
+
+    def _pids(self) -> list[int]:
+        if self._roots is None or not processes.proc_is_ours():
+            return processes.all_pids()
+        return processes.with_descendants(self._roots)
+
+    def _write_process(self, pid: int) -> None:
+        began_ns = now_ns()
+        threads = processes.read_threads(pid)
+        mappings = processes.read_maps(pid, began_ns)
+        if not threads:
+            return
+        self._table.add(pid, (thread.tid for thread in threads if thread.state not in "ZX"))
+        self._write_files([mapping for mapping in mappings if mapping.is_file])
+        body = {
+            "time_ns": began_ns,
+            "end_ns": now_ns(),
+            "pid": pid,
+            "parent_pid": threads[0].parent_pid,
+            "threads": [(thread.tid, thread.name) for thread in threads],
+            "maps": [(m.start, m.end, m.offset, m.inode, m.path) for m in mappings],
+        }
+        self._writer.put(Kind.PROCESS, body)
+
+    def _write_files(self, mappings: list[Mapping]) -> None:
+        if len(self._files) > _REMEMBERED_FILES:
+            self._files.clear()
+        for mapping in mappings:
+            key, identity = (mapping.path, mapping.inode), identify(mapping)
+            if key not in self._files or self._files[key] != identity:
+                self._files[key] = identity
+                body = {"time_ns": mapping.time_ns, "path": mapping.path, "inode": mapping.inode}
+                self._writer.put(Kind.FILE, body | (asdict(identity) if identity else {}))
+
+    def _write_running(self) -> None:
+        """A thread that never leaves its CPU appears in no switch."""
+        began_ns, pids = now_ns(), self._pids()
+        threads = [thread for pid in pids for thread in processes.read_threads(pid)]
+        sees_all = self._roots is None and 1 in pids and not own_process.in_pid_namespace()
+        body = {
+            "time_ns": began_ns,
+            "end_ns": now_ns(),
+            "threads": [(thread.cpu, thread.tid) for thread in threads if thread.state == "R"],
+            "complete": sees_all,
+        }
+        self._writer.put(Kind.RUNNING, body)

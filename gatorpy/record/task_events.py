@@ -1,0 +1,131 @@
+"""The events of a workload alone: for each of its first threads, one on every CPU, inherited by
+whatever those threads start. They belong to the tasks, so hotplug does not touch them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from gatorpy.events.plan import CpuPlan, Planned
+from gatorpy.formats.perf_abi import DUMMY, Flag
+from gatorpy.formats.roles import Role
+from gatorpy.formats.stream import Body
+from gatorpy.linux.perf_event import ANY, PerfEvent
+from gatorpy.record.descriptions import describe_event
+from gatorpy.record.drain import Drain
+from gatorpy.record.opening import open_event
+from gatorpy.record.shortfalls import Shortfalls
+from gatorpy.record.writer import Writer
+
+
+@dataclass(frozen=True)
+class _Opened:
+    planned: Planned
+    tid: int
+    cpu: int
+    event: PerfEvent
+
+
+class TaskEvents(AbstractContextManager["TaskEvents"]):
+    def __init__(
+        self, plans: dict[int, CpuPlan], drain: Drain, writer: Writer, shortfalls: Shortfalls
+    ) -> None:
+        self._plans = plans
+        self._drain = drain
+        self._writer = writer
+        self._shortfalls = shortfalls
+        self._opened: list[_Opened] = []
+        self._described = 0
+        self._resources = ExitStack()
+        self._attrs = {
+            (cpu, index): replace(planned.attr, flags=planned.attr.flags | Flag.INHERIT)
+            for cpu, plan in plans.items()
+            for index, planned in enumerate((*plan.separate, plan.sideband))
+        }
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @property
+    def descriptors_each(self) -> int:
+        return len(self._attrs) + 2 * bool(self._counters())
+
+    def attach(self, tid: int) -> None:
+        """Raises ProcessLookupError or PermissionError if the thread is not to be had."""
+        opened = []
+        with ExitStack() as stack:
+            for cpu, plan in self._plans.items():
+                rings = self._drain.rings[cpu]
+                for index, planned in enumerate((*plan.separate, plan.sideband)):
+                    try:
+                        event = stack.enter_context(open_event(self._attrs[cpu, index], tid, cpu))
+                    except OSError as failure:
+                        if not planned.event or isinstance(failure, ProcessLookupError):
+                            raise
+                        self._shortfalls.refused(planned, cpu, failure)
+                        continue
+                    ring = rings.sideband if planned is plan.sideband else rings.data
+                    event.write_to(ring.owner)
+                    opened.append(_Opened(planned, tid, cpu, event))
+            self._prevent_cloning(tid, opened, stack)
+            self._resources.enter_context(stack.pop_all())
+        self._opened += opened
+
+    def describe(self) -> None:
+        """Call before the rings are next drained."""
+        alike: dict[tuple[int, int], list[_Opened]] = defaultdict(list)
+        for opened in self._opened[self._described :]:
+            alike[opened.cpu, id(opened.planned)].append(opened)
+        self._described = len(self._opened)
+        for group in alike.values():
+            planned, ids = group[0].planned, [opened.event.id() for opened in group]
+            describe_event(self._writer, planned, group[0].cpu, ids)
+            if planned.role is Role.SAMPLER:
+                self._drain.counts_samples_of(ids)
+
+    def enable(self) -> None:
+        for opened in self._opened:
+            opened.event.enable()
+
+    def disable(self) -> None:
+        for opened in self._opened:
+            if opened.planned.role is not Role.SIDEBAND:
+                opened.event.disable()
+
+    def totals(self) -> list[Body]:
+        """Each first thread's counts, its descendants' included. Checks the sampler's share too."""
+        alike: dict[tuple[Role, str], list[_Opened]] = defaultdict(list)
+        for opened in self._opened:
+            if opened.planned.role in (Role.COUNTER, Role.SAMPLER):
+                alike[opened.planned.role, opened.planned.name].append(opened)
+        totals = []
+        for (role, name), group in alike.items():
+            counts = [(opened, opened.event.read_count()) for opened in group]
+            # An event is enabled while its task runs anywhere, and runs only on its own CPU.
+            enabled = {opened.tid: count.enabled_ns for opened, count in counts}
+            running_ns = sum(count.running_ns for _, count in counts)
+            everywhere = {opened.cpu for opened in group} == set(self._plans)
+            whole = not everywhere or self._shortfalls.check_share(
+                group[0].planned, running_ns, sum(enabled.values())
+            )
+            if role is Role.COUNTER and whole:
+                values = [(opened.tid, opened.cpu, count.value) for opened, count in counts]
+                totals.append({"name": name, "values": values})
+        return totals
+
+    def _counters(self) -> list[Planned]:
+        plans = self._plans.values()
+        return [p for plan in plans for p in plan.separate if p.role is Role.COUNTER]
+
+    def _prevent_cloning(self, tid: int, opened: list[_Opened], stack: ExitStack) -> None:
+        """When a parent and child have the same events, a switch between them just swaps the sets
+        and then their values, pairing by position in lists that are in different orders. One event
+        that is not inherited, in each of the kernel's two kinds of set, rules the swap out."""
+        if not self._counters():
+            return
+        stack.enter_context(open_event(DUMMY, tid, ANY))
+        for hardware in (one for one in opened if one.planned.is_hardware):
+            with suppress(OSError):
+                stack.enter_context(open_event(hardware.planned.attr, tid, hardware.cpu))
+            break

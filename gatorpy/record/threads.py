@@ -1,0 +1,57 @@
+"""Attaches to every thread of some running processes, though they go on making new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gatorpy.formats.text import count_of
+from gatorpy.linux import own_process, processes
+from gatorpy.record.notices import Notices
+from gatorpy.record.opening import out_of_descriptors
+
+_ROUNDS = 3
+_SPARE_DESCRIPTORS = 32
+
+
+def attach_to_threads(
+    roots: list[int],
+    descriptors_each: int,
+    attach: Callable[[int], None],
+    inherited: Callable[[], Callable[[int, int], bool]] | None,
+    notices: Notices,
+) -> None:
+    """A thread made by one that is already attached inherits its events, and must not be attached
+    again. `inherited` gives a test for that; without one there is no second look."""
+    seen: set[int] = set()
+    room = (own_process.free_descriptors() - _SPARE_DESCRIPTORS) // max(1, descriptors_each)
+    if room < 1:
+        raise out_of_descriptors()
+    left_out = denied = 0
+    for _ in range(_ROUNDS if inherited else 1):
+        pids = processes.with_descendants(roots)
+        found = [(pid, thread) for pid in pids for thread in processes.read_threads(pid)]
+        has_events = inherited() if inherited else lambda *_: False
+        new = [t for pid, t in found if t.tid not in seen and not has_events(pid, t.tid)]
+        # The busiest first, in case the descriptors run out.
+        for thread in sorted(new, key=lambda t: (t.state != "R", -t.cpu_ticks)):
+            seen.add(thread.tid)
+            left_out += room < 1
+            try:
+                if room > 0:
+                    attach(thread.tid)
+                    room -= 1
+            except ProcessLookupError:
+                continue
+            except PermissionError:
+                denied += 1
+        if not new:
+            break
+    if left_out:
+        notices.add(
+            "threads_left_out",
+            f"not following the {count_of(left_out, 'least busy thread')}: the limit on open files"
+            " is too low for them. Raise it with ulimit -n.",
+        )
+    if denied:
+        text = f"not following {count_of(denied, 'thread')} of other users. Run with sudo."
+        notices.add("threads_denied", text)

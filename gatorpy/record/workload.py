@@ -1,0 +1,110 @@
+"""The launched command, driven through the helper process."""
+
+from __future__ import annotations
+
+import errno
+import os
+import pickle
+import signal
+import socket
+from contextlib import suppress
+
+import trio
+
+from gatorpy.errors import GatorpyError, LaunchError
+from gatorpy.formats.cpu_list import name_cpus
+from gatorpy.linux import processes
+from gatorpy.linux.rights import ptrace_refusal
+from gatorpy.record.notices import Notices
+from gatorpy.tracer.command import NOT_FOUND, NOT_RUNNABLE, Command
+from gatorpy.tracer.messages import MAX_BYTES, Exited, Failed, Held, Message, Proceed, Spawn
+
+
+class Workload:
+    """Call `spawn`, `reach_start` and `resume` in that order, then `wait`."""
+
+    def __init__(self, command: Command, helper: socket.socket, notices: Notices) -> None:
+        self.command = command
+        self.pid = 0
+        self.exact_start = False
+        self.privileged = False
+        self.exit: Exited | None = None
+        self._helper = helper
+        self._notices = notices
+
+    async def spawn(self) -> None:
+        """Its process exists, but has not called exec."""
+        held = await self._ask(Spawn())
+        assert isinstance(held, Held)
+        self.pid, self.privileged = held.pid, held.privileged
+        self.exact_start = not (held.privileged or held.ptrace_errno)
+        if not self.exact_start:
+            cause = (
+                f"{self.command.argv[0]} is setuid or the like, and would lose that under ptrace"
+                if held.privileged
+                else ptrace_refusal(held.ptrace_errno).cause
+            )
+            self._notices.add(
+                "inexact_start",
+                f"the start is not exact, since counting began before exec: {cause}.",
+            )
+
+    async def reach_start(self) -> None:
+        """Where counting should begin: stopped at exec or, without ptrace, just before it."""
+        if self.exact_start:
+            await self._ask(Proceed())
+
+    async def resume(self) -> None:
+        if self.exact_start:
+            self._helper.send(pickle.dumps(Proceed()))
+        else:
+            await self._ask(Proceed())
+
+    async def wait(self) -> Exited:
+        while not self.exit:
+            message = await self._receive()
+            self.exit = message if isinstance(message, Exited) else None
+        return self.exit
+
+    def tree(self) -> list[int]:
+        return [] if self.exit else processes.with_descendants([self.pid])
+
+    def signal(self, number: int, pids: list[int]) -> None:
+        for pid in pids:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+                os.kill(pid, signal.SIGCONT)  # a stopped process would never act on it
+
+    async def _ask(self, request: Message) -> Message:
+        self._helper.send(pickle.dumps(request))
+        reply = await self._receive()
+        if isinstance(reply, Failed):
+            raise self._error(reply)
+        return reply
+
+    async def _receive(self) -> Message:
+        await trio.lowlevel.wait_readable(self._helper)
+        packet = self._helper.recv(MAX_BYTES)
+        if not packet:
+            raise GatorpyError("the helper process that runs the command was killed.")
+        message: Message = pickle.loads(packet)
+        return message
+
+    def _error(self, failure: Failed) -> GatorpyError:
+        name, reason = self.command.argv[0], os.strerror(failure.errno)
+        if failure.step == "pin":
+            return GatorpyError(
+                f"can't pin {name} to {name_cpus(self.command.cpus or ())}.",
+                "Choose CPUs that are online, and in this process's cpuset.",
+            )
+        if failure.step != "exec":
+            doing = "switch user for" if failure.step == "user" else "fork"
+            return GatorpyError(f"can't {doing} {name}: {reason}.")
+        if failure.errno == errno.ENOENT and os.path.exists(self.command.path):
+            return LaunchError(
+                NOT_RUNNABLE,
+                f"can't run {name}: its interpreter is missing.",
+                "Check its #! line (and that it has Unix line ends), or its architecture.",
+            )
+        missing = failure.errno in (errno.ENOENT, errno.ENOTDIR)
+        return LaunchError(NOT_FOUND if missing else NOT_RUNNABLE, f"can't run {name}: {reason}.")

@@ -1,0 +1,103 @@
+"""Compresses, frames and writes the stream, on a thread of its own so that a slow disk stalls
+nothing else."""
+
+from __future__ import annotations
+
+import os
+import queue
+import select
+import threading
+from collections.abc import Callable
+
+import trio
+
+from gatorpy.errors import GatorpyError
+from gatorpy.formats import compression, stream
+from gatorpy.formats.stream import Body, Kind
+from gatorpy.record.destination import Destination
+
+QUEUE_BYTES = 16 << 20
+_FRAME_BYTES = 256  # what a queued frame is reckoned to cost besides its data
+
+
+class Writer:
+    """`put` never blocks. The drain keeps the queue bounded, by taking no more than `room`."""
+
+    def __init__(self, destination: Destination, codec: str | None, max_bytes: int | None) -> None:
+        self.bytes_written = 0
+        self.failure: GatorpyError | None = None
+        self._destination = destination
+        self._codec = codec or compression.best_codec()
+        self._compress = compression.compressor(self._codec)
+        self._max_bytes = max_bytes
+        self._event_bytes = 0
+        self._queue: queue.SimpleQueue[tuple[Kind, Body] | None] = queue.SimpleQueue()
+        self._queued_bytes = 0
+        self._lock = threading.Lock()
+        self._done = trio.Event()
+
+    @property
+    def room(self) -> int:
+        return QUEUE_BYTES - self._queued_bytes
+
+    def put(self, kind: Kind, body: Body) -> None:
+        """From any thread. A `data` value is compressed on its way out."""
+        self._account(body, +1)
+        self._queue.put((kind, body))
+
+    async def run(self, on_full: Callable[[], None], on_failure: Callable[[], None]) -> None:
+        token = trio.lowlevel.current_trio_token()
+        try:
+            await trio.to_thread.run_sync(
+                self._write_all,
+                lambda: token.run_sync_soon(on_full),
+                thread_name="gatorpy-writer",
+                abandon_on_cancel=True,
+            )
+        except OSError as failure:
+            self.failure = self._destination.error(failure)
+            on_failure()
+        finally:
+            self._done.set()
+
+    async def close(self) -> None:
+        self._queue.put(None)
+        await self._done.wait()
+
+    def _write_all(self, on_full: Callable[[], None]) -> None:
+        fd = self._destination.open()
+        try:
+            for sequence, (kind, body) in enumerate(iter(self._queue.get, None)):
+                stored = body
+                if "data" in body:
+                    stored = body | {"codec": self._codec, "data": self._compress(body["data"])}
+                frame = stream.encode(kind.value, sequence, stored)
+                _write(fd, frame)
+                self._account(body, -1)
+                self.bytes_written += len(frame)
+                self._event_bytes += len(frame) if kind is Kind.DATA else 0
+                if self._is_full():
+                    self._max_bytes = None
+                    on_full()
+        finally:
+            os.close(fd)
+
+    def _is_full(self) -> bool:
+        # The kernel's symbols alone can pass a small limit, so they may take only half of it.
+        limit = self._max_bytes
+        return bool(limit and self.bytes_written >= limit and self._event_bytes >= limit / 2)
+
+    def _account(self, body: Body, sign: int) -> None:
+        with self._lock:
+            self._queued_bytes += sign * (_FRAME_BYTES + len(body.get("data", b"")))
+
+
+def _write(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(fd, view) :]
+        except BlockingIOError:  # a pipe that its other user made non-blocking
+            waiting = select.poll()
+            waiting.register(fd, select.POLLOUT)
+            waiting.poll()

@@ -1,0 +1,1 @@
+"""The helper process that starts the workload and owns every ptrace call."""

@@ -1,0 +1,129 @@
+"""The helper process: the workload's parent, and its tracer up to exec.
+
+ptrace ties a tracee to one thread, and its stops can only be waited for by blocking, so it gets a
+process of its own. That is forked before the recorder starts a thread or changes its priority,
+limits or signal handlers, and so the workload inherits none of those changes.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import resource
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gatorpy.linux import own_process, ptrace
+from gatorpy.linux.executables import gains_privilege
+from gatorpy.tracer import child
+from gatorpy.tracer.command import Command
+from gatorpy.tracer.messages import MAX_BYTES, Executed, Exited, Failed, Held, Message, Usage
+
+_STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+
+
+@contextmanager
+def start_helper(command: Command) -> Iterator[socket.socket]:
+    """Yields the recorder's end of the conversation that `record.workload` holds."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    recorder = os.getpid()
+    # Signals sent to the whole process group are for the recorder and the workload to handle.
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+    pid = os.fork()
+    if pid == 0:
+        try:
+            ours.close()
+            own_process.name_thread("gatorpy-tracer")
+            own_process.die_with_parent(recorder)
+            environment = own_process.original_environment() or dict(os.environb)
+            inheritance = child.Inheritance(environment, blocked, ignores_children)
+            while theirs.recv(MAX_BYTES):
+                _run_once(theirs, command, inheritance)
+        finally:
+            os._exit(0)
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        ours.close()
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
+def _run_once(recorder: socket.socket, command: Command, inheritance: child.Inheritance) -> None:
+    def send(message: Message) -> None:
+        recorder.send(pickle.dumps(message))
+
+    def await_proceed() -> None:
+        if not recorder.recv(MAX_BYTES):
+            raise EOFError
+
+    gate_out, gate_in = os.pipe()
+    failures_out, failures_in = os.pipe()
+    try:
+        pid = os.fork()
+    except OSError as error:
+        return send(Failed("fork", error.errno or 0))
+    if pid == 0:
+        os.close(gate_in)
+        child.become(command, inheritance, gate_out, failures_in)
+    os.close(failures_in)
+    held = _seize(pid, command)
+    traced = not (held.privileged or held.ptrace_errno)
+    send(held)
+    await_proceed()
+    os.write(gate_in, b"g")
+    exited = _run_to_exec(pid) if traced else None
+    failure = os.read(failures_out, MAX_BYTES)  # closed by a successful exec
+    for fd in (gate_in, gate_out, failures_out):
+        os.close(fd)
+    if failure:
+        if not exited:
+            os.waitpid(pid, 0)
+        return send(pickle.loads(failure))
+    send(Executed())
+    if traced:
+        await_proceed()
+        with suppress(ProcessLookupError):  # killed while it was stopped
+            ptrace.detach(pid)
+    return send(exited or _exited(*os.wait4(pid, 0)[1:]))
+
+
+def _seize(pid: int, command: Command) -> Held:
+    if gains_privilege(os.fsencode(command.path)):
+        return Held(pid, privileged=True, ptrace_errno=0)
+    try:
+        ptrace.seize_until_exec(pid)
+    except OSError as failure:
+        return Held(pid, privileged=False, ptrace_errno=failure.errno or 1)
+    return Held(pid, privileged=False, ptrace_errno=0)
+
+
+def _run_to_exec(pid: int) -> Exited | None:
+    """Returns with the task stopped at exec, or with its exit if it never got there."""
+    while True:
+        _, status, usage = os.wait4(pid, 0)
+        if not os.WIFSTOPPED(status):
+            return _exited(status, usage)
+        event, number = status >> 16, os.WSTOPSIG(status)
+        if event == ptrace.EVENT_EXEC:
+            return None
+        with suppress(ProcessLookupError):
+            if event == ptrace.EVENT_STOP and number in _STOP_SIGNALS:
+                ptrace.stay_stopped(pid)
+            else:
+                ptrace.resume(pid, 0 if event else number)
+
+
+def _exited(status: int, used: resource.struct_rusage) -> Exited:
+    usage = Usage(
+        *(used.ru_utime, used.ru_stime, used.ru_maxrss, used.ru_minflt, used.ru_majflt),
+        *(used.ru_nvcsw, used.ru_nivcsw, used.ru_inblock, used.ru_oublock),
+    )
+    if os.WIFSIGNALED(status):
+        return Exited(128 + os.WTERMSIG(status), os.WTERMSIG(status), usage)
+    return Exited(os.WEXITSTATUS(status), None, usage)
