@@ -16,8 +16,6 @@ __all__ = ["CaptureError", "open"]
 
 def open(path: str | os.PathLike[str] = "capture.gpy") -> Capture:
     """Open a capture, or standard input for `-`. Raises `CaptureError` if it can't be read."""
-    # Loaded by name, so that the recorder, which shares this package, never depends on numpy.
-    import importlib
+    from gatorpy.analysis.capture import Capture  # here, so that recording never loads numpy
 
-    capture: Capture = importlib.import_module("gatorpy.analysis.capture").Capture(path)
-    return capture
+    return Capture(path)

@@ -1,0 +1,147 @@
+"""A stretch of a capture, as columns in time order. Every report is a fold over these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gatorpy.analysis.facts import Description, Facts
+from gatorpy.analysis.marks import Mark
+from gatorpy.analysis.ordering import Block
+from gatorpy.analysis.stacks import Stacks
+from gatorpy.analysis.switches import Switches, tracepoint_field
+from gatorpy.analysis.table import Table, empty_table, merged
+from gatorpy.analysis.tasks import UNKNOWN, Tasks
+from gatorpy.formats import sideband
+from gatorpy.formats.perf_abi import Misc, Record
+from gatorpy.formats.records import Array, SampleFields, high_half, low_half
+from gatorpy.formats.registers import kernel_family
+from gatorpy.formats.roles import Role
+
+NOT_IDLE = -1
+_LEAVING_IDLE = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each table has `row` (its place among the batch's records), `time_ns` and `cpu`."""
+
+    block: Block
+    samples: Table  # pid, tid, label, stack, weight, exact_ip, address, registers_abi and _start
+    switches: Table  # prev_ and next_tid, prev_ and next_label, sequence, counts
+    idle: Table  # state, or NOT_IDLE
+    frequency: Table  # khz
+    wakeups: Table  # tid, waker_tid
+    lost: Table  # count
+    throttles: Table
+    exit_counts: Table  # label, event (a description), value
+    tasks: list[tuple[int, sideband.SideBand]]
+    marks: list[Mark]
+
+
+class BatchMaker:
+    def __init__(self, facts: Facts) -> None:
+        self.tasks = Tasks(facts)
+        self.stacks = Stacks(thumb=kernel_family(facts.machine) in ("arm", "aarch64"))
+        self.switches = Switches(facts)
+
+    def make(self, block: Block, marks: list[Mark], whole_stacks: bool) -> Batch:
+        side = block.of_type(*sideband.TYPES)
+        decoded = (sideband.decode(block.record_bytes(start)) for start in side.start.tolist())
+        tasks = [(row, one) for row, one in zip(side.row.tolist(), decoded, strict=True) if one]
+        self.tasks.apply(tasks)
+        switches = self.switches.decode(block)
+        samples = self._samples(block, whole_stacks)
+        idle = self._power(block, Role.IDLE, "state")
+        idle.state[idle.state == _LEAVING_IDLE] = NOT_IDLE
+        lost = block.of_type(Record.LOST, Record.LOST_SAMPLES)
+        lost_at = lost.start + np.where(lost.type == Record.LOST, 2, 1)
+        return Batch(
+            block,
+            samples,
+            self._labelled(switches),
+            idle,
+            self._power(block, Role.FREQUENCY, "khz"),
+            self._wakeups(block),
+            Table(**lost[["row", "time_ns", "cpu"]], count=block.words.view(np.int64)[lost_at]),
+            block.of_type(Record.THROTTLE)[["row", "time_ns", "cpu"]],
+            self._exit_counts(block),
+            tasks,
+            marks,
+        )
+
+    def _labelled(self, switches: Table) -> Table:
+        # In a workload's own records, the pid is that of whichever side is ours.
+        next_pids = np.where(switches.prev_tid < UNKNOWN, switches.prev_pid, UNKNOWN)
+        return Table(
+            **switches,
+            prev_label=self.tasks.labels_at(switches.prev_pid, switches.prev_tid, switches.row),
+            next_label=self.tasks.labels_at(next_pids, switches.next_tid, switches.row),
+        )
+
+    def _samples(self, block: Block, whole_stacks: bool) -> Table:
+        parts = [self._sample_columns(*found[1:]) for found in block.samples(Role.SAMPLER)]
+        if not parts:
+            names = "row time_ns cpu pid tid label stack weight exact_ip address"
+            return empty_table(f"{names} registers_abi registers_start")
+        samples = merged(parts)
+        tids = self.switches.running(samples)
+        labels = self.tasks.labels_at(samples.pid, tids, samples.row)
+        pids = np.where(tids > 0, samples.pid, tids)
+        for index in np.flatnonzero((tids > 0) & (samples.pid <= 0)).tolist():
+            pids[index] = self.tasks.labels[labels[index]][0].process.pid
+        chains = Table(
+            **samples[["ip", "chain_start"]],
+            chain_length=samples.chain_length * whole_stacks,
+            in_kernel=samples.misc & Misc.CPUMODE_MASK != Misc.USER,
+            space=self.tasks.spaces_at(pids, samples.row),
+        )
+        return Table(
+            **samples[["row", "time_ns", "cpu", "weight", "address"]],
+            **samples[["registers_abi", "registers_start"]],
+            pid=pids,
+            tid=tids,
+            label=labels,
+            stack=self.stacks.intern(block.words, chains, self.tasks.spaces),
+            exact_ip=samples.misc & Misc.EXACT_IP != 0,
+        )
+
+    def _sample_columns(self, records: Table, fields: SampleFields) -> Table:
+        wanted = (
+            "ip",
+            "address",
+            "chain_start",
+            "chain_length",
+            "registers_abi",
+            "registers_start",
+        )
+        columns = {name: getattr(fields, name) for name in wanted}
+        return Table(**records, **columns, weight=fields.period.astype(np.int64))
+
+    def _power(self, block: Block, role: Role, column: str) -> Table:
+        tables = [empty_table(f"row time_ns cpu {column}")]
+        for event, records, fields in block.samples(role):
+            # One CPU can report another's change, so the CPU is the one in the payload.
+            cpus = tracepoint_field(block, event, fields, "cpu_id")
+            state = tracepoint_field(block, event, fields, "state") & 0xFFFFFFFF
+            tables.append(Table(**records[["row", "time_ns"]], cpu=cpus, **{column: state}))
+        return merged(tables)
+
+    def _wakeups(self, block: Block) -> Table:
+        def table(event: Description, records: Table, fields: SampleFields) -> Table:
+            woken = self.switches.local(tracepoint_field(block, event, fields, "pid"))
+            wakers = self.switches.running(records)
+            return Table(**records[["row", "time_ns", "cpu"]], tid=woken, waker_tid=wakers)
+
+        found = [table(*samples) for samples in block.samples(Role.WAKEUP)]
+        return merged([empty_table("row time_ns cpu tid waker_tid"), *found])
+
+    def _exit_counts(self, block: Block) -> Table:
+        reads = block.of_type(Record.READ)
+        tasks: Array = block.words[reads.start + 1]
+        return Table(
+            **reads[["row", "time_ns", "cpu", "event"]],
+            label=self.tasks.labels_at(low_half(tasks), high_half(tasks), reads.row),
+            value=block.words.view(np.int64)[reads.start + 2],
+        )

@@ -1,0 +1,260 @@
+"""What a capture says about itself, apart from its events: checked, typed, and kept whole."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
+
+from gatorpy.formats import tracepoint
+from gatorpy.formats.compression import decompress
+from gatorpy.formats.cpu_list import MAX_CPU
+from gatorpy.formats.perf_abi import Attr
+from gatorpy.formats.roles import Scope
+from gatorpy.formats.sideband import Mapping
+from gatorpy.formats.stream import Body
+from gatorpy.formats.text import decode_name
+from gatorpy.symbols.binaries import Binary
+
+_Value = TypeVar("_Value")
+
+
+def number(value: object, limit: int = 2**63 - 1) -> int:
+    if not isinstance(value, int) or not 0 <= value <= limit:
+        raise ValueError(f"{value!r} is out of range")
+    return value
+
+
+def optional(convert: Callable[[Any], _Value], value: object) -> _Value | None:
+    return None if value is None else convert(value)
+
+
+def binary_value(value: Any) -> bytes:
+    return bytes(memoryview(value))
+
+
+def task_id(value: object) -> int:
+    return number(value, 2**31 - 1)
+
+
+def cpu_number(value: object) -> int:
+    return number(value, MAX_CPU)
+
+
+def word(value: object) -> int:
+    return number(value, 2**64 - 1)
+
+
+@dataclass(frozen=True)
+class CpuFacts:
+    cpu: int
+    name: str | None = None
+    pmu: str | None = None
+    capacity: int | None = None
+    cluster: int = 0
+    idle_states: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Description:
+    """One event on one CPU."""
+
+    name: str
+    role: str
+    cpu: int
+    attr: Attr
+    tracepoint: tracepoint.Tracepoint | None
+    members: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ProcessSnapshot:
+    time_ns: int
+    end_ns: int
+    pid: int
+    threads: dict[int, str]
+    maps: list[Mapping]
+
+
+@dataclass(frozen=True)
+class RunningScan:
+    time_ns: int
+    end_ns: int
+    tids: dict[int, list[int]]  # by CPU
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Workload:
+    pids: list[int]
+    argv: list[str]
+    launched: bool
+    exact_start: bool
+
+
+@dataclass(frozen=True)
+class Trailer:
+    reason: str
+    lost: int
+    recorder_cpu_s: float
+    exit_code: int | None
+
+
+@dataclass
+class Facts:
+    """Each `read_…` method takes the body of that kind of frame, and raises if it is malformed."""
+
+    version: int = 0
+    engine: str = ""
+    scope: Scope = Scope.SYSTEM
+    host: dict[str, str | int | None] = field(default_factory=dict)
+    pid_namespace: bool = False
+    recorded_cpus: frozenset[int] | None = None
+    asked: list[str] = field(default_factory=list)  # the events to count, as they were typed
+    counters: list[str] = field(default_factory=list)  # those that this machine has
+    uncore: list[str] = field(default_factory=list)  # and of those, the ones outside the cores
+    sampling: dict[str, Any] | None = None
+    cpus: dict[int, CpuFacts] = field(default_factory=dict)
+    tracepoints: dict[str, tracepoint.Tracepoint] = field(default_factory=dict)
+    descriptions: list[Description] = field(default_factory=list)
+    ids: dict[int, int] = field(default_factory=dict)  # an event's id to its description
+    workload: Workload | None = None
+    processes: list[ProcessSnapshot] = field(default_factory=list)
+    scans: list[RunningScan] = field(default_factory=list)
+    files: dict[tuple[bytes, int], list[tuple[int, Binary]]] = field(default_factory=dict)
+    kallsyms: list[bytes] = field(default_factory=list)
+    modules: dict[str, tuple[int, int]] = field(default_factory=dict)
+    vdso: bytes = b""
+    snapshot_end_ns: int | None = None
+    totals: dict[str, list[tuple[int | None, int, int]]] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    notice_codes: set[str] = field(default_factory=set)
+    trailer: Trailer | None = None
+
+    @property
+    def machine(self) -> str:
+        return str(self.host["machine"])
+
+    @property
+    def sees_idle(self) -> bool:
+        # In a pid namespace, only a tracepoint tells idle from a task outside.
+        told_apart = not self.pid_namespace or "sched:sched_switch" in self.tracepoints
+        return self.scope is Scope.SYSTEM and told_apart
+
+    def is_per_thread(self, counter: str) -> bool:
+        return counter not in self.uncore
+
+    def is_recorded(self, cpu: int) -> bool:
+        return self.recorded_cpus is None or cpu in self.recorded_cpus
+
+    def read_header(self, body: Body) -> None:
+        self.version, self.engine = body["version"], str(body["engine"])
+        self.scope = Scope(body["scope"])
+        self.host = {
+            key: optional(str, body.get(key)) for key in ("hostname", "kernel", "machine", "model")
+        }
+        self.host |= {key: number(body[key]) for key in ("word_bytes", "page_bytes")}
+        self.pid_namespace = bool(body["pid_namespace"])
+        self.recorded_cpus = optional(frozenset, body.get("recorded_cpus"))
+        self.asked, self.counters, self.uncore = (
+            [str(name) for name in body[key]] for key in ("asked", "counters", "uncore")
+        )
+        if sampling := body.get("sampling"):
+            self.sampling = {"event": str(sampling["event"])}
+            for key in ("rate_hz", "period", "precise"):
+                self.sampling[key] = optional(number, sampling.get(key))
+            self.sampling["call_chains"] = bool(sampling.get("call_chains"))
+
+    def read_cpu(self, body: Body) -> None:
+        cpu = cpu_number(body["cpu"])
+        known = self.cpus.get(cpu, CpuFacts(cpu))
+        self.cpus[cpu] = replace(
+            known,
+            name=optional(str, body.get("name")),
+            pmu=optional(str, body.get("pmu")),
+            capacity=optional(number, body.get("capacity")),
+            cluster=cpu_number(body["cluster"]),
+            idle_states=tuple(map(str, body.get("idle_states", known.idle_states))),
+        )
+
+    def read_tracepoint(self, body: Body) -> None:
+        self.tracepoints[str(body["name"])] = tracepoint.parse(str(body["name"]), body["format"])
+
+    def read_event(self, body: Body) -> None:
+        values: dict[str, Any] = {f.name: word(body["attr"].get(f.name, 0)) for f in fields(Attr)}
+        ids = [word(event_id) for event_id in body["ids"]]
+        description = Description(
+            str(body["name"]),
+            str(body["role"]),
+            cpu_number(body["cpu"]),
+            Attr(**values),
+            self.tracepoints.get(body.get("tracepoint") or ""),
+            tuple(map(str, body.get("members", ()))),
+        )
+        self.ids.update(dict.fromkeys(ids, len(self.descriptions)))
+        self.descriptions.append(description)
+
+    def read_workload(self, body: Body) -> None:
+        argv = [decode_name(argument) for argument in body["argv"]]
+        pids = [task_id(body["pids"][0]), *map(task_id, body["pids"][1:])]
+        self.workload = Workload(pids, argv, bool(body["launched"]), bool(body["exact_start"]))
+
+    def read_process(self, body: Body) -> None:
+        time_ns, pid = number(body["time_ns"]), task_id(body["pid"])
+        threads = {task_id(tid): decode_name(name) for tid, name in body["threads"]}
+        maps = [
+            Mapping(
+                time_ns, pid, word(start), word(end), word(offset), word(inode), binary_value(p)
+            )
+            for start, end, offset, inode, p in body["maps"]
+        ]
+        self.processes.append(ProcessSnapshot(time_ns, number(body["end_ns"]), pid, threads, maps))
+
+    def read_running(self, body: Body) -> None:
+        tids = defaultdict(list)
+        for cpu, tid in body["threads"]:
+            tids[cpu_number(cpu)].append(task_id(tid))
+        times = number(body["time_ns"]), number(body["end_ns"])
+        self.scans.append(RunningScan(*times, dict(tids), bool(body["complete"])))
+
+    def read_file(self, body: Body) -> None:
+        binary = Binary(
+            binary_value(body["path"]),
+            optional(binary_value, body.get("build_id")),
+            optional(number, body.get("size")),
+            optional(int, body.get("mtime_ns")),
+        )
+        versions = self.files.setdefault((binary.path, word(body["inode"])), [])
+        versions.append((number(body["time_ns"]), binary))
+        versions.sort(key=lambda version: version[0])
+
+    def read_kallsyms(self, body: Body) -> None:
+        self.kallsyms.append(decompress(body["codec"], body["data"]))
+
+    def read_modules(self, body: Body) -> None:
+        self.modules |= {str(name): (word(at), word(size)) for name, at, size in body["modules"]}
+
+    def read_vdso(self, body: Body) -> None:
+        self.vdso = decompress(body["codec"], body["data"])
+
+    def read_snapshot_end(self, body: Body) -> None:
+        self.snapshot_end_ns = number(body["time_ns"])
+
+    def read_totals(self, body: Body) -> None:
+        self.totals[str(body["name"])] = [
+            (optional(task_id, tid), cpu_number(cpu), word(value))
+            for tid, cpu, value in body["values"]
+        ]
+
+    def read_notice(self, body: Body) -> None:
+        self.notices.append(str(body["text"]))
+        self.notice_codes.add(str(body["code"]))
+
+    def read_trailer(self, body: Body) -> None:
+        self.trailer = Trailer(
+            str(body["reason"]),
+            number(body["lost"]),
+            float(body["recorder_cpu_s"]),
+            optional(number, body.get("exit_code")),
+        )

@@ -1,0 +1,117 @@
+"""The one reader: frames in, time-ordered batches out, for a file and a live stream alike."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gatorpy.analysis.batches import Batch, BatchMaker
+from gatorpy.analysis.facts import Facts, cpu_number, number
+from gatorpy.analysis.marks import Mark, MarkReader
+from gatorpy.analysis.names import Names
+from gatorpy.analysis.ordering import Sorter
+from gatorpy.analysis.source import Source
+from gatorpy.analysis.windows import Windows
+from gatorpy.errors import CaptureError
+from gatorpy.formats.compression import decompress
+from gatorpy.formats.stream import Frame, Kind
+from gatorpy.formats.text import count_of
+
+BATCH_BYTES = 8 << 20
+_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+class Reader:
+    """Reads once. The header is read at once, and the tallies are whole after the last batch."""
+
+    def __init__(self, path: str) -> None:
+        self.whole_stacks = True  # else only the leaf of each, which is faster
+        self.facts = facts = Facts()
+        self.source = Source(path)
+        self._frames = self.source.frames()
+        try:
+            facts.read_header(next(self._frames).body)
+        except _MALFORMED:
+            raise CaptureError(f"the header of {self.source.name} is damaged.") from None
+        self._maker = BatchMaker(facts)
+        self.tasks, self.stacks = self._maker.tasks, self._maker.stacks
+        self.switches = self._maker.switches
+        self.names = Names(facts, self.tasks.binaries, self.stacks)
+        self.windows = Windows()
+        self.end_ns = 0  # the last moment that anything is known of
+        self.tally: Counter[str] = Counter()
+        self._sorter = Sorter(facts)
+        self._mark_reader = MarkReader()
+        self._marks: list[Mark] = []
+
+    def batches(self) -> Iterator[Batch]:
+        for frame in self._frames:
+            try:
+                flushed_ns = self._take_in(frame)
+            except _MALFORMED:
+                self.tally["malformed"] += 1
+                continue
+            if flushed_ns and (self.source.is_stream or self._sorter.new_bytes >= BATCH_BYTES):
+                yield self._batch(flushed_ns)
+        yield self._batch(None)
+
+    @property
+    def lost(self) -> int:
+        return max(self.tally["lost"], self.facts.trailer.lost if self.facts.trailer else 0)
+
+    @property
+    def is_damaged(self) -> bool:
+        return bool(self.source.damaged or self.tally["malformed"] or self._sorter.undecodable)
+
+    def warnings(self) -> list[str]:
+        found = []
+        if not self.facts.trailer:
+            found.append("the capture is cut short: it is read up to the cut, and has no ending.")
+        if self.is_damaged:
+            found.append("parts of the capture are damaged, and what they held is left out.")
+        if self.lost:
+            found.append(
+                f"lost {count_of(self.lost, 'record')} to full rings, so samples, times and counts"
+                " are too low. Record with larger rings (-m)."
+            )
+        if self.tally["throttles"] and "throttled" not in self.facts.notice_codes:
+            found.append("the kernel throttled the sampler, so some samples were never taken.")
+        if asleep_ns := self.tally["suspend"]:
+            found.append(
+                f"the machine was suspended for {asleep_ns / 1e9:.1f} s, which all times leave out."
+            )
+        if self.tally["clock_step"]:
+            found.append("the wall clock was stepped; the capture's own times are not affected.")
+        return found + self.facts.notices
+
+    def _take_in(self, frame: Frame) -> int | None:
+        """For a marker that may be acted on, its time."""
+        kind, body = frame.kind, frame.body
+        if kind == Kind.DATA:
+            self._sorter.add(cpu_number(body["cpu"]), decompress(body["codec"], body["data"]))
+        elif kind == Kind.FLUSH:
+            time_ns = number(body["time_ns"])
+            self.end_ns = max(self.end_ns, time_ns)
+            # /proc is matched with the records of the time that it took to read.
+            return time_ns if time_ns > (self.facts.snapshot_end_ns or 0) else None
+        elif kind != Kind.HEADER:
+            getattr(self.facts, f"read_{kind}", lambda _: None)(body)
+            self._marks += self._mark_reader.read(kind, body)
+        return None
+
+    def _batch(self, before_ns: int | None) -> Batch:
+        self._marks.sort(key=lambda mark: mark.time_ns)
+        due = sum(before_ns is None or mark.time_ns < before_ns for mark in self._marks)
+        marks, self._marks = self._marks[:due], self._marks[due:]
+        batch = self._maker.make(self._sorter.take(before_ns), marks, self.whole_stacks)
+        for mark in marks:
+            if mark.type == "counting":
+                self.windows.turn(mark.fields["on"], mark.time_ns)
+            elif mark.type in ("suspend", "clock_step"):
+                self.tally[mark.type] += mark.fields.get("duration_ns", 1)
+        last_ns = [*batch.block.records.time_ns[-1:].tolist(), *(m.time_ns for m in marks[-1:])]
+        self.end_ns = max(self.end_ns, *last_ns, 0)
+        self.tally["samples"] += len(batch.samples)
+        self.tally["lost"] += int(batch.lost.count.sum())
+        self.tally["throttles"] += len(batch.throttles)
+        return batch

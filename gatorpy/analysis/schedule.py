@@ -1,0 +1,184 @@
+"""A fold over switches: each thread's time and counts, and what each CPU was doing."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gatorpy.analysis.batches import Batch
+from gatorpy.analysis.marks import Mark
+from gatorpy.analysis.reader import Reader
+from gatorpy.analysis.switches import NOT_COUNTED
+from gatorpy.analysis.table import Sums, Table, groups
+from gatorpy.analysis.tasks import IDLE, UNKNOWN, UNSEEN
+from gatorpy.formats.records import Array
+from gatorpy.formats.roles import Scope
+
+_ANY = -(2**62)  # a sequence number that is not known
+
+
+@dataclass
+class CpuTotals:
+    busy_ns: int = 0
+    idle_ns: int = 0
+    offline_ns: int = 0
+    workload_ns: int = 0
+    switches: int = 0
+    # By counter. A name is missing where it was never counted.
+    counts: dict[str, int] = field(default_factory=dict)
+    workload_counts: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class _Position:
+    """The last thing known of a CPU that is being counted."""
+
+    time_ns: int
+    sequence: int
+    counts: Array
+    tid: int | None = None  # None until its first switch
+    label: int = 0
+    tick: Mark | None = None
+
+
+class Schedule:
+    """The time between two switches of a CPU belongs to the thread that leaves at the second,
+    provided that none was lost between them. Otherwise it is nobody's, and never idle."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.cpus: dict[int, CpuTotals] = defaultdict(CpuTotals)
+        # By label:
+        self.cpu_ns = Sums()
+        self.switches = Sums()
+        self.counts = {name: Sums() for name in reader.facts.counters}
+        self.uncounted = {name: Sums() for name in reader.facts.counters}  # turns without it
+        self._reader = reader
+        self._positions: dict[int, _Position] = {}
+        self._offline_since: dict[int, int] = {}
+        self._system = reader.facts.scope is Scope.SYSTEM
+
+    def add(self, batch: Batch) -> None:
+        marks: dict[int, list[Mark]] = defaultdict(list)
+        for mark in batch.marks:
+            if mark.type == "hotplug":
+                self._hotplug(mark.fields["cpu"], mark.fields["online"], mark.time_ns)
+            elif mark.type == "counter":
+                marks[mark.fields["cpu"]].append(mark)
+            elif mark.type == "counting" and not self._system:
+                fields = {"state": "on" if mark.fields["on"] else "off"}
+                for cpu in self._reader.facts.cpus:
+                    marks[cpu].append(Mark(mark.time_ns, "counter", fields))
+        by_cpu = dict(groups(batch.switches.cpu))
+        for cpu in {*by_cpu, *marks}:
+            switches = batch.switches[by_cpu.get(cpu, np.zeros(0, np.int64))]
+            for mark in marks[cpu]:
+                split = int(np.searchsorted(switches.time_ns, mark.time_ns, side="right"))
+                self._advance(cpu, switches[:split])
+                self._read(cpu, mark)
+                switches = switches[split:]
+            self._advance(cpu, switches)
+
+    def finish(self) -> None:
+        """In a capture that is cut short, each CPU is known up to its last reading."""
+        for cpu, position in list(self._positions.items()):
+            if position.tick:
+                self._close(cpu, position.tick)
+        for cpu in list(self._offline_since):
+            self._hotplug(cpu, True, self._reader.end_ns)
+
+    def _hotplug(self, cpu: int, online: bool, time_ns: int) -> None:
+        if not online:
+            self._offline_since.setdefault(cpu, time_ns)
+        elif cpu in self._offline_since:
+            since_ns = self._offline_since.pop(cpu)
+            self.cpus[cpu].offline_ns += self._reader.windows.between(since_ns, time_ns)
+
+    def _read(self, cpu: int, mark: Mark) -> None:
+        state, sequence = mark.fields["state"], mark.fields.get("switches")
+        if state == "on":
+            start = _ANY if sequence is None else sequence
+            self._positions[cpu] = _Position(mark.time_ns, start, self._counts_of(cpu, mark))
+        elif cpu in self._positions and state == "off":
+            self._close(cpu, mark)
+        elif cpu in self._positions and sequence == self._positions[cpu].sequence:
+            self._positions[cpu].tick = mark
+
+    def _counts_of(self, cpu: int, mark: Mark) -> Array:
+        facts = self._reader.facts
+        counts = mark.fields.get("counts") or {}
+        if not self._system:
+            counts = {d.name: 0 for d in facts.descriptions if d.cpu == cpu and d.role == "counter"}
+        return np.array([counts.get(name, NOT_COUNTED) for name in facts.counters], np.int64)
+
+    def _advance(self, cpu: int, switches: Table) -> None:
+        position = self._positions.get(cpu)
+        if not position or not len(switches):
+            return
+        first = switches.sequence[0] - 1 if position.sequence == _ANY else position.sequence
+        unbroken = np.diff(switches.sequence, prepend=first) == 1
+        if not self._system:
+            came_in = switches.prev_tid[0] if position.tid is None else position.tid
+            unbroken &= np.append(came_in, switches.next_tid[:-1]) == switches.prev_tid
+        self._credit(cpu, position, switches, unbroken)
+        left = switches.prev_label[switches.prev_tid != UNSEEN]
+        self.switches.add(left)
+        self.cpus[cpu].switches += len(switches) if self._system else len(left)
+        self._positions[cpu] = _Position(
+            int(switches.time_ns[-1]),
+            int(switches.sequence[-1]),
+            switches.counts[-1],
+            int(switches.next_tid[-1]),
+            int(switches.next_label[-1]),
+        )
+
+    def _close(self, cpu: int, mark: Mark) -> None:
+        position = self._positions.pop(cpu)
+        tid, label = position.tid, position.label
+        if tid is None:
+            tid = self._sole_runner(cpu, position.time_ns, mark.time_ns)
+            found = self._reader.tasks.thread_now(tid)
+            label = self._reader.tasks.thread_now(UNKNOWN) or 0 if found is None else found
+        # The last moments of a CPU that went offline can't be read, and add nothing.
+        unread = self._system and mark.fields.get("counts") is None
+        last = Table(
+            time_ns=np.array([max(mark.time_ns, position.time_ns)]),
+            prev_tid=np.array([tid]),
+            prev_label=np.array([label]),
+            counts=(position.counts if unread else self._counts_of(cpu, mark))[np.newaxis],
+        )
+        unbroken = not self._system or mark.fields.get("switches") == position.sequence
+        self._credit(cpu, position, last, np.array([unbroken]))
+
+    def _sole_runner(self, cpu: int, start_ns: int, end_ns: int) -> int:
+        """Who had a CPU that never switched, if /proc was read meanwhile."""
+        for scan in self._reader.facts.scans:
+            if start_ns <= scan.time_ns and scan.end_ns <= end_ns:
+                tids = scan.tids.get(cpu, [IDLE] if scan.complete else [])
+                if len(tids) == 1 and self._reader.facts.is_recorded(cpu):
+                    return tids[0]
+        return UNSEEN
+
+    def _credit(self, cpu: int, position: _Position, turns: Table, unbroken: Array) -> None:
+        """Each of `turns` ends at its `time_ns`, and begins where the one before it ended."""
+        totals = self.cpus[cpu]
+        times_ns = np.append(position.time_ns, turns.time_ns)
+        lengths_ns = np.diff(self._reader.windows.counted_by(times_ns))
+        owned = unbroken & (turns.prev_tid != UNSEEN)
+        labels, tids, lengths_ns = turns.prev_label[owned], turns.prev_tid[owned], lengths_ns[owned]
+        ours = self._reader.tasks.in_workload(labels)
+        self.cpu_ns.add(labels, lengths_ns)
+        totals.idle_ns += int(lengths_ns[tids == IDLE].sum())
+        totals.busy_ns += int(lengths_ns[tids != IDLE].sum())
+        totals.workload_ns += int(lengths_ns[ours].sum())
+        readings = np.concatenate((position.counts[np.newaxis], turns.counts))
+        for name, values in zip(self._reader.facts.counters, readings.T, strict=True):
+            counted = (values[1:] != NOT_COUNTED) & (values[:-1] != NOT_COUNTED)
+            self.uncounted[name].add(labels[~counted[owned]])
+            if counted.any():
+                steps = np.diff(values) * counted
+                self.counts[name].add(labels, steps[owned])
+                totals.counts[name] = totals.counts.get(name, 0) + int(steps.sum())
+                ours_now = int(steps[owned][ours].sum())
+                totals.workload_counts[name] = totals.workload_counts.get(name, 0) + ours_now

@@ -1,0 +1,92 @@
+"""The frames of a capture, from a file or a pipe, with whatever was wrong with it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+
+from gatorpy.errors import CaptureError
+from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, FRAME_START, Decoder, Frame, Kind
+
+_READ_BYTES = 1 << 20
+_FOREIGN = {
+    b"PERFILE2": "It is a perf.data file; read it with perf.",
+    b"\x7fELF": "It is a program. To profile it: gatorpy record -- {path}",
+}
+
+
+class Source:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.name = "standard input" if path == "-" else path
+        self.is_stream = path == "-" or not os.path.isfile(path)
+        self.missing_frames = 0
+        self._decoder = Decoder()
+
+    @property
+    def damaged(self) -> bool:
+        return bool(self._decoder.damaged_bytes or self.missing_frames)
+
+    def frames(self) -> Iterator[Frame]:
+        """The first is a header that this version can read."""
+        expected = 0
+        for frame in self._decoded():
+            if not expected:
+                self._check_header(frame)
+            elif frame.sequence < expected:  # as in two captures joined end to end
+                self.missing_frames += 1
+                return
+            self.missing_frames += frame.sequence - expected
+            expected = frame.sequence + 1
+            yield frame
+        if not expected:
+            raise CaptureError(f"{self.name} is cut off inside its header.", "Record it again.")
+
+    def _decoded(self) -> Iterator[Frame]:
+        start = b""
+        for piece in self._pieces():
+            if len(start) < len(FRAME_START):
+                start = (start + piece)[: len(FRAME_START)]
+                if not FRAME_START.startswith(start):
+                    raise self._foreign(piece)
+            yield from self._decoder.feed(piece)
+        if not start:
+            raise CaptureError(f"{self.name} is empty.", "Make a capture with gatorpy record.")
+        yield from self._decoder.finish()
+
+    def _pieces(self) -> Iterator[bytes]:
+        if self.path == "-" and (not sys.stdin or sys.stdin.isatty()):
+            raise CaptureError("no capture is piped to standard input.", "Name a file instead.")
+        try:
+            with nullcontext(sys.stdin) if self.path == "-" else open(self.path, "rb") as file:
+                while piece := os.read(file.fileno(), _READ_BYTES):
+                    yield piece
+        except FileNotFoundError:
+            fix = "Name one, or make one with: gatorpy record -- COMMAND"
+            raise CaptureError(f"there is no capture at {self.name}.", fix) from None
+        except PermissionError:
+            fix = f"A capture is private to whoever made it. Try: sudo chown $USER {self.name}"
+            raise CaptureError(f"can't read {self.name}: permission denied.", fix) from None
+        except OSError as failure:
+            raise CaptureError(f"can't read {self.name}: {failure.strerror}.") from None
+
+    def _foreign(self, start: bytes) -> CaptureError:
+        hints = [hint for magic, hint in _FOREIGN.items() if start.startswith(magic)]
+        hint = (hints or ["Make one with gatorpy record."])[0].replace("{path}", self.path)
+        return CaptureError(f"{self.name} is not a gatorpy capture.", hint)
+
+    def _check_header(self, frame: Frame) -> None:
+        version = frame.body.get("version")
+        is_ours = frame.kind == Kind.HEADER and frame.body.get("format") == FORMAT_NAME
+        if not is_ours or not isinstance(version, int):
+            raise CaptureError(f"the header of {self.name} is damaged.", "Record it again.")
+        if version > FORMAT_VERSION:
+            raise CaptureError(
+                f"{self.name} has format version {version}, and this gatorpy reads up to"
+                f" {FORMAT_VERSION}.",
+                "Upgrade gatorpy.",
+            )
+        if frame.body.get("byte_order") != sys.byteorder:
+            raise CaptureError(f"{self.name} comes from a machine with another byte order.")

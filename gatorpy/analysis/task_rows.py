@@ -1,0 +1,82 @@
+"""The report's rows by thread and by process."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from gatorpy.analysis.exit_counts import ExitCounts
+from gatorpy.analysis.profile import Profile, Row
+from gatorpy.analysis.reader import Reader
+from gatorpy.analysis.schedule import Schedule
+from gatorpy.analysis.table import Sums
+from gatorpy.analysis.tasks import Process, Thread, public_id
+from gatorpy.formats.roles import Scope
+
+Task = Thread | Process
+
+
+def task_rows(
+    reader: Reader, profile: Profile, schedule: Schedule, exits: ExitCounts, by_thread: bool
+) -> list[Row]:
+    def task_of(thread: Thread) -> Task:
+        return thread if by_thread else thread.process
+
+    labels = reader.tasks.labels
+
+    def by_task(sums: Sums) -> Counter[Task]:
+        totals: Counter[Task] = Counter()
+        for (thread, _), amount in zip(labels, sums.first(len(labels)).tolist(), strict=True):
+            if amount and (thread.process.in_workload or not profile.workload_only):
+                totals[task_of(thread)] += amount
+        return totals
+
+    samples, weights = by_task(profile.by_label.samples), by_task(profile.by_label.weight)
+    cpu_ns, switches = by_task(schedule.cpu_ns), by_task(schedule.switches)
+    tasks = list({**samples, **cpu_ns, **switches})
+    counts: dict[str, dict[Task, int | None]] = {}
+    for name in filter(reader.facts.is_per_thread, reader.facts.counters):
+        if reader.facts.scope is Scope.SYSTEM:
+            counted = by_task(schedule.counts[name])
+            counts[name] = {task: counted[task] for task in {**cpu_ns, **switches}}
+        else:
+            counts[name] = _split(exits.shares(name), task_of)
+        counts[name] |= dict.fromkeys(by_task(schedule.uncounted[name]))
+    tasks.sort(key=lambda task: (_is_idle(task), -cpu_ns[task], -weights[task]))
+    if reader.facts.sampling:
+        tasks.sort(key=lambda task: (_is_idle(task), -weights[task]))
+    return [
+        _heading(task)
+        | {
+            "samples": samples[task] if reader.facts.sampling else None,
+            "self_pct": profile.share(weights[task]),
+            "cpu_s": cpu_ns[task] / 1e9 if task in cpu_ns or task in switches else None,
+            "switches": switches[task],
+            "counts": {name: counts.get(name, {}).get(task) for name in reader.facts.asked},
+        }
+        for task in tasks
+    ]
+
+
+def _split(
+    shares: list[tuple[set[Thread], int]], task_of: Callable[[Thread], Task]
+) -> dict[Task, int | None]:
+    counts: dict[Task, int] = defaultdict(int)
+    inseparable: set[Task] = set()
+    for threads, count in shares:
+        tasks = set(map(task_of, threads))
+        if len(tasks) == 1:
+            counts[tasks.pop()] += count
+        else:
+            inseparable |= tasks
+    return {**counts, **dict.fromkeys(inseparable)}
+
+
+def _is_idle(task: Task) -> bool:
+    return (task.tid if isinstance(task, Thread) else task.pid) == 0
+
+
+def _heading(task: Task) -> Row:
+    if isinstance(task, Process):
+        return {"pid": public_id(task.pid), "name": task.name}
+    return {"pid": public_id(task.process.pid), "tid": public_id(task.tid), "name": task.name}

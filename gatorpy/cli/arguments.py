@@ -1,0 +1,114 @@
+"""The parser that every command uses, and the values that people type."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import NoReturn
+
+from gatorpy.errors import UsageError
+from gatorpy.formats.cpu_list import parse_cpu_list
+
+DEFAULT_CAPTURE = "capture.gpy"
+_QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d{1,2})?\s*([^\d\s]*)\s*")
+_SECONDS = {"": 1.0, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3}
+_SECONDS |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
+_SECONDS |= dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0)
+_SECONDS |= dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0)
+_BYTES = {"": 1.0, "b": 1.0} | {
+    prefix + suffix: 1024.0**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix in ("", "b", "ib")
+}
+_COUNTS = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
+_HERTZ = {"": 1.0, "hz": 1.0, "k": 1e3, "khz": 1e3}
+_LARGEST = 2**62
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str, usage: str | None = None) -> None:
+        # No abbreviations: each would break when a later flag began the same way.
+        super().__init__(f"gatorpy {command}", usage, description, allow_abbrev=False)
+        self.add_argument("-v", "--verbose", action="store_true", help="log each step")
+
+    def error(self, message: str) -> NoReturn:
+        hints = []
+        if typed := re.match(r"unrecognized arguments: (--[\w-]+)", message):
+            from difflib import get_close_matches
+
+            near = get_close_matches(typed[1].lower(), self._option_string_actions, 1)
+            hints = [f"Did you mean {flag}?" for flag in near]
+        raise UsageError(f"{message}.", *hints, f"See: {self.prog} --help")
+
+    def add_capture(self) -> None:
+        help_text = f"a file, or - for standard input (default: {DEFAULT_CAPTURE})"
+        self.add_argument(
+            "capture", nargs="?", default=DEFAULT_CAPTURE, metavar="CAPTURE", help=help_text
+        )
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON value")
+
+
+def word(text: str) -> str:
+    return text.strip().lower()
+
+
+def duration_s(text: str) -> float:
+    return _quantity(text, _SECONDS, "a time, such as 2, 500ms or 1m")
+
+
+def positive_duration_s(text: str) -> float:
+    return _quantity(text, _SECONDS, "a time above zero, such as 2, 500ms or 1m", least=1e-9)
+
+
+def size_bytes(text: str) -> int:
+    return int(_quantity(text, _BYTES, "a size, such as 512K or 4M", least=1))
+
+
+def positive_count(text: str) -> int:
+    return _whole(text, _COUNTS, "a whole number above zero, such as 100 or 10k", least=1)
+
+
+def count(text: str) -> int:
+    return _whole(text, _COUNTS, "a whole number", least=0)
+
+
+def rate_hz(text: str) -> int:
+    return _whole(text, _HERTZ, "a whole number of samples a second, such as 997", least=0)
+
+
+def cpus(text: str) -> frozenset[int]:
+    try:
+        parsed = parse_cpu_list(text)
+    except ValueError as failure:
+        raise argparse.ArgumentTypeError(str(failure)) from None
+    if not parsed:
+        raise argparse.ArgumentTypeError("name at least one CPU, as in 0,2-3")
+    return parsed
+
+
+def pids(text: str) -> list[int]:
+    words = text.replace(",", " ").split()  # as `pidof` and `pgrep` print them, too
+    if not words or not all(re.fullmatch(r"0*[1-9]\d{0,8}", pid, re.ASCII) for pid in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of process ids, such as 412,415")
+    return [int(pid) for pid in words]
+
+
+def _quantity(text: str, units: dict[str, float], expected: str, least: float = 0) -> float:
+    plain = text.lower()
+    if re.fullmatch(r"\s*[1-9]\d{0,2}(,\d{3})+\s*", plain) and units is not _SECONDS:
+        plain = plain.replace(",", "")
+    match = _QUANTITY.fullmatch(plain)
+    if match and match[3] in units:
+        value = float(match[1].replace("_", "") + (match[2] or "")) * units[match[3]]
+        if least <= value < _LARGEST:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
+
+
+def _whole(text: str, units: dict[str, float], expected: str, least: int) -> int:
+    value = _quantity(text, units, expected, least)
+    if abs(value - round(value)) > 1e-6:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
+    return round(value)

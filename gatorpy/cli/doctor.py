@@ -1,0 +1,38 @@
+"""`gatorpy doctor`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from gatorpy.cli import arguments, terminal
+from gatorpy.errors import GatorpyError
+from gatorpy.linux.machine import describes_a_machine, read_machine
+from gatorpy.output.doctor import format_doctor
+
+
+def parser() -> arguments.Parser:
+    parser = arguments.Parser("doctor", "Try each capability, and say how to get the missing ones.")
+    parser.add_argument(
+        "--sysroot", metavar="DIR", help="describe the machine whose proc/ and sys/ lie in DIR"
+    )
+    parser.add_json()
+    return parser
+
+
+def run(given: Namespace) -> int:
+    if given.sysroot is not None and not describes_a_machine(given.sysroot):
+        raise GatorpyError(
+            f"{given.sysroot} has neither proc/cpuinfo nor sys/devices/system/cpu.",
+            "Copy the board's /proc/cpuinfo to proc/cpuinfo in that directory.",
+        )
+    machine = read_machine(given.sysroot or "")
+    checks = []
+    if given.sysroot is None:  # only a running kernel can be tried
+        from gatorpy.record.checks import run_checks
+
+        checks = [asdict(check) for check in run_checks(machine)]
+    cpus = [{"cpu": cpu.pop("number")} | cpu for cpu in map(asdict, machine.cpus.values())]
+    result = {"model": machine.model, "cpus": cpus, "checks": checks}
+    terminal.show([terminal.json_text(result)] if given.json else format_doctor(result))
+    return 0

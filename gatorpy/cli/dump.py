@@ -1,0 +1,32 @@
+"""`gatorpy dump`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from gatorpy.cli import arguments, terminal
+from gatorpy.errors import UsageError
+
+
+def parser() -> arguments.Parser:
+    parser = arguments.Parser("dump", "Print a capture's events in time order, a map for each.")
+    parser.add_capture()
+    forms = ("jsonl", "msgpack")
+    parser.add_argument(
+        "--format", type=arguments.word, choices=forms, default="jsonl", help="default: jsonl"
+    )
+    return parser
+
+
+def run(given: Namespace) -> int:
+    from gatorpy.analysis.plain_events import plain_events
+    from gatorpy.analysis.reader import Reader
+    from gatorpy.output.dump import write_events
+
+    if given.format == "msgpack" and sys.stdout.isatty():
+        raise UsageError("won't write msgpack to the terminal.", "Pipe it, or redirect it.")
+    reader = Reader(given.capture)
+    write_events(plain_events(reader), given.format, sys.stdout.buffer)
+    terminal.warn(reader.warnings())
+    return 0

@@ -1,0 +1,23 @@
+"""`gatorpy info`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import gatorpy
+from gatorpy.cli import arguments, terminal
+from gatorpy.output.info import format_info
+
+
+def parser() -> arguments.Parser:
+    parser = arguments.Parser("info", "Describe a capture: its machine, contents and quality.")
+    parser.add_capture()
+    parser.add_json()
+    return parser
+
+
+def run(given: Namespace) -> int:
+    info = gatorpy.open(given.capture).info()
+    terminal.show([terminal.json_text(info)] if given.json else format_info(info))
+    terminal.warn(info["warnings"])
+    return 0

@@ -1,0 +1,152 @@
+"""`gatorpy record`."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from gatorpy import __version__
+from gatorpy.cli import arguments, targets, terminal
+from gatorpy.cli.status_line import StatusLine
+from gatorpy.errors import UsageError
+from gatorpy.formats.text import count_of, format_size
+from gatorpy.record.options import DEFAULT_RATE_HZ, Reason, RecordOptions
+
+if TYPE_CHECKING:
+    from gatorpy.record.notices import Notice
+    from gatorpy.record.recorder import Outcome, Progress
+
+_LARGEST_RING = 1 << 30
+_SMALLEST_RING = 4096
+
+
+def parser() -> arguments.Parser:
+    parser = arguments.Parser(
+        "record",
+        "Record the whole system while a command runs, or until stopped; or running processes.",
+        "gatorpy record [options] [-- COMMAND...]",
+    )
+    targets.add_target_options(parser)
+    # fmt: off
+    add = parser.add_argument_group("events").add_argument
+    add("-e", "--event", action="append", default=[], metavar="EVENTS",
+        help="count these, and sample on the first (default: cycles,instructions)")
+    add("--sample", metavar="EVENT", help="sample on this event instead")
+    add("-F", "--freq", type=arguments.rate_hz, metavar="HZ",
+        help=f"samples a second (default: {DEFAULT_RATE_HZ}); 0 for none")
+    add("-c", "--count", type=arguments.positive_count, metavar="PERIOD",
+        help="take a sample every PERIOD events instead")
+    add("--call-graph", type=arguments.word, choices=("fp", "none"), default="fp",
+        help="call chains by frame pointer (the default), or none")
+    add("-g", dest="call_graph", action="store_const", const="fp", help="--call-graph fp")
+    add("--regs", nargs="?", const="all", metavar="LIST", help="keep registers with each sample")
+    add("-d", "--data-address", action="store_true", help="keep the address that was touched")
+
+    add = parser.add_argument_group("the capture").add_argument
+    add("-o", "--output", default=arguments.DEFAULT_CAPTURE, metavar="FILE",
+        help=f"- for standard output (default: {arguments.DEFAULT_CAPTURE})")
+    add("--max-size", type=arguments.size_bytes, metavar="SIZE", help="stop at this size")
+    add("--compress", type=arguments.word, choices=("zstd", "zlib", "none"),
+        help="default: zstd where it is installed")
+    add("-m", "--ring-size", type=arguments.size_bytes, metavar="SIZE",
+        help="of each CPU's ring (default: 4M)")
+    add("--watermark", type=arguments.size_bytes, metavar="SIZE",
+        help="drain a ring when it holds this much")
+    add("--engine", type=arguments.word, choices=("auto", "perf"), default="auto",
+        help="how samples are taken; both mean perf_event")
+    # fmt: on
+    return parser
+
+
+def run(given: Namespace) -> int:
+    _check(given)
+    options = RecordOptions(
+        targets.make_target(given, default=None),
+        given.output,
+        __version__,
+        events=tuple(given.event),
+        sample=given.sample,
+        rate_hz=given.freq,
+        period=given.count,
+        call_chains=given.call_graph != "none",
+        registers=given.regs,
+        data_address=given.data_address,
+        ring_bytes=given.ring_size,
+        watermark_bytes=given.watermark,
+        codec=given.compress,
+        max_bytes=given.max_size,
+    )
+    with targets.helper_for(options.target) as helper, StatusLine() as status:
+        from gatorpy.record.recorder import record
+
+        outcome = record(options, helper, _Console(status))
+    _summarise(outcome, given)
+    return targets.exit_status(outcome.reason, outcome.exit)
+
+
+class _Console:
+    def __init__(self, status: StatusLine) -> None:
+        self.shows_progress = status.enabled
+        self._status = status
+
+    def notice(self, notice: Notice) -> None:
+        terminal.say(notice.text)
+
+    def progress(self, progress: Progress) -> None:
+        state = "recording" if progress.counting else "waiting"
+        size = format_size(progress.size_bytes)
+        processes = f"{progress.processes:,} processes"
+        self._status.show(
+            f"gatorpy: {state} {progress.counted_s:.1f} s, {_tally(progress)}, {size}, {processes}"
+        )
+
+
+def _check(given: Namespace) -> None:
+    if given.freq is not None and given.count:
+        raise UsageError("-F and -c both set how often to sample.", "Leave one out.")
+    if given.freq == 0 and (given.sample or given.regs or given.data_address):
+        raise UsageError("-F 0 takes no samples, so they can't be chosen or added to.")
+    if given.ring_size and not _SMALLEST_RING <= given.ring_size <= _LARGEST_RING:
+        raise UsageError(
+            f"-m must be from 4K to 1G, not {format_size(given.ring_size)}.",
+            "It is a size with a unit, such as 512K or 4M, and not a number of pages.",
+        )
+
+
+def _tally(progress: Progress) -> str:
+    samples = "no sampling"
+    if progress.samples is not None:
+        samples = f"≈{count_of(sum(progress.samples.values()), 'sample')}"
+    return f"{samples}, {progress.lost:,} lost"
+
+
+def _summarise(outcome: Outcome, given: Namespace) -> None:
+    progress, exited = outcome.progress, outcome.exit
+    if outcome.reason is Reason.MAX_SIZE:
+        terminal.say(f"stopped at --max-size {format_size(given.max_size)}.")
+    elif exited and exited.exit_code and outcome.reason is Reason.EXIT:
+        terminal.say(f"the command {targets.describe_exit(exited)}.")
+    if exited and given.rusage:
+        terminal.tell(["gatorpy: the command used:", *targets.format_usage(exited.usage)])
+    details = []
+    if progress.samples is not None and (given.watermark or given.count or given.verbose):
+        details = [
+            f"CPU {cpu}: ≈{count_of(progress.samples.get(cpu, 0), 'sample')},"
+            f" {count_of(progress.wakeups.get(cpu, 0), 'wake-up')}"
+            for cpu in sorted({*progress.samples, *progress.wakeups})
+        ]
+    if progress.lost:
+        larger = format_size(min(outcome.ring_bytes * 4, _LARGEST_RING)).replace(" ", "")[:-2]
+        details.append(f"The rings were full. To lose less, make them larger: -m {larger}")
+    if given.output != "-":
+        path = "" if given.output == arguments.DEFAULT_CAPTURE else f" {shlex.quote(given.output)}"
+        by = " --by thread" if progress.samples is None else ""
+        details.append(f"Next: gatorpy report{by}{path}")
+    where = "standard output" if given.output == "-" else given.output
+    terminal.say(
+        f"recorded {progress.counted_s:.2f} s: {_tally(progress)},"
+        f" {format_size(progress.size_bytes)} in {where}."
+        f" The recorder used {outcome.recorder_cpu_s:.2f} s of CPU.",
+        *details,
+    )

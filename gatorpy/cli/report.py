@@ -1,0 +1,34 @@
+"""`gatorpy report`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import gatorpy
+from gatorpy.cli import arguments, terminal
+from gatorpy.output.report import format_report
+
+_BY = ("function", "binary", "thread", "process", "cpu", "cluster")
+
+
+def parser() -> arguments.Parser:
+    parser = arguments.Parser("report", "Show where the time went.")
+    parser.add_capture()
+    add = parser.add_argument
+    add("--by", type=arguments.word, choices=_BY, default="function", help="default: function")
+    add("--system", action="store_true", help="everything that ran, not only the workload")
+    add("--no-children", action="store_true", help="self shares only, which is faster")
+    add("--limit", type=arguments.count, default=30, metavar="N", help="rows to show; 0 for all")
+    parser.add_json()
+    return parser
+
+
+def run(given: Namespace) -> int:
+    capture = gatorpy.open(given.capture)
+    report = capture.report(given.by, system=given.system, children=not given.no_children)
+    if given.json:
+        terminal.show([terminal.json_text(report)])
+    else:
+        terminal.show(format_report(report, given.limit, terminal.output_width()))
+    terminal.warn(report["warnings"])
+    return 0

@@ -1,0 +1,113 @@
+"""The options that say what to watch and for how long, which `record` and `stat` share."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import socket
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
+
+from gatorpy.cli import arguments
+from gatorpy.errors import UsageError
+from gatorpy.formats.cpu_list import name_cpus
+from gatorpy.formats.roles import Scope
+from gatorpy.record.options import Reason, Target
+from gatorpy.tracer.command import Command, Output, find_program, find_user
+
+if TYPE_CHECKING:
+    from gatorpy.tracer.messages import Exited, Usage
+
+
+def add_target_options(parser: arguments.Parser) -> None:
+    add = parser.add_argument_group("what to watch").add_argument
+    add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a command to run")
+    add("-p", "--pid", type=arguments.pids, action="extend", default=[], metavar="PID[,PID]",
+        help="running processes, with their threads and children")  # fmt: skip
+    add("-a", "--all-cpus", action="store_true", help="the whole system, or fail")
+    add("--workload-only", action="store_true", help="only the command and what it starts")
+    add("-C", "--cpu", type=arguments.cpus, metavar="LIST", help="only these CPUs, as in 0,2-3")
+
+    add = parser.add_argument_group("when").add_argument
+    add("--duration", type=arguments.positive_duration_s, metavar="T",
+        help="stop after T, as in 2, 500ms or 1m")  # fmt: skip
+    add("--delay", type=arguments.duration_s, default=0.0, metavar="T", help="start after T")
+    add("--paused", action="store_true", help="start with counting off; SIGUSR1 toggles it")
+
+    add = parser.add_argument_group("how the command runs").add_argument
+    add("--user", metavar="NAME", help="as this user, under sudo")
+    add("--pin", type=arguments.cpus, metavar="CPUS", help="on these CPUs")
+    add("--quiet-command", action="store_true", help="with its output discarded")
+    add("--rusage", action="store_true", help="and show its resource usage")
+
+
+def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
+    """`default` is the scope for a command when no flag gives one."""
+    argv = given.command[1:] if given.command[:1] == ["--"] else given.command
+    _check(given, argv)
+    command = None
+    if argv:
+        output = Output.TO_STDERR if given.output == "-" else Output.INHERITED
+        user = find_user(given.user) if given.user else None
+        output = Output.DISCARDED if given.quiet_command else output
+        command = Command(tuple(argv), find_program(argv[0]), user, given.pin, output)
+    scope = default if command and not given.cpu else None
+    if given.all_cpus or given.workload_only:
+        scope = Scope.SYSTEM if given.all_cpus else Scope.WORKLOAD
+    # A command keeps the keyboard.
+    enter_stops = not command and os.isatty(0)
+    timing = (given.delay, given.duration, given.paused, enter_stops)
+    return Target(command, tuple(given.pid), scope, given.cpu, *timing)
+
+
+def helper_for(target: Target) -> AbstractContextManager[socket.socket | None]:
+    """Enter this before anything imports trio, so that the fork is small."""
+    from gatorpy.tracer.helper import start_helper
+
+    return start_helper(target.command) if target.command else nullcontext()
+
+
+def exit_status(reason: Reason, exited: Exited | None) -> int:
+    return exited.exit_code if exited and reason in (Reason.EXIT, Reason.SIGNAL) else 0
+
+
+def describe_exit(exited: Exited) -> str:
+    if exited.signal is None:
+        return f"exited with status {exited.exit_code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(exited.signal, f'signal {exited.signal}')}"
+
+
+def format_usage(usage: Usage) -> list[str]:
+    return [
+        f"  user {usage.user_s:.3f} s, system {usage.system_s:.3f} s,"
+        f" peak memory {usage.max_rss_kib:,} KiB",
+        f"  page faults: {usage.minor_faults:,} minor, {usage.major_faults:,} major;"
+        f" blocks: {usage.blocks_in:,} in, {usage.blocks_out:,} out",
+        f"  switches: {usage.voluntary_switches:,} voluntary,"
+        f" {usage.involuntary_switches:,} involuntary",
+    ]
+
+
+def _check(given: argparse.Namespace, argv: list[str]) -> None:
+    if given.command and not argv:
+        raise UsageError("there is no command after --.", "Name one, or leave out the --.")
+    if given.pid and (argv or given.all_cpus):
+        other = "a command" if argv else "-a"
+        raise UsageError(
+            f"-p and {other} can't be used together.", "To limit the time, use --duration."
+        )
+    if given.all_cpus and given.workload_only:
+        raise UsageError("-a and --workload-only contradict each other.", "Leave one out.")
+    if given.workload_only and not (argv or given.pid):
+        raise UsageError("--workload-only needs a command or -p.", "Add: -- COMMAND")
+    for flag in ("user", "pin", "quiet_command", "rusage"):
+        if getattr(given, flag) and not argv:
+            raise UsageError(f"--{flag.replace('_', '-')} needs a command.", "Add: -- COMMAND")
+    if given.pin:
+        from gatorpy.linux.machine import online_cpus
+
+        if missing := given.pin - online_cpus():
+            online = name_cpus(online_cpus())
+            raise UsageError(f"can't pin to {name_cpus(missing)}.", f"Online here: {online}.")

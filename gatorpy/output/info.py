@@ -1,0 +1,52 @@
+"""`gatorpy info` as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gatorpy.formats.text import count_of, printable
+from gatorpy.output.clusters import format_clusters
+from gatorpy.output.report import format_command
+
+_EVENTS = {
+    "switches": "switches",
+    "wakeups": "wake-ups",
+    "idle_events": "idle changes",
+    "frequency_events": "frequency changes",
+}
+
+
+def format_info(info: dict[str, Any]) -> list[str]:
+    host, workload, cpu_s = info["host"], info["workload"], info["recorder_cpu_s"]
+    system = f"Linux {host['kernel']} on {host['machine']}"
+    state = "complete" if info["complete"] else "incomplete"
+    events = [f"{info[key]:,} {name}" for key, name in _EVENTS.items() if info[key] is not None]
+    fields = [
+        ("Capture", f"format {info['format_version']}, {state}, {info['engine']} engine"),
+        ("Machine", ", ".join(filter(None, (host["hostname"], host["model"], system)))),
+        *(("", line) for line in format_clusters(info["cpus"])),
+        ("Scope", "the whole system" if info["scope"] == "system" else "the workload alone"),
+        ("Workload", workload and _workload(workload)),
+        ("Duration", f"{info['duration_s']:.3f} s"),
+        ("Samples", _samples(info["samples"], info["sampling"])),
+        ("Counters", ", ".join(info["counters"]) or "none"),
+        ("Events", ", ".join(events)),
+        ("Lost", count_of(info["lost"], "record")),
+        ("Recorder", cpu_s and f"{cpu_s:.2f} s of CPU"),
+    ]
+    return [f"{name:<10}{printable(value)}" for name, value in fields if value]
+
+
+def _workload(workload: dict[str, Any]) -> str:
+    code = workload["exit_code"]
+    ending = "" if code is None else f", exit status {code}"
+    return f"{format_command(workload['argv'])} (pid {workload['pid']}{ending})"
+
+
+def _samples(count: int, sampling: dict[str, Any] | None) -> str:
+    if not sampling:
+        return "none asked for"
+    rate_hz, period = sampling["rate_hz"], sampling["period"] or 0
+    pace = f"at {rate_hz} Hz" if rate_hz else f"with a period of {period:,}"
+    precise = f", precise level {sampling['precise']}" if sampling["precise"] else ""
+    return f"{count:,} of {sampling['event']} {pace}{precise}"

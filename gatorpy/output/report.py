@@ -1,0 +1,91 @@
+"""`gatorpy report` as text."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from gatorpy.formats.cpu_list import format_cpu_list
+from gatorpy.formats.text import count_of, printable
+from gatorpy.output.columns import MISSING, Column, format_table, percent, seconds, whole
+
+Row = dict[str, Any]
+_Field = tuple[str, Column, Callable[[Any], str]]
+_TITLE_BYTES = 60
+
+
+def _text(value: object) -> str:
+    return MISSING if value is None else str(value)
+
+
+def _file_name(path: str) -> str:
+    return posixpath.basename(path) or path
+
+
+_SELF: _Field = ("self_pct", Column("Self"), percent)
+_SHARE: _Field = ("self_pct", Column("Share"), percent)
+_TOTAL: _Field = ("total_pct", Column("Total"), percent)
+_SAMPLES: _Field = ("samples", Column("Samples"), whole)
+_PID: _Field = ("pid", Column("PID"), _text)
+_NAME: _Field = ("name", Column("Name", is_text=True), _text)
+_CORE: _Field = ("name", Column("Core", is_text=True), _text)
+_TASK: list[_Field] = [("cpu_s", Column("CPU s"), seconds), ("switches", Column("Switches"), whole)]
+_TIMES: list[_Field] = [
+    (f"{name.lower()}_s", Column(f"{name} s"), seconds)
+    for name in ("Busy", "Idle", "Offline", "Unknown")
+]
+# The fields before the counts, and those after them.
+_LAYOUTS: dict[str, tuple[list[_Field], list[_Field]]] = {
+    "function": (
+        [_SELF, _TOTAL, _SAMPLES],
+        [
+            ("function", Column("Function", is_text=True), _text),
+            ("binary", Column("Binary", is_text=True), _file_name),
+        ],
+    ),
+    "binary": ([_SELF, _TOTAL, _SAMPLES], [("binary", Column("Binary", is_text=True), _text)]),
+    "thread": ([_SHARE, _SAMPLES, *_TASK], [_PID, ("tid", Column("TID"), _text), _NAME]),
+    "process": ([_SHARE, _SAMPLES, *_TASK], [_PID, _NAME]),
+    "cpu": ([("cpu", Column("CPU"), _text), _SHARE, _SAMPLES, *_TIMES], [_CORE]),
+    "cluster": ([("cpu", Column("CPUs"), _text), _SHARE, _SAMPLES, *_TIMES], [_CORE]),
+}
+
+
+def format_report(report: Row, limit: int | None, width: int | None) -> list[str]:
+    rows, hidden = report["rows"], 0
+    if "total" in report:
+        rows = [row | {"cpu": format_cpu_list(row.get("cpus") or [row["cpu"]])} for row in rows]
+        rows.sort(key=lambda row: int(row["cpu"].replace("-", ",").split(",")[0]))
+        rows += [report["total"] | {"cpu": "all", "name": ""}] * (len(rows) > 1)
+    elif limit:
+        rows, hidden = rows[:limit], len(rows[limit:])
+    if not rows:
+        return [_title(report)]
+    rows = [row | {(name,): n for name, n in row.get("counts", {}).items()} for row in rows]
+    counts = [((name,), Column(name), whole) for name in rows[0].get("counts", ())]
+    before, after = _LAYOUTS[report["by"]]
+    # A column with nothing measured in it is left out; the warnings say why.
+    fields = [f for f in (*before, *counts, *after) if any(row[f[0]] is not None for row in rows)]
+    cells = [[show(row[key]) for key, _, show in fields] for row in rows]
+    lines = [_title(report), "", *format_table([field[1] for field in fields], cells, width)]
+    return lines + [f"... and {count_of(hidden, 'more row')}; see them with --limit 0"] * (
+        hidden > 0
+    )
+
+
+def format_command(argv: list[str]) -> str:
+    return printable(shlex.join(argv))
+
+
+def _title(report: Row) -> str:
+    subject = "The whole system"
+    if report["scope"] == "workload" and report["workload"]:
+        subject = format_command(report["workload"]["argv"])
+        if len(subject) > _TITLE_BYTES:
+            subject = subject[: _TITLE_BYTES - 3] + "..."
+    samples = "no sampling"
+    if report["weight"]:
+        samples = f"{count_of(report['samples'], 'sample')} of {printable(report['weight'])}"
+    return f"{subject}: {samples} in {report['duration_s']:.3f} s"

@@ -1,0 +1,1 @@
+"""From addresses to names: ELF files and the kernel's symbols."""
