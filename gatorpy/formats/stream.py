@@ -45,6 +45,7 @@ class Kind(str, Enum):
     MODULES = "modules"
     VDSO = "vdso"
     SNAPSHOT_END = "snapshot_end"
+    PAUSE = "pause"
     NOTICE = "notice"
     FLUSH = "flush"
     TRAILER = "trailer"
