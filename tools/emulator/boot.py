@@ -48,8 +48,9 @@ def run(job: Job, flavour: Flavour, userland: Userland, timeout_s: float | None)
                 f"stopped at the time limit of {timeout_s:g} s.\n  Raise it with --timeout."
             ) from None
         except EOFError:
-            output = children.tail(os.pread(console, os.fstat(console).st_size, 0), lines=50)
-            raise BoardError(f"the machine stopped before the command ended.\n{output}") from None
+            raise BoardError(
+                f"the machine stopped before the command ended.\n{_last_words(console)}"
+            ) from None
 
 
 @contextlib.contextmanager
@@ -67,3 +68,10 @@ def _running(command: list[str], inherited: list[int], console: int) -> Iterator
             # There is nothing to flush: the root is thrown away, and the shares have no cache.
             machine.kill()
             machine.wait()
+
+
+def _last_words(console: int) -> str:
+    """The console up to any panic. Every CPU's backtrace follows that, and would bury the cause."""
+    output = os.pread(console, os.fstat(console).st_size, 0)
+    before, panic, after = output.partition(b"Kernel panic")
+    return children.tail(before + panic + after.partition(b"\n")[0], lines=60)

@@ -94,4 +94,6 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.error("--timeout takes a number of seconds, or 0 for no limit")
     if options.userland == "arm64" and FLAVOURS[options.flavour].kernel.architecture != "arm64":
         parser.error("a 32-bit kernel can't run a 64-bit userland")
+    if options.userland == "armhf" and options.flavour == "16k":
+        parser.error("Debian's armhf programs are laid out for 4K pages, and can't run on 16k")
     return options

@@ -11,8 +11,8 @@ from .job import Share
 
 _GUEST_USER_ID = 1000
 
-# A panic ends QEMU at once, by way of -no-reboot. The last two only save time.
-_KERNEL_ARGUMENTS = "console=ttyAMA0 panic=-1 quiet mitigations=off cryptomgr.notests"
+# A panic ends QEMU at once, by way of -no-reboot. The last three only save time.
+_KERNEL_ARGUMENTS = "console=ttyAMA0 panic=-1 quiet mitigations=off cryptomgr.notests rodata=off"
 
 
 def machine(flavour: Flavour) -> list[str]:
