@@ -42,9 +42,9 @@ def _fill_overlay(overlay: Path, job: Job) -> None:
     _write(overlay / "etc/board-job", job.script())
     _write(overlay / "usr/local/bin/gatorpy", _GATORPY.encode(), 0o755)
     for path in (job.checkout / "gatorpy").rglob("*"):
-        name = path.relative_to(job.checkout)
-        if path.is_file() and "__pycache__" not in name.parts:
-            _write(overlay / SITE_PACKAGES / name, path.read_bytes())
+        relative = path.relative_to(job.checkout)
+        if path.is_file() and "__pycache__" not in relative.parts:
+            _write(overlay / SITE_PACKAGES / relative, path.read_bytes())
     bytecode.compile_tree(overlay, SITE_PACKAGES)
 
 
