@@ -32,7 +32,6 @@ def run(given: Namespace) -> int:
         from gatorpy.record.checks import run_checks
 
         checks = [asdict(check) for check in run_checks(machine)]
-    cpus = [{"cpu": cpu.pop("number")} | cpu for cpu in map(asdict, machine.cpus.values())]
-    result = {"model": machine.model, "cpus": cpus, "checks": checks}
+    result = {"model": machine.model, "cpus": machine.cpu_values(), "checks": checks}
     terminal.show([terminal.json_text(result)] if given.json else format_doctor(result))
     return 0

@@ -13,12 +13,14 @@ from gatorpy.errors import GatorpyError, LaunchError, UsageError
 
 _COMMANDS = {
     "record": "record the system, a command or running processes",
+    "stat": "count events",
+    "list": "show the events that this machine has",
     "report": "show where the time went",
     "info": "describe a capture",
     "dump": "print a capture's events in time order",
     "doctor": "try each capability, and say how to get the missing ones",
 }
-_RECORDING = ("record", "doctor")
+_RECORDING = ("record", "stat", "list", "doctor")
 FAILED, BAD_USAGE, FAILED_WITH_WORKLOAD = 1, 2, 125
 _INTERRUPTED = 130
 

@@ -128,7 +128,7 @@ def _summarise(outcome: Outcome, given: Namespace) -> None:
     elif exited and exited.exit_code and outcome.reason is Reason.EXIT:
         terminal.say(f"the command {targets.describe_exit(exited)}.")
     if exited and given.rusage:
-        terminal.tell(["gatorpy: the command used:", *targets.format_usage(exited.usage)])
+        terminal.tell(["gatorpy: the command used:", *targets.format_usage(vars(exited.usage))])
     details = []
     if progress.samples is not None and (given.watermark or given.count or given.verbose):
         details = [

@@ -17,7 +17,7 @@ from gatorpy.record.options import Reason, Target
 from gatorpy.tracer.command import Command, Output, find_program, find_user
 
 if TYPE_CHECKING:
-    from gatorpy.tracer.messages import Exited, Usage
+    from gatorpy.tracer.messages import Exited
 
 
 def add_target_options(parser: arguments.Parser) -> None:
@@ -79,15 +79,14 @@ def describe_exit(exited: Exited) -> str:
     return f"was killed by {names.get(exited.signal, f'signal {exited.signal}')}"
 
 
-def format_usage(usage: Usage) -> list[str]:
-    return [
-        f"  user {usage.user_s:.3f} s, system {usage.system_s:.3f} s,"
-        f" peak memory {usage.max_rss_kib:,} KiB",
-        f"  page faults: {usage.minor_faults:,} minor, {usage.major_faults:,} major;"
-        f" blocks: {usage.blocks_in:,} in, {usage.blocks_out:,} out",
-        f"  switches: {usage.voluntary_switches:,} voluntary,"
-        f" {usage.involuntary_switches:,} involuntary",
-    ]
+def format_usage(usage: dict[str, float]) -> list[str]:
+    lines = (
+        "user {user_s:.3f} s, system {system_s:.3f} s, peak memory {max_rss_kib:,.0f} KiB",
+        "page faults: {minor_faults:,.0f} minor, {major_faults:,.0f} major",
+        "switches: {voluntary_switches:,.0f} voluntary, {involuntary_switches:,.0f} involuntary",
+        "blocks: {blocks_in:,.0f} in, {blocks_out:,.0f} out",
+    )
+    return [f"  {line.format_map(usage)}" for line in lines]
 
 
 def _check(given: argparse.Namespace, argv: list[str]) -> None:

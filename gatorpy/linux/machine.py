@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from gatorpy.formats.core_names import compatible_core_name, midr_core_name
 from gatorpy.formats.cpuinfo import parse_cpuinfo
@@ -39,6 +39,10 @@ class Machine:
         for cpu in self.cpus.values():
             clusters.setdefault(cpu.cluster, []).append(cpu)
         return clusters
+
+    def cpu_values(self) -> list[dict[str, object]]:
+        """As JSON gives them."""
+        return [{"cpu": cpu.pop("number")} | cpu for cpu in map(asdict, self.cpus.values())]
 
     def core_pmu(self, cpu: int) -> Pmu | None:
         return next((pmu for pmu in self.pmus if pmu.name == self.cpus[cpu].pmu), None)

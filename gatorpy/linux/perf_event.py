@@ -34,6 +34,9 @@ class Count:
             self.running_ns + other.running_ns,
         )
 
+    def __sub__(self, other: Count) -> Count:
+        return self + Count(-other.value, -other.enabled_ns, -other.running_ns)
+
 
 class PerfEvent(AbstractContextManager["PerfEvent"]):
     def __init__(self, attr: Attr, pid: int, cpu: int, leader: PerfEvent | None = None) -> None:

@@ -47,8 +47,11 @@ class Choices:
             registers = self._registers()
             tracepoints = self._scheduler_tracepoints(tracefs, until_the_end)
         events = [self._allowed(event) for event in asked]
-        dead = self._dead_pmu([*events, sampled])
-        refusals = {event.text: self._refusal_everywhere(event, dead) for event in events}
+        needs_pmu = any(event.is_hardware for event in (*events, sampled))
+        dead = self._prober.dead_pmus(
+            self._allowed(self._names.one("cycles")) if needs_pmu else None
+        )
+        refusals = {event.text: self._prober.refusal_everywhere(event, dead) for event in events}
         sampling, fallback = self._sampling(self._allowed(sampled), registers, dead)
         self._announce({name: why for name, why in refusals.items() if why}, fallback)
         self._check_uncore(events)
@@ -87,19 +90,6 @@ class Choices:
         if missing := [name for name, tracepoint in found.items() if not tracepoint]:
             self._notices.add("no_tracepoint", f"this kernel has no {' or '.join(missing)}.")
         return {name: tracepoint for name, tracepoint in found.items() if tracepoint}
-
-    def _dead_pmu(self, events: list[Event]) -> dict[int, str | None]:
-        cycles = self._allowed(self._names.one("cycles"))
-        needed = any(event.is_hardware for event in events)
-        cpus = self._prober.one_cpu_per_cluster()
-        return {cpu: self._prober.standstill(cycles, cpu) if needed else None for cpu in cpus}
-
-    def _refusal_everywhere(self, event: Event, dead: dict[int, str | None]) -> str | None:
-        """What only some clusters lack is found, and said, as their CPUs are opened."""
-        if not event.is_hardware:
-            return None
-        reasons = [why or self._prober.refusal(event, cpu) for cpu, why in dead.items()]
-        return reasons[0] if all(reasons) else None
 
     def _sampling(
         self, event: Event, registers: int, dead: dict[int, str | None]

@@ -11,6 +11,7 @@ from gatorpy.events.plan import CpuPlan, Planned, Recording, plan_cpu
 from gatorpy.formats.roles import Role, Scope
 from gatorpy.formats.stream import Kind
 from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.perf_event import ANY, SELF, Count
 from gatorpy.record.cpu_group import CpuGroup
@@ -38,6 +39,8 @@ class Cpus(AbstractContextManager["Cpus"]):
         notices: Notices,
     ) -> None:
         self.on_enable: Callable[[], None] = lambda: None
+        self.on_blind_spell: Callable[[int], None] = lambda _: None  # a CPU ran unwatched since
+        self._seen: set[int] = set()
         self._recording = recording
         self._machine = machine
         self._drain = drain
@@ -120,8 +123,12 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._notices.flush()
 
     def cpu_arrived(self, cpu: int, time_ns: int) -> None:
-        if cpu in self._absent or cpu not in self._machine.cpus:
+        # Nothing is seen there until its events are open, so unless its PMU is in doubt, that
+        # comes before reading about it.
+        is_known = cpu in self._machine.cpus and (self._machine.cpus[cpu].pmu or cpu in self._seen)
+        if not is_known and (cpu in self._absent or cpu not in self._machine.cpus):
             self._reread_machine()
+        self._seen.add(cpu)
         if self._system:
             self._drain.add(cpu, rings := self._rings.make(cpu))
             try:
@@ -136,6 +143,10 @@ class Cpus(AbstractContextManager["Cpus"]):
         if cpu in self._absent:
             self._absent.discard(cpu)
             self._write_hotplug(cpu, time_ns, online=True)
+            if self._system:
+                self.on_blind_spell(time_ns)
+            if is_known:
+                self._reread_machine()
         if self._enabled_at_ns:
             self.describe_start([cpu])
 
@@ -170,6 +181,15 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._notices.flush()
 
     def _plan(self, cpu: int) -> CpuPlan:
+        # The kernel lowers its limit by itself when sampling is slow, and would refuse our rate.
+        sampling, limit = self._recording.sampling, kernel_setting("perf_event_max_sample_rate")
+        if sampling and limit and sampling.rate_hz > limit:
+            self._recording = replace(self._recording, sampling=replace(sampling, rate_hz=limit))
+            self._notices.add(
+                "rate_lowered",
+                "the kernel lowered kernel.perf_event_max_sample_rate during the run, so CPUs that"
+                " came online after that were sampled less often.",
+            )
         plan = plan_cpu(self._recording, self._machine, cpu)
         for event in plan.lacking:
             self._shortfalls.lacking(event, cpu)

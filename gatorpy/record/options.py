@@ -53,3 +53,19 @@ class RecordOptions:
     watermark_bytes: int | None = None
     codec: str | None = None
     max_bytes: int | None = None
+
+
+class Split(Enum):
+    NONE = "none"
+    CPU = "cpu"
+    CLUSTER = "cluster"
+
+
+@dataclass(frozen=True)
+class StatOptions:
+    target: Target
+    events: tuple[str, ...] = ()
+    split: Split = Split.NONE
+    interval_s: float | None = None
+    repeat: int = 1
+    rusage: bool = False

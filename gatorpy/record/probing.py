@@ -39,6 +39,18 @@ class Prober:
             return self.explain(failure, event, attr)
         return None
 
+    def dead_pmus(self, cycles: Event | None) -> dict[int, str | None]:
+        """For a CPU of each cluster, why its PMU does not count, if `cycles` shows that."""
+        cpus = self.one_cpu_per_cluster()
+        return {cpu: self.standstill(cycles, cpu) if cycles else None for cpu in cpus}
+
+    def refusal_everywhere(self, event: Event, dead: dict[int, str | None]) -> str | None:
+        """What only some clusters lack is found, and said, as their CPUs are opened."""
+        if not event.is_hardware:
+            return None
+        reasons = [why or self.refusal(event, cpu) for cpu, why in dead.items()]
+        return reasons[0] if all(reasons) else None
+
     def explain(self, failure: OSError, event: Event | None, attr: Attr) -> str:
         no_pmu = not any(pmu.is_core for pmu in self.machine.pmus)
         if event and event.is_hardware and no_pmu and failure.errno == errno.ENOENT:

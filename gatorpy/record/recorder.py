@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -36,6 +37,7 @@ from gatorpy.record.writer import Writer
 from gatorpy.tracer.messages import Exited
 
 _DRAIN_NICE = -20
+_GIL_TURN_S = 0.0005  # the most that the snapshot can add to each of the drain's system calls
 _STATUS_S = 0.5
 
 
@@ -113,6 +115,7 @@ class _Recorder:
     async def run(self) -> Outcome:
         cpus, control, workload, writer = self._cpus, self._control, self._workload, self._writer
         own_process.set_thread_nice(_DRAIN_NICE)
+        sys.setswitchinterval(_GIL_TURN_S)
         with cpus, self._hotplug:
             async with trio.open_nursery() as tasks:
                 await tasks.start(self._interrupts.watch)

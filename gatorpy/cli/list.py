@@ -1,0 +1,29 @@
+"""`gatorpy list`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from gatorpy.cli import arguments, terminal
+from gatorpy.linux.machine import read_machine
+from gatorpy.output.event_list import format_event_list
+from gatorpy.record.listing import list_events
+
+
+def parser() -> arguments.Parser:
+    parser = arguments.Parser("list", "Show the events that open on this machine, and where.")
+    help_text = "part of a name, a kind or a PMU; wildcards work too"
+    parser.add_argument("pattern", nargs="?", default="", metavar="PATTERN", help=help_text)
+    parser.add_json()
+    return parser
+
+
+def run(given: Namespace) -> int:
+    machine = read_machine()
+    events, warnings = list_events(machine, given.pattern)
+    if not events and given.pattern:
+        warnings.append(f"no event that opens here matches {given.pattern!r}.")
+    result = {"cpus": machine.cpu_values(), "events": events, "warnings": warnings}
+    terminal.show([terminal.json_text(result)] if given.json else format_event_list(result))
+    terminal.warn(warnings)
+    return 0

@@ -1,0 +1,111 @@
+"""`gatorpy stat` as a table or as CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+from typing import Any
+
+from gatorpy.formats.cpu_list import format_cpu_list, name_cpus
+from gatorpy.formats.text import printable
+from gatorpy.output.columns import Column, format_table
+from gatorpy.output.report import format_command
+
+Value = dict[str, Any]
+CSV_HEADER = "time_s,event,cpu,cluster,value,unit,running_pct,stddev,status,derived,derived_value"
+_DERIVED = {
+    "ipc": "{:.2f} instructions a cycle",
+    "ghz": "{:.3f} GHz",
+    "cpus_used": "{:.3f} CPUs used",
+    "miss_pct": "{:.2f}% missed",
+}
+_ENDINGS = {"duration": "--duration had passed", "enter": "ENTER was pressed"}
+
+
+def format_stat(result: Value) -> list[str]:
+    workload, spread = result["workload"] or {}, result["elapsed_stddev_s"]
+    subject = "the whole system"
+    if workload.get("argv"):
+        command = format_command(workload["argv"])
+        subject = command if result["scope"] == "workload" else f"the whole system during {command}"
+    elif workload:
+        subject = f"process {', '.join(map(str, workload['pids']))}"
+    runs = f", mean of {result['runs']} runs" if result["runs"] > 1 else ""
+    elapsed = f"{result['elapsed_s']:.6f}" + ("" if spread is None else f" +- {spread:.6f}")
+    began = result["started"][:19].replace("T", " ")
+    return [
+        f"Counts for {subject}{runs}:",
+        "",
+        *(f"  {line}" for line in _table(result["counts"], result["scope"] == "system")),
+        "",
+        f"  {elapsed} s counted. Began {began}; ended because {_ending(result)}.",
+    ]
+
+
+def format_interval(interval: Value, is_system: bool) -> list[str]:
+    lines = _table(interval["counts"], is_system, least_width=16)[1:]
+    return [f"{interval['time_s']:10.3f} s  {line}" for line in lines]
+
+
+def csv_rows(counts: list[Value], time_s: float | None) -> list[str]:
+    """With no time for the totals."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for count in counts:
+        derived = next(iter(count["derived"].items()), (None, None))
+        fields = (count[name] for name in CSV_HEADER.split(",")[1:-2])
+        writer.writerow(map(_as_text, (time_s, *fields, *derived)))
+    return text.getvalue().splitlines()
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    if not isinstance(cell, str):
+        return cell
+    return printable(f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell)
+
+
+def _table(counts: list[Value], is_system: bool, least_width: int = 0) -> list[str]:
+    is_split = any(count["cpu"] is not None or count["cluster"] is not None for count in counts)
+    columns = [
+        Column("CPUs" * is_split, is_text=True),
+        Column("Count".rjust(least_width)),
+        *(Column(title, is_text=True) for title in ("", "Event", "")),
+    ]
+    rows = [
+        [format_cpu_list(count["cpus"]), *_amount(count), count["event"], _notes(count, is_system)]
+        for count in counts
+    ]
+    first = int(not is_split)
+    return format_table(columns[first:], [row[first:] for row in rows])
+
+
+def _amount(count: Value) -> tuple[str, str]:
+    value, unit = count["value"], count["unit"] or ""
+    if value is None:
+        return f"<{count['status']}>", ""
+    if unit == "ns":
+        return f"{value / 1e6:,.2f}", "ms"
+    return f"{value:,.2f}" if unit else f"{round(value):,}", unit
+
+
+def _notes(count: Value, is_system: bool) -> str:
+    notes = [_DERIVED[name].format(value) for name, value in count["derived"].items()]
+    if is_system and "ghz" in count["derived"]:
+        notes.append("idle time included")
+    if count["stddev"] is not None and count["value"]:
+        notes.append(f"+- {count['stddev'] / count['value']:.2%}")
+    if count["partial"]:
+        notes.append(f"on {name_cpus(count['cpus'])} only")
+    if count["running_pct"] == 0:
+        notes.append("it never had a counter")
+    elif count["running_pct"] is not None and count["running_pct"] < 100:
+        notes.append(f"scaled: it ran {count['running_pct']:.2f}% of the time")
+    return ", ".join(notes)
+
+
+def _ending(result: Value) -> str:
+    if result["signal"]:
+        return f"of {result['signal']}"
+    argv = (result["workload"] or {}).get("argv")
+    return _ENDINGS.get(result["ended_by"], f"the {'command' if argv else 'processes'} exited")

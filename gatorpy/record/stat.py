@@ -1,0 +1,184 @@
+"""`stat`: counts events over one run or several, with nothing sampled or stored."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import trio
+
+from gatorpy.events.estimates import Estimate, Status, sum_of_intervals
+from gatorpy.events.event import Event
+from gatorpy.events.names import EventNames
+from gatorpy.formats.roles import Scope
+from gatorpy.linux import own_process
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.machine import Machine, read_machine
+from gatorpy.linux.rights import tracefs_refusal
+from gatorpy.linux.tracefs import Tracefs
+from gatorpy.record.access import settle_access
+from gatorpy.record.control import Control, Interrupts
+from gatorpy.record.counters import Counters, Counting, Group, Reading
+from gatorpy.record.hotplug import Hotplug
+from gatorpy.record.loop import run_loop
+from gatorpy.record.notices import Notices
+from gatorpy.record.options import Reason, Split, StatOptions
+from gatorpy.record.probing import Prober
+from gatorpy.record.tally import Tally
+from gatorpy.record.workload import Workload
+from gatorpy.tracer.messages import Exited
+
+_DEFAULT_EVENTS = (
+    "{clock},context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
+)
+
+
+@dataclass(frozen=True)
+class Interval:
+    time_s: float  # of its end, since counting began
+    elapsed_s: float
+    rows: list[Estimate]
+
+
+@dataclass(frozen=True)
+class Run:
+    started: float  # by the wall clock
+    elapsed_s: float
+    rows: list[Estimate]
+    intervals: list[Interval]
+    reason: Reason
+    exit: Exited | None
+
+
+class Stat:
+    def __init__(self, options: StatOptions, notices: Notices) -> None:
+        own_process.name_thread("gatorpy")
+        own_process.raise_soft_limits()
+        self.machine: Machine = read_machine()
+        self.interrupts = Interrupts()
+        self._options = options
+        self._notices = notices
+        self._access = access = settle_access(options.target, self.machine, notices, "count")
+        self.scope = access.scope
+        clock = "cpu-clock" if self.scope is Scope.SYSTEM else "task-clock"
+        with Tracefs() as tracefs:
+            self._names = EventNames(self.machine, tracefs, tracefs_refusal(tracefs))
+            typed = self._names.groups(options.events or [_DEFAULT_EVENTS.format(clock=clock)])
+        events = [access.limited(event) or event for group in typed for event in group]
+        ruled_out = self._rule_out(events)
+        numbered = iter(enumerate(events))
+        groups: list[Group] = [[next(numbered) for _ in group] for group in typed]
+        groups = [[member for member in group if member[0] not in ruled_out] for group in groups]
+        by_cpu = options.split is not Split.NONE
+        self._counting = Counting(self.scope, groups, options.target.cpus, by_cpu)
+        self._tally = Tally(options, events, ruled_out)
+
+    def run(self, helper: socket.socket | None, show: Callable[[Interval], None]) -> list[Run]:
+        return run_loop(lambda: self._run_all(helper, show))
+
+    def _rule_out(self, events: list[Event]) -> dict[int, Status]:
+        """The events that can't be counted anywhere, with one line for each cause."""
+        prober, rights = Prober(self.machine, self._options.target.cpus), self._access.rights
+        cycles = self._access.limited(self._names.one("cycles"))
+        dead = prober.dead_pmus(cycles if any(event.is_hardware for event in events) else None)
+        ruled_out, names = {}, dict[str, list[str]]()
+        for index, event in enumerate(events):
+            refusal = rights.system if event.uncore else event.needs_kernel and rights.kernel
+            if refusal:
+                ruled_out[index], why = Status.NOT_COUNTED, f"{refusal.cause}. {refusal.fix}"
+            elif cause := prober.refusal_everywhere(event, dead):
+                is_held = cause.startswith("another program")
+                ruled_out[index] = Status.NOT_COUNTED if is_held else Status.NOT_SUPPORTED
+                why = f"{cause}."
+            else:
+                continue
+            names.setdefault(why, []).append(event.text)
+        for why, texts in names.items():
+            self._notices.add("no_event", f"not counting {', '.join(texts)}: {why}")
+        return ruled_out
+
+    async def _run_all(
+        self, helper: socket.socket | None, show: Callable[[Interval], None]
+    ) -> list[Run]:
+        runs: list[Run] = []
+        async with trio.open_nursery() as tasks:
+            await tasks.start(self.interrupts.watch)
+            while len(runs) < self._options.repeat and not (runs and self.interrupts.signal):
+                runs.append(await self._run_once(helper, show))
+            tasks.cancel_scope.cancel()
+        return runs
+
+    async def _run_once(
+        self, helper: socket.socket | None, show: Callable[[Interval], None]
+    ) -> Run:
+        target, notices = self._access.target, self._notices
+        workload = Workload(target.command, helper, notices) if target.command and helper else None
+        with ExitStack() as resources:
+            counters = resources.enter_context(Counters(self._counting, self.machine, notices))
+            control = Control(target, counters, self.interrupts, notices)
+            hotplug = resources.enter_context(Hotplug(counters, notices, with_pulses=True))
+            intervals = _Intervals(counters, self._tally, show)
+            async with trio.open_nursery() as tasks:
+                if self.scope is Scope.SYSTEM:
+                    await tasks.start(hotplug.watch)  # opens each CPU that is online
+                if workload:
+                    await workload.spawn()
+                counters.follow([workload.pid] if workload else list(target.pids), not workload)
+                if workload:
+                    await workload.reach_start()
+                started, started_ns = time.time(), now_ns()
+                control.begin()
+                if workload:
+                    await workload.resume()
+                if self._options.interval_s:
+                    origin_ns = started_ns + int(target.delay_s * 1e9)
+                    tasks.start_soon(intervals.keep, origin_ns, self._options.interval_s)
+                reason = await control.wait(workload)
+                tasks.cancel_scope.cancel()
+            reading = counters.read()
+            rows = self._tally.rows(counters, reading, {}, counters.counted_ns > 0)
+            if self._options.interval_s and counters.counted_ns:
+                intervals.close(reading)
+                rows = intervals.totals(rows)
+            self.machine = counters.machine
+            if workload:
+                await control.end(workload)
+        exited = workload.exit if workload else None
+        return Run(started, counters.counted_ns / 1e9, rows, intervals.closed, reason, exited)
+
+
+class _Intervals:
+    def __init__(self, counters: Counters, tally: Tally, show: Callable[[Interval], None]) -> None:
+        self.closed: list[Interval] = []
+        self._counters = counters
+        self._tally = tally
+        self._show = show
+        self._reading: Reading = {}
+        self._counted_ns = 0
+        self._origin_ns = now_ns()
+
+    async def keep(self, origin_ns: int, length_s: float) -> None:
+        """Every deadline is a multiple of the length, so lateness never adds up."""
+        self._origin_ns, length_ns = origin_ns, int(length_s * 1e9)
+        while True:
+            done = max(0, (now_ns() - origin_ns) // length_ns)
+            deadline_ns = origin_ns + (done + 1) * length_ns
+            while (left_ns := deadline_ns - now_ns()) > 0:  # noqa: ASYNC110
+                await trio.sleep(left_ns / 1e9)
+            self.close(self._counters.read())
+
+    def close(self, reading: Reading) -> None:
+        elapsed_ns = self._counters.counted_ns - self._counted_ns
+        rows = self._tally.rows(self._counters, reading, self._reading, elapsed_ns > 0)
+        self.closed.append(Interval((now_ns() - self._origin_ns) / 1e9, elapsed_ns / 1e9, rows))
+        self._reading, self._counted_ns = reading, self._counted_ns + elapsed_ns
+        self._show(self.closed[-1])
+
+    def totals(self, rows: list[Estimate]) -> list[Estimate]:
+        if any(len(interval.rows) != len(rows) for interval in self.closed):
+            return rows  # a new kind of core came online
+        parts = zip(*(interval.rows for interval in self.closed), strict=True)
+        return list(map(sum_of_intervals, rows, parts))
