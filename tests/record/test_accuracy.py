@@ -1,14 +1,57 @@
 """Profiles agree with programs whose split is known, and with perf."""
 
+import re
+import sys
+
 import pytest
+
+from tests.support import needs
+
+SCRIPT = """
+total = 0
+for number in range(3_000_000):
+    total += len(str(number))
+for _ in range(30):
+    pow(7, 100_000) * pow(11, 100_000)
+"""
 
 
 def test_a_75_25_split_is_reported_within_three_points(each_cli, program):
     split = program("split")
     each_cli("record", "--", split, 1.5)
     rows = {row["function"]: row for row in each_cli.rows("function")}
-    print({name: rows[name]["self_pct"] for name in ("heavy", "light")})
     assert rows["heavy"]["self_pct"] == pytest.approx(75, abs=3)
     assert rows["light"]["self_pct"] == pytest.approx(25, abs=3)
     assert rows["heavy"]["binary"] == str(split)
     assert rows["main"]["total_pct"] > 97
+
+
+@pytest.mark.slow
+def test_a_python_script_ranks_as_it_does_under_perf(root_cli):
+    # Both watch the same run, so that they differ only by chance.
+    perf = (needs.perf(), "record", "-No", "perf.data", "-e", "cpu-clock", "-F", 2003, "--")
+    root_cli("record", "-e", "cpu-clock", "-F", 1999, "--", *perf, sys.executable, "-c", SCRIPT)
+    report = root_cli.run("perf", "report", "--stdio", "-F", "sample,sym").stdout
+    theirs = {}
+    for count, name in re.findall(r"^ *(\d+) +\[.\] (\S+)", report, re.MULTILINE):
+        theirs[name] = theirs.get(name, 0) + int(count)
+    ours = {row["function"]: row["samples"] for row in root_cli.rows("function")}
+    total = sum(theirs.values())
+    # perf shows an address where a stripped interpreter has no symbol.
+    hottest = [name for name in theirs if not name.startswith("0x")][:8]
+    assert len(hottest) == 8
+    for name in hottest:
+        assert 100 * ours[name] / total == pytest.approx(100 * theirs[name] / total, abs=3), name
+    assert max(hottest, key=ours.get) in [
+        name for name in hottest if theirs[hottest[0]] - theirs[name] < 0.03 * total
+    ]
+
+
+@pytest.mark.slow
+def test_time_in_the_kernel_is_named_and_charged_to_its_user_space_caller(root_cli, program):
+    root_cli("record", "--", program("tally"), 100_000)
+    rows = root_cli.rows("function")
+    kernel = [row for row in rows if row["binary"] == "[kernel]"]
+    assert sum(row["self_pct"] for row in kernel) > 50
+    assert "handle_mm_fault" in [row["function"] for row in kernel]
+    assert "touch" in [row["function"] for row in rows if row["total_pct"] > 20]

@@ -8,6 +8,7 @@ replaced by an open one that holds only the FOLDERs, so no permission on the mac
 import ctypes
 import os
 import pwd
+import signal
 import stat
 import sys
 from pathlib import Path
@@ -47,6 +48,8 @@ def main(name: str, *words: str) -> None:
     os.setgroups([])
     os.setgid(user.pw_gid)
     os.setuid(user.pw_uid)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
     os.execvp(words[split + 1], words[split + 1 :])
 
 

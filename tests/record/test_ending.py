@@ -1,0 +1,97 @@
+"""However a run ends, the capture reads and nothing is left behind."""
+
+import os
+import signal
+from subprocess import PIPE
+
+import pytest
+
+from tests.support import watching
+from tests.support.cli import finish, wait_for
+
+QUICK = ("record", "--workload-only")
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 3", 3), ("kill -SEGV $$", 139)])
+def test_a_failing_command_gives_its_status_and_a_whole_capture(cli, script, status):
+    cli("record", "--", "sh", "-c", f"ulimit -c 0; {script}", status=status)
+    info = cli.json("info")
+    assert info["complete"]
+    assert info["workload"]["exit_code"] == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_the_command_too_and_leaves_a_whole_capture(cli, number):
+    with cli.start(*QUICK, "--", "sh", "-c", "echo; sleep 600; :") as recorder:
+        recorder.stdout.readline()
+        wait_for(lambda: len(watching.session_members(recorder.pid)) == 4)
+        recorder.send_signal(number)
+        finish(recorder, status=128 + number)
+        wait_for(lambda: not watching.session_members(recorder.pid))
+    assert cli.json("info")["complete"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_recording_of_the_system_with_status_0(root_cli, number):
+    with root_cli.start("record") as recorder:
+        watching.await_frame(recorder, root_cli.folder)
+        recorder.send_signal(number)
+        finish(recorder)
+    info = root_cli.json("info")
+    assert (info["complete"], info["scope"], info["workload"]) == (True, "system", None)
+
+
+@pytest.mark.slow
+def test_a_killed_recorder_leaves_a_readable_capture_and_a_running_command(cli, program):
+    script = f"{program('split')} 0.4; echo $$; read go; echo alive"
+    with cli.start("record", "--", "sh", "-c", script, stdin=PIPE) as recorder:
+        pid = int(recorder.stdout.readline())
+
+        def flushes():
+            return [kind for kind, _ in watching.frames(cli.folder / "capture.gpy")].count("flush")
+
+        before = flushes()
+        wait_for(lambda: flushes() > before + 1)
+        recorder.kill()
+        recorder.wait()
+        wait_for(lambda: watching.session_members(recorder.pid) == [pid])
+        assert finish(recorder, status=-signal.SIGKILL, input="\n").stdout == "alive\n"
+    assert not cli.json("info")["complete"]
+    report = cli.json("report")
+    assert [row["function"] for row in report["rows"][:2]] == ["heavy", "light"]
+    assert report["rows"][0]["self_pct"] == pytest.approx(75, abs=5)
+    assert any("cut" in warning for warning in report["warnings"])
+
+
+def test_duration_ends_the_commands_whole_tree_with_status_0(cli):
+    with cli.start(*QUICK, "--duration", "500MS", "--", "sh", "-c", "sleep 600; :") as recorder:
+        finish(recorder)
+        wait_for(lambda: not watching.session_members(recorder.pid))
+    info = cli.json("info")
+    assert info["workload"]["exit_code"] == 128 + signal.SIGTERM
+    assert info["duration_s"] >= 0.49
+
+
+@pytest.mark.slow
+def test_a_command_that_ignores_sigterm_is_killed(cli):
+    deaf = cli.under("env", "--ignore-signal=TERM")
+    assert "was killed" in deaf(*QUICK, "--duration", "100ms", "--", "sleep", 600).stderr
+    assert cli.json("info")["workload"]["exit_code"] == 128 + signal.SIGKILL
+
+
+@pytest.mark.slow
+def test_max_size_stops_the_run_cleanly(cli, program):
+    flags = ("--max-size", "2M", "--compress", "none", "-e", "page-faults", "-c", 10)
+    said = cli(*QUICK, *flags, "--", program("tally"), 10**10).stderr
+    assert "--max-size" in said
+    assert cli.json("info")["complete"]
+    assert os.path.getsize(cli.folder / "capture.gpy") >= 2 << 20
+
+
+@pytest.mark.slow
+def test_a_daemon_that_the_command_leaves_does_not_hold_up_the_end(cli):
+    script = "sleep 600 >/dev/null 2>&1 & echo $!"
+    with cli.start(*QUICK, "--", "sh", "-c", script) as recorder:
+        assert watching.is_alive(int(finish(recorder).stdout))
