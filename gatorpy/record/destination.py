@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import sys
 from contextlib import suppress
 
 from gatorpy.errors import GatorpyError, UsageError
@@ -17,6 +18,8 @@ class Destination:
     def __init__(self, path: str) -> None:
         self.path = path
         if path == STANDARD_OUTPUT:
+            if not sys.__stdout__:
+                raise self.error(OSError(errno.EBADF, "it is closed"))
             if os.isatty(1):
                 raise UsageError(
                     "won't write a binary capture to the terminal.", "Pipe it, or use -o FILE."
@@ -49,7 +52,8 @@ class Destination:
     def error(self, failure: OSError) -> GatorpyError:
         full = failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "Make room, or use --max-size." if full else "Choose another place with -o."
-        return GatorpyError(f"can't write {self.path}: {failure.strerror}.", fix)
+        name = "standard output" if self.path == STANDARD_OUTPUT else self.path
+        return GatorpyError(f"can't write {name}: {failure.strerror}.", fix)
 
     def _check_folder(self) -> None:
         path = os.path.realpath(self.path)

@@ -21,7 +21,7 @@ from gatorpy.linux.executables import Identity, identify
 from gatorpy.linux.rights import kallsyms_refusal
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
-from gatorpy.record.writer import Writer
+from gatorpy.record.writer import THREAD_LIMITS, Writer
 
 _LONGEST_HOLD_NS = 5_000_000_000  # a hung file system must not make readers buffer for ever
 _PATIENCE_S = 60
@@ -66,9 +66,13 @@ class Snapshot:
             self._kernel = False
             text = f"kernel functions are shown as [kernel]: {refusal.cause}. {refusal.fix}"
             self._notices.add("no_kallsyms", text)
-        await trio.to_thread.run_sync(
-            self._work, thread_name="gatorpy-snap", abandon_on_cancel=True
-        )
+        try:
+            await trio.to_thread.run_sync(
+                self._work, thread_name="gatorpy-snap", abandon_on_cancel=True
+            )
+        except RuntimeError as failure:  # as when no thread can be started
+            self._taken = True
+            self._notices.add("no_snapshot", f"names will be missing: {failure}. {THREAD_LIMITS}")
         self._done.set()
 
     async def close(self) -> None:

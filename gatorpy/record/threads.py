@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 from gatorpy.formats.text import count_of
@@ -28,7 +29,8 @@ def attach_to_threads(
         raise out_of_descriptors()
     left_out = denied = 0
     for _ in range(_ROUNDS if inherited else 1):
-        pids = processes.with_descendants(roots)
+        # We are ourselves a descendant of the shell in `-p $$`.
+        pids = [pid for pid in processes.with_descendants(roots) if pid != os.getpid()]
         found = [(pid, thread) for pid in pids for thread in processes.read_threads(pid)]
         has_events = inherited() if inherited else lambda *_: False
         new = [t for pid, t in found if t.tid not in seen and not has_events(pid, t.tid)]

@@ -17,6 +17,7 @@ from gatorpy.formats.stream import Body, Kind
 from gatorpy.record.destination import Destination
 
 QUEUE_BYTES = 16 << 20
+THREAD_LIMITS = "Raise the limit on processes (ulimit -u) or on memory (ulimit -v)."
 _FRAME_BYTES = 256  # what a queued frame is reckoned to cost besides its data
 
 
@@ -56,6 +57,9 @@ class Writer:
             )
         except OSError as failure:
             self.failure = self._destination.error(failure)
+            on_failure()
+        except RuntimeError as failure:  # as when no thread can be started
+            self.failure = GatorpyError(f"can't write the capture: {failure}.", THREAD_LIMITS)
             on_failure()
         finally:
             self._done.set()

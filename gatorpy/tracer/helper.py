@@ -27,6 +27,7 @@ _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 @contextmanager
 def start_helper(command: Command) -> Iterator[socket.socket]:
     """Yields the recorder's end of the conversation that `record.workload` holds."""
+    _fill_closed_streams()
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     recorder = os.getpid()
     # Signals sent to the whole process group are for the recorder and the workload to handle.
@@ -52,6 +53,13 @@ def start_helper(command: Command) -> Iterator[socket.socket]:
         ours.close()
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
+
+
+def _fill_closed_streams() -> None:
+    """Or our own descriptors would take their numbers. The fillers close again at exec."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
 
 
 def _run_once(recorder: socket.socket, command: Command, inheritance: child.Inheritance) -> None:

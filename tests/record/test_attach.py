@@ -51,6 +51,12 @@ def test_several_processes_are_followed_and_left_running(cli, program):
     assert {row["pid"] for row in cli.rows("process") if row["samples"]} == {first.pid, second.pid}
 
 
+@pytest.mark.slow
+def test_a_shell_is_followed_without_the_recorder_that_it_started(cli):
+    cli.under("sh", "-c", '"$@" -p $$; :', "sh")("record", "--duration", "300ms")
+    assert not [row for row in cli.rows("thread") if row["samples"]]
+
+
 def test_another_users_process_is_refused_with_the_fix(user_cli, root_cli):
     with root_cli.spawn("sleep", 600) as target:
         said = user_cli("record", "-p", target.pid, status=1).stderr

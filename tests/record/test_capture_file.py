@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 from tests.support import watching
-from tests.support.cli import finish
+from tests.support.cli import finish, wait_for
 
 QUICK = ("record", "--workload-only")
 
@@ -90,3 +90,17 @@ def test_an_output_that_fails_ends_the_run_and_the_command(cli, output):
         said = finish(recorder, status=125).stderr
         assert watching.session_members(recorder.pid) == []
     assert ("No space left" if output == "/dev/full" else "Broken pipe") in said
+
+
+def test_a_closed_standard_output_is_refused(cli):
+    closed = cli.under("sh", "-c", 'exec "$@" >&-', "sh")
+    assert "standard output" in closed(*QUICK, "-o", "-", "--", "true", status=125).stderr
+
+
+@pytest.mark.slow
+def test_a_second_signal_ends_a_run_whose_output_never_opens(cli):
+    os.mkfifo(cli.folder / "pipe")
+    with cli.start(*QUICK, "-o", "pipe", "--", "echo") as recorder:
+        recorder.stdout.readline()
+        wait_for(lambda: recorder.terminate() or recorder.poll() is not None)
+        assert "stalled" in finish(recorder, status=None).stderr

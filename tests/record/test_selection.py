@@ -1,10 +1,13 @@
 """The flags that choose where, when and how often to sample."""
 
 import os
+import signal
+from subprocess import PIPE
 
 import pytest
 
-from tests.support import needs
+from tests.support import needs, watching
+from tests.support.cli import finish
 
 pytestmark = pytest.mark.slow
 
@@ -63,3 +66,16 @@ def test_the_system_is_recorded_with_the_names_of_what_was_already_running(root_
     duration_s = root_cli.json("info")["duration_s"]
     for row in root_cli.rows("cpu"):
         assert row["busy_s"] + row["idle_s"] + row["offline_s"] == pytest.approx(duration_s, 0.02)
+
+
+def test_a_paused_run_counts_from_sigusr1(cli, program):
+    split, tally = program("split"), program("tally")
+    script = f"{tally} 1000; read go; {split} 0.1"
+    with cli.start("record", "--paused", "--", "sh", "-c", script, stdin=PIPE) as recorder:
+        recorder.stdout.readline()
+        recorder.send_signal(signal.SIGUSR1)
+        watching.await_frame(recorder, cli.folder, "counting")
+        finish(recorder)
+    sampled = {row["name"] for row in cli.rows("thread") if row["samples"]}
+    assert "split" in sampled
+    assert "tally-1000" not in sampled

@@ -1,7 +1,6 @@
 """The command starts as it would have without gatorpy."""
 
 import os
-import sys
 
 import pytest
 
@@ -39,6 +38,7 @@ def test_the_command_keeps_its_three_streams(cli):
 
 
 @pytest.mark.slow
-def test_closed_output_does_not_let_the_capture_take_its_place(cli):
-    cli.under("sh", "-c", 'exec "$@" >&- 2>&-', "sh")(*QUICK, sys.executable, "-c", "")
+def test_closed_streams_do_not_stop_a_command_whose_output_is_discarded(cli):
+    closed = cli.under("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh")
+    closed("record", "--quiet-command", "--", "sh", "-c", "echo lost && exit 3", status=3)
     assert cli.json("info")["complete"]
