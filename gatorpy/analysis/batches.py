@@ -50,7 +50,7 @@ class BatchMaker:
         side = block.of_type(*sideband.TYPES)
         decoded = (sideband.decode(block.record_bytes(start)) for start in side.start.tolist())
         tasks = [(row, one) for row, one in zip(side.row.tolist(), decoded, strict=True) if one]
-        self.tasks.apply(tasks)
+        self.tasks.apply(block, tasks)
         switches = self.switches.decode(block)
         samples = self._samples(block, whole_stacks)
         idle = self._power(block, Role.IDLE, "state")
@@ -108,15 +108,8 @@ class BatchMaker:
         )
 
     def _sample_columns(self, records: Table, fields: SampleFields) -> Table:
-        wanted = (
-            "ip",
-            "address",
-            "chain_start",
-            "chain_length",
-            "registers_abi",
-            "registers_start",
-        )
-        columns = {name: getattr(fields, name) for name in wanted}
+        wanted = "ip address chain_start chain_length registers_abi registers_start"
+        columns = {name: getattr(fields, name) for name in wanted.split()}
         return Table(**records, **columns, weight=fields.period.astype(np.int64))
 
     def _power(self, block: Block, role: Role, column: str) -> Table:

@@ -35,7 +35,10 @@ class Capture:
 
     def info(self) -> dict[str, Any]:
         """As `gatorpy info --json`."""
-        return make_info(self._reader(whole_stacks=False))
+        reader = self._reader(whole_stacks=False)
+        info = make_info(reader)
+        self._warnings = reader.warnings()
+        return info
 
     def report(
         self, by: str = "function", *, system: bool = False, children: bool = True
@@ -44,7 +47,10 @@ class Capture:
         choices = (*BY_CODE, *BY_TASK, *BY_CPU)
         if by not in choices:
             raise ValueError(f"by must be one of {', '.join(choices)}, not {by!r}")
-        return make_report(self._reader(children and by in BY_CODE), by, system, children)
+        reader = self._reader(whole_stacks=children and by in BY_CODE)
+        report = make_report(reader, by, system, children)
+        self._warnings = reader.warnings()
+        return report
 
     def events(self) -> Iterator[dict[str, Any]]:
         """As `gatorpy dump`: one map for each event, in time order."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from gatorpy.analysis.power_states import PowerStates
 from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.schedule import Schedule
@@ -13,10 +14,14 @@ from gatorpy.formats.roles import Scope
 class CpuRows:
     """Times are the machine's. Samples and counts are the workload's, unless all was asked for."""
 
-    def __init__(self, reader: Reader, profile: Profile, schedule: Schedule) -> None:
+    def __init__(
+        self, reader: Reader, profile: Profile, schedule: Schedule, power: PowerStates
+    ) -> None:
         self._reader = reader
         self._profile = profile
         self._schedule = schedule
+        self._power = power
+        self._length_ns = reader.windows.between(0, reader.end_ns)
         self._cpus = sorted(filter(reader.facts.is_recorded, reader.facts.cpus))
 
     def by_cpu(self) -> list[Row]:
@@ -51,7 +56,7 @@ class CpuRows:
             sum(getattr(total, name) for total in totals)
             for name in ("busy_ns", "idle_ns", "offline_ns")
         )
-        length = self._reader.windows.between(0, self._reader.end_ns) * len(cpus)
+        length = self._length_ns * len(cpus)
         known = max(cpus, default=0) + 1
         samples = int(profile.by_cpu.samples.first(known)[cpus].sum())
         return {
@@ -62,6 +67,8 @@ class CpuRows:
             "offline_s": offline / 1e9,
             "unknown_s": max(0, length - busy - idle - offline) / 1e9,
             "workload_s": sum(t.workload_ns for t in totals) / 1e9 if facts.workload else None,
+            "idle_states_s": self._power.idle_states_s(cpus),
+            "frequency_s": self._power.frequency_s(cpus),
             "switches": sum(total.switches for total in totals),
             "counts": {name: self._count(name, cpus) for name in facts.asked},
         }
@@ -81,9 +88,11 @@ class CpuRows:
             count = counts.get(cpu)
             if facts.scope is Scope.SYSTEM:
                 count = (totals.workload_counts if ours else totals.counts).get(name)
+            if name in (totals.workload_uncounted if ours else totals.uncounted):
+                return None
             if count is not None:
                 found.append(count)
-            elif totals.workload_ns if ours else totals.busy_ns + totals.idle_ns:
+            elif totals.workload_ns if ours else totals.offline_ns < self._length_ns:
                 return None
         return sum(found) if found else None
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 from gatorpy.formats import tracepoint
 from gatorpy.formats.compression import decompress
 from gatorpy.formats.cpu_list import MAX_CPU
 from gatorpy.formats.perf_abi import Attr
-from gatorpy.formats.roles import Scope
+from gatorpy.formats.roles import Role, Scope
 from gatorpy.formats.sideband import Mapping
 from gatorpy.formats.stream import Body
 from gatorpy.formats.text import decode_name
@@ -73,8 +74,10 @@ class ProcessSnapshot:
     time_ns: int
     end_ns: int
     pid: int
+    parent_pid: int
     threads: dict[int, str]
     maps: list[Mapping]
+    since_ns: int | None  # for a refresh, when records began to be missed
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,6 @@ class Facts:
     kallsyms: list[bytes] = field(default_factory=list)
     modules: dict[str, tuple[int, int]] = field(default_factory=dict)
     vdso: bytes = b""
-    snapshot_end_ns: int | None = None
     totals: dict[str, list[tuple[int | None, int, int]]] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     notice_codes: set[str] = field(default_factory=set)
@@ -142,11 +144,27 @@ class Facts:
         told_apart = not self.pid_namespace or "sched:sched_switch" in self.tracepoints
         return self.scope is Scope.SYSTEM and told_apart
 
+    def has_role(self, role: Role) -> bool:
+        return any(description.role == role for description in self.descriptions)
+
     def is_per_thread(self, counter: str) -> bool:
         return counter not in self.uncore
 
     def is_recorded(self, cpu: int) -> bool:
         return self.recorded_cpus is None or cpu in self.recorded_cpus
+
+    def splits_snapshot(self, time_ns: int) -> bool:
+        """Whether a reading of /proc must be matched with records on both sides of that time."""
+        spans = ((one.since_ns or 0, one.end_ns) for one in self.processes)
+        return any(start_ns < time_ns <= end_ns for start_ns, end_ns in spans)
+
+    def take_snapshots(self, before_ns: int | None) -> list[ProcessSnapshot]:
+        def is_due(snapshot: ProcessSnapshot) -> bool:
+            return before_ns is None or snapshot.end_ns < before_ns
+
+        due = list(filter(is_due, self.processes))
+        self.processes = list(filterfalse(is_due, self.processes))
+        return due
 
     def read_header(self, body: Body) -> None:
         self.version, self.engine = body["version"], str(body["engine"])
@@ -209,7 +227,10 @@ class Facts:
             )
             for start, end, offset, inode, p in body["maps"]
         ]
-        self.processes.append(ProcessSnapshot(time_ns, number(body["end_ns"]), pid, threads, maps))
+        end_ns, parent_pid = number(body["end_ns"]), task_id(body["parent_pid"])
+        since_ns = optional(number, body.get("since_ns"))
+        snapshot = ProcessSnapshot(time_ns, end_ns, pid, parent_pid, threads, maps, since_ns)
+        self.processes.append(snapshot)
 
     def read_running(self, body: Body) -> None:
         tids = defaultdict(list)
@@ -237,9 +258,6 @@ class Facts:
 
     def read_vdso(self, body: Body) -> None:
         self.vdso = decompress(body["codec"], body["data"])
-
-    def read_snapshot_end(self, body: Body) -> None:
-        self.snapshot_end_ns = number(body["time_ns"])
 
     def read_totals(self, body: Body) -> None:
         self.totals[str(body["name"])] = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gatorpy.analysis.facts import cpu_number, number, optional
+from gatorpy.analysis.facts import cpu_number, number, optional, task_id
 from gatorpy.formats.stream import Body, Kind
 
 # Beyond what reading the clocks one after another, or NTP's slewing, can explain.
@@ -36,8 +36,11 @@ class MarkReader:
             found = [("frequency", {"cpu": cpu_number(body["cpu"]), "khz": number(body["khz"])})]
         elif kind == Kind.READING:
             found = [("counter", _reading(body))]
+        elif kind == Kind.PAUSE:
+            held = {"duration_ns": number(body["duration_ns"]), "tid": task_id(body["tid"])}
+            found = [("pause", held)]
         elif kind == Kind.CLOCK:
-            found = self._clocks({name: int(body[name]) for name in _CLOCKS})
+            found = self._clocks({name: number(body[name], 2**62) for name in _CLOCKS})
         return [Mark(number(body["time_ns"]), *mark) for mark in found]
 
     def _clocks(self, now: dict[str, int]) -> list[tuple[str, dict[str, Any]]]:
@@ -52,10 +55,13 @@ class MarkReader:
 
 
 def _reading(body: Body) -> dict[str, Any]:
-    counts = body.get("counts")
     return {
         "cpu": cpu_number(body["cpu"]),
         "state": str(body["state"]),
         "switches": optional(number, body.get("switches")),
-        "counts": counts and {str(name): number(value) for name, value in counts.items()},
+        "counts": optional(_counts, body.get("counts")),
     }
+
+
+def _counts(counts: Body) -> dict[str, int]:
+    return {str(name): number(value) for name, value in counts.items()}

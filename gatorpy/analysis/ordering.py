@@ -34,6 +34,7 @@ class Block:
     words: Array
     records: Table
     descriptions: list[Description]
+    end_ns: int | None  # where the next block begins; None for the last
 
     def of_type(self, *types: Record) -> Table:
         return self.records[np.flatnonzero(np.isin(self.records.type, types))]
@@ -103,7 +104,7 @@ class Sorter:
             tid=high_half(tasks),
         )
         self._floor_ns = max(self._floor_ns, before_ns or 0)
-        return Block(words, records, self._facts.descriptions)
+        return Block(words, records, self._facts.descriptions, before_ns)
 
     def _gather(self) -> tuple[Array, Array, Array]:
         parts = self._held or [(np.zeros(0, np.uint64), np.zeros(0, int), np.zeros(0, np.int32))]

@@ -72,6 +72,7 @@ class Profile:
         # Once for each stack, however often a function recurs in it.
         pairs = np.unique(np.repeat(np.arange(len(stacks)), lengths) * count + keys)
         totals = np.bincount(pairs % max(count, 1), weights[pairs // max(count, 1)], count)
+        order = sorted(range(count), key=lambda k: (-own[k], -totals[k], *headings[k].values()))
         return [
             headings[key]
             | {
@@ -79,7 +80,7 @@ class Profile:
                 "self_pct": self.share(float(own[key])),
                 "total_pct": self.share(float(totals[key])) if children else None,
             }
-            for key in np.lexsort((-totals, -own)).tolist()
+            for key in order
         ]
 
     def name_warnings(self) -> list[str]:

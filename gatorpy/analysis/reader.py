@@ -39,6 +39,7 @@ class Reader:
         self.names = Names(facts, self.tasks.binaries, self.stacks)
         self.windows = Windows()
         self.end_ns = 0  # the last moment that anything is known of
+        self.flushed_ns = 0  # the last moment that everything is known of
         self.tally: Counter[str] = Counter()
         self._sorter = Sorter(facts)
         self._mark_reader = MarkReader()
@@ -63,6 +64,11 @@ class Reader:
     def is_damaged(self) -> bool:
         return bool(self.source.damaged or self.tally["malformed"] or self._sorter.undecodable)
 
+    @property
+    def has_every_record(self) -> bool:
+        """Up to its end, which may be a cut."""
+        return not (self.lost or self.is_damaged or "loss_uncounted" in self.facts.notice_codes)
+
     def warnings(self) -> list[str]:
         found = []
         if not self.facts.trailer:
@@ -76,6 +82,11 @@ class Reader:
             )
         if self.tally["throttles"] and "throttled" not in self.facts.notice_codes:
             found.append("the kernel throttled the sampler, so some samples were never taken.")
+        if pauses := self.tally["pauses"]:
+            found.append(
+                f"the workload was slowed: its threads were held {count_of(pauses, 'time')}, for"
+                f" {self.tally['paused_ns'] / 1e9:.3f} s in all, to keep the rings from filling."
+            )
         if asleep_ns := self.tally["suspend"]:
             found.append(
                 f"the machine was suspended for {asleep_ns / 1e9:.1f} s, which all times leave out."
@@ -91,9 +102,9 @@ class Reader:
             self._sorter.add(cpu_number(body["cpu"]), decompress(body["codec"], body["data"]))
         elif kind == Kind.FLUSH:
             time_ns = number(body["time_ns"])
+            self.flushed_ns = max(self.flushed_ns, time_ns)
             self.end_ns = max(self.end_ns, time_ns)
-            # /proc is matched with the records of the time that it took to read.
-            return time_ns if time_ns > (self.facts.snapshot_end_ns or 0) else None
+            return None if self.facts.splits_snapshot(time_ns) else time_ns
         elif kind != Kind.HEADER:
             getattr(self.facts, f"read_{kind}", lambda _: None)(body)
             self._marks += self._mark_reader.read(kind, body)
@@ -107,6 +118,8 @@ class Reader:
         for mark in marks:
             if mark.type == "counting":
                 self.windows.turn(mark.fields["on"], mark.time_ns)
+            elif mark.type == "pause":
+                self.tally.update(pauses=1, paused_ns=mark.fields["duration_ns"])
             elif mark.type in ("suspend", "clock_step"):
                 self.tally[mark.type] += mark.fields.get("duration_ns", 1)
         last_ns = [*batch.block.records.time_ns[-1:].tolist(), *(m.time_ns for m in marks[-1:])]

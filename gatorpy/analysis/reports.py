@@ -1,4 +1,4 @@
-"""`info` and `report`, as the JSON values that docs/commands.md describes."""
+"""`info` and `report`, as the JSON values that their `--json` prints."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from dataclasses import asdict
 
 from gatorpy.analysis.cpu_rows import CpuRows
 from gatorpy.analysis.exit_counts import ExitCounts
+from gatorpy.analysis.power_states import PowerStates
 from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.schedule import Schedule
 from gatorpy.analysis.task_rows import task_rows
-from gatorpy.formats.roles import Scope
+from gatorpy.analysis.waits import Waits
+from gatorpy.formats.roles import Role, Scope
 
 BY_CODE = ("function", "binary")
 BY_TASK = ("thread", "process")
@@ -25,7 +27,6 @@ def make_info(reader: Reader) -> Row:
         if reader.facts.scope is Scope.WORKLOAD:  # a thread that comes in has not left a CPU
             events["switches"] -= int((batch.switches.prev_tid < 0).sum())
     facts, trailer = reader.facts, reader.facts.trailer
-    roles = {description.role for description in facts.descriptions}
     return {
         "format_version": facts.version,
         "complete": bool(trailer) and not reader.is_damaged,
@@ -34,10 +35,12 @@ def make_info(reader: Reader) -> Row:
         "duration_s": _duration_s(reader),
         "samples": reader.tally["samples"],
         "switches": events["switches"],
-        "idle_events": events["idle"] if "idle" in roles else None,
-        "frequency_events": events["frequency"] if "frequency" in roles else None,
-        "wakeups": events["wakeups"] if "wakeup" in roles else None,
+        "idle_events": events["idle"] if facts.has_role(Role.IDLE) else None,
+        "frequency_events": events["frequency"] if facts.has_role(Role.FREQUENCY) else None,
+        "wakeups": events["wakeups"] if facts.has_role(Role.WAKEUP) else None,
         "lost": reader.lost,
+        "pauses": reader.tally["pauses"],
+        "paused_s": reader.tally["paused_ns"] / 1e9,
         "recorder_cpu_s": trailer.recorder_cpu_s if trailer else None,
         "ended_by": trailer.reason if trailer else None,
         "sampling": facts.sampling,
@@ -55,11 +58,16 @@ def make_info(reader: Reader) -> Row:
 def make_report(reader: Reader, by: str, system: bool, children: bool) -> Row:
     profile = Profile(reader, workload_only=not system)
     schedule, exits = Schedule(reader), ExitCounts(reader)
+    waits, power = Waits(reader), PowerStates(reader)
     for batch in reader.batches():
         profile.add(batch)
         if by not in BY_CODE:
             schedule.add(batch)
+        if by in BY_TASK:
             exits.add(batch)
+            waits.add(batch)
+        elif by in BY_CPU:
+            power.add(batch)
     schedule.finish()
     facts, warnings = reader.facts, reader.warnings()
     extra = {}
@@ -68,9 +76,10 @@ def make_report(reader: Reader, by: str, system: bool, children: bool) -> Row:
         rows = profile.code_rows(by == "function", children and has_chains)
         warnings += profile.name_warnings() + _why_no_samples(reader, profile)
     elif by in BY_TASK:
-        rows = task_rows(reader, profile, schedule, exits, by == "thread")
+        rows = task_rows(reader, profile, schedule, exits, waits, by == "thread")
     else:
-        cpus = CpuRows(reader, profile, schedule)
+        power.finish()
+        cpus = CpuRows(reader, profile, schedule, power)
         rows, extra = cpus.by_cpu() if by == "cpu" else cpus.by_cluster(), {"total": cpus.total()}
     if system and facts.scope is Scope.WORKLOAD:
         warnings.append("this capture holds only the workload, so --system shows no more.")

@@ -12,7 +12,7 @@ from gatorpy.analysis.marks import Mark
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.switches import NOT_COUNTED
 from gatorpy.analysis.table import Sums, Table, groups
-from gatorpy.analysis.tasks import IDLE, UNKNOWN, UNSEEN
+from gatorpy.analysis.tasks import IDLE, UNSEEN
 from gatorpy.formats.records import Array
 from gatorpy.formats.roles import Scope
 
@@ -29,6 +29,9 @@ class CpuTotals:
     # By counter. A name is missing where it was never counted.
     counts: dict[str, int] = field(default_factory=dict)
     workload_counts: dict[str, int] = field(default_factory=dict)
+    # The counters that were missing for part of the time, or of the workload's time.
+    uncounted: set[str] = field(default_factory=set)
+    workload_uncounted: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -51,6 +54,7 @@ class Schedule:
         self.cpus: dict[int, CpuTotals] = defaultdict(CpuTotals)
         # By label:
         self.cpu_ns = Sums()
+        self.turns = Sums()  # those that were timed
         self.switches = Sums()
         self.counts = {name: Sums() for name in reader.facts.counters}
         self.uncounted = {name: Sums() for name in reader.facts.counters}  # turns without it
@@ -58,6 +62,10 @@ class Schedule:
         self._positions: dict[int, _Position] = {}
         self._offline_since: dict[int, int] = {}
         self._system = reader.facts.scope is Scope.SYSTEM
+        # For a workload alone, where no reading vouches for the time after a CPU's last switch:
+        self._endings: list[tuple[int, _Position, Mark]] = []
+        self._last_loss_ns: dict[int, int] = {}
+        self._switched: set[int] = set()
 
     def add(self, batch: Batch) -> None:
         marks: dict[int, list[Mark]] = defaultdict(list)
@@ -70,6 +78,10 @@ class Schedule:
                 fields = {"state": "on" if mark.fields["on"] else "off"}
                 for cpu in self._reader.facts.cpus:
                     marks[cpu].append(Mark(mark.time_ns, "counter", fields))
+        if not self._system:
+            lost, switches = batch.lost, batch.switches
+            self._last_loss_ns.update(zip(lost.cpu.tolist(), lost.time_ns.tolist(), strict=True))
+            self._switched.update(np.union1d(switches.prev_tid, switches.next_tid).tolist())
         by_cpu = dict(groups(batch.switches.cpu))
         for cpu in {*by_cpu, *marks}:
             switches = batch.switches[by_cpu.get(cpu, np.zeros(0, np.int64))]
@@ -81,10 +93,16 @@ class Schedule:
             self._advance(cpu, switches)
 
     def finish(self) -> None:
-        """In a capture that is cut short, each CPU is known up to its last reading."""
-        for cpu, position in list(self._positions.items()):
-            if position.tick:
-                self._close(cpu, position.tick)
+        """In a capture that is cut short, each CPU is known up to its last reading or marker."""
+        for cpu, position in self._positions.items():
+            if not self._system:
+                self._endings.append((cpu, position, Mark(self._reader.flushed_ns, "counter", {})))
+            elif position.tick:
+                self._close(cpu, position, position.tick)
+        for cpu, position, mark in self._endings:
+            # The kernel tells of a loss only with the next record that fits, however late.
+            if self._last_loss_ns.get(cpu, 0) <= position.time_ns:
+                self._close(cpu, position, mark)
         for cpu in list(self._offline_since):
             self._hotplug(cpu, True, self._reader.end_ns)
 
@@ -100,8 +118,10 @@ class Schedule:
         if state == "on":
             start = _ANY if sequence is None else sequence
             self._positions[cpu] = _Position(mark.time_ns, start, self._counts_of(cpu, mark))
+        elif cpu in self._positions and state == "off" and self._system:
+            self._close(cpu, self._positions.pop(cpu), mark)
         elif cpu in self._positions and state == "off":
-            self._close(cpu, mark)
+            self._endings.append((cpu, self._positions.pop(cpu), mark))
         elif cpu in self._positions and sequence == self._positions[cpu].sequence:
             self._positions[cpu].tick = mark
 
@@ -133,13 +153,12 @@ class Schedule:
             int(switches.next_label[-1]),
         )
 
-    def _close(self, cpu: int, mark: Mark) -> None:
-        position = self._positions.pop(cpu)
+    def _close(self, cpu: int, position: _Position, mark: Mark) -> None:
         tid, label = position.tid, position.label
         if tid is None:
             tid = self._sole_runner(cpu, position.time_ns, mark.time_ns)
             found = self._reader.tasks.thread_now(tid)
-            label = self._reader.tasks.thread_now(UNKNOWN) or 0 if found is None else found
+            label = self._reader.tasks.unknown_label if found is None else found
         # The last moments of a CPU that went offline can't be read, and add nothing.
         unread = self._system and mark.fields.get("counts") is None
         last = Table(
@@ -156,8 +175,9 @@ class Schedule:
         for scan in self._reader.facts.scans:
             if start_ns <= scan.time_ns and scan.end_ns <= end_ns:
                 tids = scan.tids.get(cpu, [IDLE] if scan.complete else [])
-                if len(tids) == 1 and self._reader.facts.is_recorded(cpu):
-                    return tids[0]
+                # /proc also lists a thread that only waited there, and then ran elsewhere.
+                if len(tids) == 1 and tids[0] not in self._switched:
+                    return tids[0] if self._reader.facts.is_recorded(cpu) else UNSEEN
         return UNSEEN
 
     def _credit(self, cpu: int, position: _Position, turns: Table, unbroken: Array) -> None:
@@ -169,6 +189,7 @@ class Schedule:
         labels, tids, lengths_ns = turns.prev_label[owned], turns.prev_tid[owned], lengths_ns[owned]
         ours = self._reader.tasks.in_workload(labels)
         self.cpu_ns.add(labels, lengths_ns)
+        self.turns.add(labels)
         totals.idle_ns += int(lengths_ns[tids == IDLE].sum())
         totals.busy_ns += int(lengths_ns[tids != IDLE].sum())
         totals.workload_ns += int(lengths_ns[ours].sum())
@@ -176,6 +197,10 @@ class Schedule:
         for name, values in zip(self._reader.facts.counters, readings.T, strict=True):
             counted = (values[1:] != NOT_COUNTED) & (values[:-1] != NOT_COUNTED)
             self.uncounted[name].add(labels[~counted[owned]])
+            if not counted.all():
+                totals.uncounted.add(name)
+            if not counted[owned][ours].all():
+                totals.workload_uncounted.add(name)
             if counted.any():
                 steps = np.diff(values) * counted
                 self.counts[name].add(labels, steps[owned])

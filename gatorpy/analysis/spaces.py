@@ -14,6 +14,7 @@ from gatorpy.symbols.table import find_ranges
 
 KERNEL, UNMAPPED, ANONYMOUS = 0, 1, 2
 _WORD = 2**64
+_MOST_COPIED = 256  # a JIT can map tens of thousands of regions, one by one
 # start, end, what to add to an address to get its offset in the binary, and the binary
 Region = tuple[int, int, int, int]
 
@@ -55,13 +56,14 @@ class Space:
         return Space(self._regions.copy())
 
     def with_region(self, region: Region) -> Space:
-        """Itself, changed, if no address changes meaning; else a copy, so that earlier samples
-        keep what they saw."""
+        """A copy, so that earlier samples keep what they saw. Only a large space is changed in
+        place, and only if no address that it knows changes meaning."""
         start, end, *meaning = region
         first = bisect_right(self._regions, start, key=lambda known: known[1])
         last = bisect_left(self._regions, end, key=lambda known: known[0])
         overlapped = self._regions[first:last]
-        space = self if all(list(known[2:]) == meaning for known in overlapped) else self.copy()
+        agrees = all(list(known[2:]) == meaning for known in overlapped)
+        space = self if agrees and len(self._regions) > _MOST_COPIED else self.copy()
         pieces = [region]
         if overlapped and overlapped[0][0] < start:
             pieces.insert(0, (overlapped[0][0], start, *overlapped[0][2:]))

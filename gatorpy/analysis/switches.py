@@ -26,7 +26,8 @@ class Switches:
     """`decode` gives the columns row, time_ns, cpu, prev_pid, prev_tid, next_tid, sequence, counts.
 
     `sequence` rises by one with each switch of a CPU, so a larger step shows that some were lost.
-    `counts` has the CPU's running total of each of the capture's counters.
+    `counts` has the CPU's running total of each of the capture's counters. Only the tracepoint
+    gives the further column `prev_state`.
     """
 
     def __init__(self, facts: Facts) -> None:
@@ -35,12 +36,13 @@ class Switches:
         self._last_switch = empty_table("row cpu next_tid")  # of each CPU, in earlier blocks
         self._last_reading = self._no_readings()[["row", "cpu", "sequence", "counts"]]
         self._sequences: dict[int, int] = {}
-        self._known = self._last_switch
+        self._known = self._last_switch  # those, and the present block's
+        self._present = self._no_readings()
 
     def decode(self, block: Block) -> Table:
         if self._facts.scope is Scope.WORKLOAD:
             switches = self._from_task_records(block)
-        elif any(d.role == Role.SWITCH_RECORDS for d in block.descriptions):
+        elif self._facts.has_role(Role.SWITCH_RECORDS):
             switches = self._from_cpu_records(block)
         else:
             switches = self._from_tracepoint(block)
@@ -76,7 +78,7 @@ class Switches:
         return tids
 
     def _no_readings(self) -> Table:
-        table = empty_table("row time_ns cpu prev_pid prev_tid next_tid sequence")
+        table = empty_table("row time_ns cpu prev_pid prev_tid next_tid prev_state sequence")
         return Table(**table, counts=np.zeros((0, len(self._facts.counters)), np.int64))
 
     def _readings(self, block: Block) -> Table:
@@ -95,6 +97,7 @@ class Switches:
                 prev_pid=records.pid,
                 prev_tid=tracepoint_field(block, event, fields, "prev_pid"),
                 next_tid=tracepoint_field(block, event, fields, "next_pid"),
+                prev_state=tracepoint_field(block, event, fields, "prev_state"),
                 sequence=values.take(fields.group_start, mode="clip"),
                 counts=counts,
             )

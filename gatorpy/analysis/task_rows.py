@@ -10,14 +10,20 @@ from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.schedule import Schedule
 from gatorpy.analysis.table import Sums
-from gatorpy.analysis.tasks import Process, Thread, public_id
+from gatorpy.analysis.tasks import IDLE, Process, Thread, public_id
+from gatorpy.analysis.waits import Waits
 from gatorpy.formats.roles import Scope
 
 Task = Thread | Process
 
 
 def task_rows(
-    reader: Reader, profile: Profile, schedule: Schedule, exits: ExitCounts, by_thread: bool
+    reader: Reader,
+    profile: Profile,
+    schedule: Schedule,
+    exits: ExitCounts,
+    waits: Waits,
+    by_thread: bool,
 ) -> list[Row]:
     def task_of(thread: Thread) -> Task:
         return thread if by_thread else thread.process
@@ -33,24 +39,32 @@ def task_rows(
 
     samples, weights = by_task(profile.by_label.samples), by_task(profile.by_label.weight)
     cpu_ns, switches = by_task(schedule.cpu_ns), by_task(schedule.switches)
+    timed = by_task(schedule.turns)
+    waited = [by_task(sums) for sums in waits.totals()]
     tasks = list({**samples, **cpu_ns, **switches})
     counts: dict[str, dict[Task, int | None]] = {}
     for name in filter(reader.facts.is_per_thread, reader.facts.counters):
         if reader.facts.scope is Scope.SYSTEM:
             counted = by_task(schedule.counts[name])
-            counts[name] = {task: counted[task] for task in {**cpu_ns, **switches}}
+            counts[name] = {task: counted[task] for task in timed}
         else:
             counts[name] = _split(exits.shares(name), task_of)
         counts[name] |= dict.fromkeys(by_task(schedule.uncounted[name]))
-    tasks.sort(key=lambda task: (_is_idle(task), -cpu_ns[task], -weights[task]))
-    if reader.facts.sampling:
-        tasks.sort(key=lambda task: (_is_idle(task), -weights[task]))
+    tasks.sort(key=lambda task: (_id(task) == IDLE, -weights[task], -cpu_ns[task], _id(task)))
+
+    def waiting(task: Task) -> Row:
+        values: list[float | None] = [None, None]
+        if waited and task in timed and _id(task) > 0:
+            values = [totals[task] / 1e9 for totals in waited]
+        return dict(zip(("runnable_s", "blocked_s"), values, strict=True))
+
     return [
         _heading(task)
         | {
             "samples": samples[task] if reader.facts.sampling else None,
             "self_pct": profile.share(weights[task]),
-            "cpu_s": cpu_ns[task] / 1e9 if task in cpu_ns or task in switches else None,
+            "cpu_s": cpu_ns[task] / 1e9 if task in timed else None,
+            **waiting(task),
             "switches": switches[task],
             "counts": {name: counts.get(name, {}).get(task) for name in reader.facts.asked},
         }
@@ -72,8 +86,8 @@ def _split(
     return {**counts, **dict.fromkeys(inseparable)}
 
 
-def _is_idle(task: Task) -> bool:
-    return (task.tid if isinstance(task, Thread) else task.pid) == 0
+def _id(task: Task) -> int:
+    return task.tid if isinstance(task, Thread) else task.pid
 
 
 def _heading(task: Task) -> Row:

@@ -5,12 +5,14 @@ Ids are reused and names change, so rows refer to a *label*: one thread under on
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gatorpy.analysis.facts import Facts, ProcessSnapshot
+from gatorpy.analysis.facts import Facts
+from gatorpy.analysis.ordering import Block
+from gatorpy.analysis.snapshots import BEFORE, Placed, Sighting, descendants, sightings
 from gatorpy.analysis.spaces import Binaries, Space
 from gatorpy.analysis.table import latest
 from gatorpy.formats.records import Array
@@ -29,7 +31,7 @@ _STAND_INS = {
     OUTSIDE: "[outside namespace]",
     UNSEEN: "[outside namespace or idle]",
 }
-_BEFORE = -1  # the row of whatever was so before a block began
+_LAST_MOMENTS_NS = 1_000_000_000  # a task still runs, and is sampled, after its exit record
 
 
 def public_id(task_id: int) -> int | None:
@@ -50,6 +52,8 @@ class Thread:
     process: Process
     name: str
     first: Thread | None = None  # the ancestor that was there when recording began
+    forked: bool = False  # while recording
+    exited: bool = False
 
 
 class _History:
@@ -63,7 +67,7 @@ class _History:
         self._changes = {}
 
     def set(self, key: int, row: int, value: int, otherwise: int) -> None:
-        changes = self._changes.setdefault(key, [(_BEFORE, self.now.get(key, otherwise))])
+        changes = self._changes.setdefault(key, [(BEFORE, self.now.get(key, otherwise))])
         changes.append((row, value))
         self.now[key] = value
 
@@ -71,7 +75,7 @@ class _History:
         entries = [
             (key, row, value)
             for key in np.unique(keys).tolist()
-            for row, value in self._changes.get(key) or [(_BEFORE, self.now.get(key, 0))]
+            for row, value in self._changes.get(key) or [(BEFORE, self.now.get(key, 0))]
         ]
         table = np.array(entries, np.int64).reshape(-1, 3)
         return table[:, 2][latest(table[:, 0], table[:, 1], keys, rows)]
@@ -88,11 +92,13 @@ class Tasks:
         self._space_changes: list[tuple[int, int, Space]] = []
         self._spaces_before: dict[int, Space] = {}
         self._live: dict[Process, set[int]] = defaultdict(set)
+        self._gone: deque[tuple[int, Process]] = deque()  # each with when its maps can go
         self._in_workload = bytearray()
+        self._adopted: set[int] = set()  # descendants that the workload had when it was attached to
         self._roots_seen: set[int] = set()
-        self._at_fork: dict[tuple[int, int], ProcessSnapshot] = {}
         for tid, name in _STAND_INS.items():
-            self._label(Thread(tid, Process(tid, name, in_workload=False), name), _BEFORE)
+            self._label(Thread(tid, Process(tid, name, in_workload=False), name), BEFORE)
+        self.unknown_label = self._labels.now[UNKNOWN]
 
     def in_workload(self, labels: Array) -> Array:
         return np.array(self._in_workload, bool)[labels]
@@ -101,30 +107,39 @@ class Tasks:
         """The label that `tid` has after the present block."""
         return self._labels.now.get(tid)
 
-    def apply(self, records: list[tuple[int, SideBand]]) -> None:
-        """Begins a block, whose side-band records these are, each with its row."""
+    def apply(self, block: Block, records: list[Placed]) -> None:
+        """Begins a block, whose side-band records these are."""
+        times_ns = block.records.time_ns
         self._labels.begin_block()
         self._space_changes, self._spaces_before = [], {}
-        if self._facts.processes:
-            self._apply_snapshots([record for _, record in records])
-        for row, record in records:
-            if record.pid <= 0:
+        while self._gone and len(times_ns) and self._gone[0][0] < times_ns[0]:
+            self._gone.popleft()[1].space = Space()
+        found = sightings(self._facts.take_snapshots(block.end_ns), records, times_ns)
+        if self._facts.workload:
+            self._adopted |= descendants(self._facts.workload.pids, found)
+        steps: list[tuple[int, int, SideBand | Sighting]] = [(row, 1, r) for row, r in records]
+        steps += [(one.row, 2 if one.after_record else 0, one) for one in found]
+        for row, _, step in sorted(steps, key=lambda step: step[:2]):
+            if step.pid <= 0:
                 continue
-            if isinstance(record, Mapping):
-                process = self._process(record.pid)
-                region = self.binaries.region(record)
-                self._set_space(process, process.space.with_region(region), row)
-            elif isinstance(record, Fork):
-                self._fork(record, row)
-            elif isinstance(record, Comm):
-                self._rename(record, row)
-            elif isinstance(record, Exit):
-                self._exit(record, row)
+            if isinstance(step, Mapping):
+                process = self._process(step.pid)
+                self._set_space(process, process.space.with_region(self.binaries.region(step)), row)
+            elif isinstance(step, Fork):
+                self._fork(step, row)
+            elif isinstance(step, Comm):
+                self._rename(step, row)
+            elif isinstance(step, Exit):
+                self._exit(step)
+            else:
+                self._sight(step)
 
     def labels_at(self, pids: Array, tids: Array, rows: Array) -> Array:
         """`pids` serves only for threads that nothing has described, and may be UNKNOWN."""
-        distinct, where = np.unique(tids, return_index=True)
-        for tid, pid in zip(distinct.tolist(), pids[where].tolist(), strict=True):
+        distinct, repeats = np.unique(tids, return_inverse=True)
+        owners = np.full(len(distinct), UNKNOWN)
+        owners[repeats[pids > 0]] = pids[pids > 0]
+        for tid, pid in zip(distinct.tolist(), owners.tolist(), strict=True):
             self._thread(pid, tid)
         return self._labels.at(tids, rows)
 
@@ -132,7 +147,7 @@ class Tasks:
         """Indices into `spaces`."""
         present = np.unique(pids).tolist()
         entries = [
-            (pid, _BEFORE, self._spaces_before.get(pid) or self._space_of(pid)) for pid in present
+            (pid, BEFORE, self._spaces_before.get(pid) or self._space_of(pid)) for pid in present
         ]
         entries += self._space_changes
         self.spaces = [space for _, _, space in entries]
@@ -153,7 +168,8 @@ class Tasks:
 
     def _new_process(self, pid: int, parent: Process | None) -> Process:
         workload = self._facts.workload
-        is_root = bool(workload and pid in workload.pids) and pid not in self._roots_seen
+        is_root = bool(workload and (pid in workload.pids or pid in self._adopted))
+        is_root &= pid not in self._roots_seen
         if is_root:
             self._roots_seen.add(pid)  # its id may be reused once it has gone
         inherited = bool(parent and parent.in_workload) or self._facts.scope is Scope.WORKLOAD
@@ -164,8 +180,14 @@ class Tasks:
     def _thread(self, pid: int, tid: int) -> Thread:
         if tid not in self._labels.now:
             process = self._process(pid) if pid > 0 else self._thread(UNKNOWN, UNKNOWN).process
-            self._label(Thread(tid, process, _STAND_INS[UNKNOWN]), _BEFORE)
-        return self.labels[self._labels.now[tid]][0]
+            self._label(Thread(tid, process, _STAND_INS[UNKNOWN]), BEFORE)
+        label = self._labels.now[tid]
+        thread = self.labels[label][0]
+        if thread.process.pid == UNKNOWN and tid > 0 and pid > 0:
+            # A switch gives the process of the thread that leaves, but not of the one that comes.
+            thread.process = self._process(pid)
+            self._in_workload[label] = thread.process.in_workload
+        return thread
 
     def _label(self, thread: Thread, row: int) -> None:
         self._labels.set(thread.tid, row, len(self.labels), otherwise=len(self.labels))
@@ -183,11 +205,10 @@ class Tasks:
             self._live[process] = set()
         process = self._process(fork.pid)
         name = parent.name if parent else _STAND_INS[UNKNOWN]
-        self._label(Thread(fork.tid, process, name, parent and (parent.first or parent)), row)
+        first = parent and (parent.first or parent)
+        self._label(Thread(fork.tid, process, name, first, forked=True), row)
         if process in self._live:
             self._live[process].add(fork.tid)
-        if snapshot := self._at_fork.pop((fork.pid, fork.time_ns), None):
-            self._add_maps(process, snapshot.maps, row)
 
     def _rename(self, comm: Comm, row: int) -> None:
         thread = self._thread(comm.pid, comm.tid)
@@ -197,45 +218,30 @@ class Tasks:
             self._set_space(thread.process, Space(), row)
             self._live[thread.process] = {comm.tid}
 
-    def _exit(self, record: Exit, row: int) -> None:
+    def _exit(self, record: Exit) -> None:
         """Lets go of the maps of a process that is known to have no threads left."""
-        process = self._thread(record.pid, record.tid).process
+        thread = self._thread(record.pid, record.tid)
+        thread.exited, process = True, thread.process
         if process in self._live:
             self._live[process].discard(record.tid)
             if not self._live[process]:
                 del self._live[process]
-                # Samples still to come in this block are of its last moments, and need them.
-                self._spaces_before.setdefault(process.pid, process.space)
-                process.space = Space()
+                self._gone.append((record.time_ns + _LAST_MOMENTS_NS, process))
 
-    def _add_maps(self, process: Process, maps: list[Mapping], row: int) -> None:
-        for mapping in maps:
-            self._set_space(process, process.space.with_region(self.binaries.region(mapping)), row)
-
-    def _apply_snapshots(self, records: list[SideBand]) -> None:
-        """/proc was read after the events began. It speaks for the time before only where no
-        record says that something changed in between."""
-        by_pid: dict[int, list[SideBand]] = defaultdict(list)
-        for record in records:
-            by_pid[record.pid].append(record)
-        for snapshot in self._facts.processes:
-            earlier = [r for r in by_pid[snapshot.pid] if r.time_ns <= snapshot.end_ns]
-            births = [r for r in earlier if isinstance(r, Fork) and r.pid == r.tid]
-            mapped = [r for r in earlier if isinstance(r, Mapping)]
-            if any(isinstance(record, Comm) and record.is_exec for record in earlier):
-                snapshot.maps.clear()
-            snapshot.maps[:] = [
-                old
-                for old in snapshot.maps
-                if not any(new.start <= old.start and old.end <= new.end for new in mapped)
-            ]
-            if births:
-                self._at_fork[snapshot.pid, births[-1].time_ns] = snapshot
-                continue
-            process = self._process(snapshot.pid)
-            self._add_maps(process, snapshot.maps, _BEFORE)
-            born = {record.tid for record in earlier if isinstance(record, Fork)}
-            for tid, name in snapshot.threads.items():
-                if tid not in born:
-                    self._label(Thread(tid, process, name), _BEFORE)
-        self._facts.processes.clear()
+    def _sight(self, sighting: Sighting) -> None:
+        pid, row = sighting.pid, sighting.row
+        parent = self._processes.get(sighting.parent_pid) if sighting.is_refresh else None
+        process = self._processes.get(pid) or self._new_process(pid, parent)
+        space = Space() if sighting.is_refresh else process.space
+        for mapping in sighting.maps:
+            space = space.with_region(self.binaries.region(mapping))
+        self._set_space(process, space, row)
+        for tid, name in sighting.threads.items():
+            thread = self.labels[self._labels.now.get(tid, self.unknown_label)][0]
+            if thread.process is not process:
+                self._label(Thread(tid, process, name), row)
+            elif thread.name != name:
+                thread.name = name
+                self._label(thread, row)
+        if process in self._live:
+            self._live[process].update(sighting.threads)

@@ -14,6 +14,9 @@ class Windows:
         self._starts: list[int] = []
         self._lengths: list[int] = []
 
+    def __len__(self) -> int:
+        return len(self._starts)
+
     def turn(self, on: bool, time_ns: int) -> None:
         is_on = self._lengths[-1:] == [_FOREVER]
         if on and not is_on:

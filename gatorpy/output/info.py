@@ -19,6 +19,7 @@ _EVENTS = {
 def format_info(info: dict[str, Any]) -> list[str]:
     host, workload, cpu_s = info["host"], info["workload"], info["recorder_cpu_s"]
     system = f"Linux {host['kernel']} on {host['machine']}"
+    paused_s = info["paused_s"]
     state = "complete" if info["complete"] else "incomplete"
     events = [f"{info[key]:,} {name}" for key, name in _EVENTS.items() if info[key] is not None]
     fields = [
@@ -32,6 +33,7 @@ def format_info(info: dict[str, Any]) -> list[str]:
         ("Counters", ", ".join(info["counters"]) or "none"),
         ("Events", ", ".join(events)),
         ("Lost", count_of(info["lost"], "record")),
+        ("Paused", info["pauses"] and f"{count_of(info['pauses'], 'time')}, {paused_s:.3f} s"),
         ("Recorder", cpu_s and f"{cpu_s:.2f} s of CPU"),
     ]
     return [f"{name:<10}{printable(value)}" for name, value in fields if value]

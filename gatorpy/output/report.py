@@ -31,7 +31,12 @@ _SAMPLES: _Field = ("samples", Column("Samples"), whole)
 _PID: _Field = ("pid", Column("PID"), _text)
 _NAME: _Field = ("name", Column("Name", is_text=True), _text)
 _CORE: _Field = ("name", Column("Core", is_text=True), _text)
-_TASK: list[_Field] = [("cpu_s", Column("CPU s"), seconds), ("switches", Column("Switches"), whole)]
+_TASK: list[_Field] = [
+    ("cpu_s", Column("CPU s"), seconds),
+    ("runnable_s", Column("Runnable s"), seconds),
+    ("blocked_s", Column("Blocked s"), seconds),
+    ("switches", Column("Switches"), whole),
+]
 _TIMES: list[_Field] = [
     (f"{name.lower()}_s", Column(f"{name} s"), seconds)
     for name in ("Busy", "Idle", "Offline", "Unknown")
@@ -70,9 +75,9 @@ def format_report(report: Row, limit: int | None, width: int | None) -> list[str
     fields = [f for f in (*before, *counts, *after) if any(row[f[0]] is not None for row in rows)]
     cells = [[show(row[key]) for key, _, show in fields] for row in rows]
     lines = [_title(report), "", *format_table([field[1] for field in fields], cells, width)]
-    return lines + [f"... and {count_of(hidden, 'more row')}; see them with --limit 0"] * (
-        hidden > 0
-    )
+    if hidden:
+        lines.append(f"... and {count_of(hidden, 'more row')}; see them with --limit 0")
+    return lines
 
 
 def format_command(argv: list[str]) -> str:
