@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from argparse import Namespace
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from gatorpy.cli import arguments, targets, terminal
 from gatorpy.cli.status_line import StatusLine
 from gatorpy.errors import UsageError
 from gatorpy.formats.text import count_of, format_size
-from gatorpy.record.options import DEFAULT_RATE_HZ, Reason, RecordOptions
+from gatorpy.record.options import DEFAULT_RATE_HZ, DEFAULT_RING_BYTES, Reason, RecordOptions
 
 if TYPE_CHECKING:
     from gatorpy.record.notices import Notice
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _LARGEST_RING = 1 << 30
 _SMALLEST_RING = 4096
+_CPUS_LISTED = 8
 
 
 def parser() -> arguments.Parser:
@@ -96,7 +98,7 @@ class _Console:
     def progress(self, progress: Progress) -> None:
         state = "recording" if progress.counting else "waiting"
         size = format_size(progress.size_bytes)
-        processes = f"{progress.processes:,} processes"
+        processes = f"{progress.processes:,} process{'es' * (progress.processes != 1)}"
         self._status.show(
             f"gatorpy: {state} {progress.counted_s:.1f} s, {_tally(progress)}, {size}, {processes}"
         )
@@ -130,16 +132,19 @@ def _summarise(outcome: Outcome, given: Namespace) -> None:
     if exited and given.rusage:
         terminal.tell(["gatorpy: the command used:", *targets.format_usage(vars(exited.usage))])
     details = []
-    if progress.samples is not None and (given.watermark or given.count or given.verbose):
+    asked = given.watermark or given.count or given.sample or given.verbose
+    if progress.samples is not None and (asked or len(progress.samples) <= _CPUS_LISTED):
         details = [
             f"CPU {cpu}: ≈{count_of(progress.samples.get(cpu, 0), 'sample')},"
             f" {count_of(progress.wakeups.get(cpu, 0), 'wake-up')}"
             for cpu in sorted({*progress.samples, *progress.wakeups})
         ]
     if progress.lost:
-        larger = format_size(min(outcome.ring_bytes * 4, _LARGEST_RING)).replace(" ", "")[:-2]
-        details.append(f"The rings were full. To lose less, make them larger: -m {larger}")
-    if given.output != "-":
+        larger_mib = min(max(outcome.ring_bytes * 4, DEFAULT_RING_BYTES), _LARGEST_RING) >> 20
+        limited = outcome.ring_bytes < (given.ring_size or DEFAULT_RING_BYTES)
+        how = "raise ulimit -l, or use sudo, and add" if limited else "make them larger:"
+        details.append(f"The rings were full. To lose less, {how} -m {larger_mib}M")
+    if given.output != "-" and os.path.isfile(given.output):
         path = "" if given.output == arguments.DEFAULT_CAPTURE else f" {shlex.quote(given.output)}"
         by = " --by thread" if progress.samples is None else ""
         details.append(f"Next: gatorpy report{by}{path}")

@@ -46,6 +46,8 @@ def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
     """`default` is the scope for a command when no flag gives one."""
     argv = given.command[1:] if given.command[:1] == ["--"] else given.command
     _check(given, argv)
+    if given.output in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"):
+        given.output = "-"
     command = None
     if argv:
         output = Output.TO_STDERR if given.output == "-" else Output.INHERITED

@@ -44,10 +44,12 @@ class EventNames:
 
     def groups(self, lists: Iterable[str]) -> list[list[Event]]:
         """Each `{group}`, and each other event as a group of one, in the order typed."""
-        groups = []
-        for names in (names for text in lists for names in split_events(text)):
-            events = [event for name in names for event in self._resolve(name)]
-            groups += [events] if len(names) > 1 else [[event] for event in events]
+        groups: list[list[Event]] = []
+        for item in (item for text in lists for item in split_events(text)):
+            if isinstance(item, str):
+                groups += [[event] for event in self._resolve(item)]
+            else:
+                groups.append([event for name in item for event in self._resolve(name)])
             if sum(map(len, groups)) > MAX_EVENTS:
                 raise UsageError(f"that is more than {MAX_EVENTS} events.", "Name fewer.")
         return groups

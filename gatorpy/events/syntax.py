@@ -11,9 +11,9 @@ _NAME = r"\s*mem\s*:[^,{}]*|[^,{}/]*/[^/{}]*/[^,{}]*|[^,{}]+"
 _PIECE = re.compile(rf"\s*\{{([^{{}}]*)\}}\s*(?::?\s*([a-z]+))?\s*|({_NAME})|,", re.IGNORECASE)
 
 
-def split_events(text: str) -> list[list[str]]:
-    """A list for each `{group}` and for each name on its own."""
-    groups = []
+def split_events(text: str) -> list[str | list[str]]:
+    """A list for each `{group}`, and each other name on its own."""
+    groups: list[str | list[str]] = []
     position = 0
     while position < len(text):
         piece = _PIECE.match(text, position)
@@ -24,10 +24,9 @@ def split_events(text: str) -> list[list[str]]:
         position = piece.end()
         members, modifiers, name = piece.groups()
         if members is not None:
-            names = [member for group in split_events(members) for member in group]
-            groups.append([_with_modifiers(member, modifiers or "") for member in names])
+            groups.append([_with_modifiers(str(m), modifiers or "") for m in split_events(members)])
         elif name and name.strip():
-            groups.append([name.strip()])
+            groups.append(name.strip())
     if not groups:
         raise UsageError("an event list is empty.", "Name an event; `gatorpy list` shows them.")
     return groups

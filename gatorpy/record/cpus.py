@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -13,6 +14,7 @@ from gatorpy.formats.stream import Kind
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.machine import Machine, read_machine
+from gatorpy.linux.ordering import memory_order
 from gatorpy.linux.perf_event import ANY, SELF, Count
 from gatorpy.record.cpu_group import CpuGroup
 from gatorpy.record.descriptions import describe_cpu
@@ -26,6 +28,8 @@ from gatorpy.record.shortfalls import Shortfalls
 from gatorpy.record.task_events import TaskEvents
 from gatorpy.record.threads import attach_to_threads
 from gatorpy.record.writer import Writer
+
+log = logging.getLogger(__name__)
 
 
 class Cpus(AbstractContextManager["Cpus"]):
@@ -59,6 +63,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._planned: dict[tuple[Role, str], Planned] = {}
         self._enabled_at_ns: int | None = None
         self._counted_ns = 0
+        log.info("ring access is ordered by %s", memory_order().name)
         for cpu in machine.cpus:
             describe_cpu(writer, machine, cpu, starting=False)
         for cpu in sorted(self._absent):

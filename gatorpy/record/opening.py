@@ -15,9 +15,14 @@ _INSTRUCTION_BYTES = {"x86_64": 8}  # the length that an execute breakpoint must
 _UNSUPPORTED = (errno.ENOENT, errno.EOPNOTSUPP, errno.EINVAL, errno.ENXIO, errno.ENODEV)
 
 
-def open_event(attr: Attr, pid: int, cpu: int, leader: PerfEvent | None = None) -> PerfEvent:
+def with_instruction_length(attr: Attr) -> Attr:
     if attr.type == EventType.BREAKPOINT and not attr.config2:
-        attr = replace(attr, config2=_INSTRUCTION_BYTES.get(abi(), 4))
+        return replace(attr, config2=_INSTRUCTION_BYTES.get(abi(), 4))
+    return attr
+
+
+def open_event(attr: Attr, pid: int, cpu: int, leader: PerfEvent | None = None) -> PerfEvent:
+    attr = with_instruction_length(attr)
     try:
         return PerfEvent(attr, pid, cpu, leader)
     except OSError as failure:
