@@ -21,7 +21,8 @@ install_packages() {
     # One unreachable source must not stop an install from the others.
     [ -n "${lists_updated:-}" ] || apt-get update -qq || true
     lists_updated=yes
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" </dev/null
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" \
+        </dev/null >/dev/null
 }
 
 # Debian's Python has no pip of its own, but apt can fetch pip's wheel for any user.
