@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from gatorpy.analysis.batches import Batch, BatchMaker
 from gatorpy.analysis.facts import Facts, cpu_number, number
+from gatorpy.analysis.gaps import Gaps
 from gatorpy.analysis.marks import Mark, MarkReader
 from gatorpy.analysis.names import Names
 from gatorpy.analysis.ordering import Sorter
@@ -41,6 +42,7 @@ class Reader:
         self.end_ns = 0  # the last moment that anything is known of
         self.flushed_ns = 0  # the last moment that everything is known of
         self.tally: Counter[str] = Counter()
+        self.gaps = Gaps(lambda: self.source.missing_frames + self.tally["malformed"])
         self._sorter = Sorter(facts)
         self._mark_reader = MarkReader()
         self._marks: list[Mark] = []
@@ -102,6 +104,7 @@ class Reader:
             self._sorter.add(cpu_number(body["cpu"]), decompress(body["codec"], body["data"]))
         elif kind == Kind.FLUSH:
             time_ns = number(body["time_ns"])
+            self.gaps.marker(time_ns)
             self.flushed_ns = max(self.flushed_ns, time_ns)
             self.end_ns = max(self.end_ns, time_ns)
             return None if self.facts.splits_snapshot(time_ns) else time_ns

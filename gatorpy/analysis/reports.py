@@ -77,6 +77,7 @@ def make_report(reader: Reader, by: str, system: bool, children: bool) -> Row:
         warnings += profile.name_warnings() + _why_no_samples(reader, profile)
     elif by in BY_TASK:
         rows = task_rows(reader, profile, schedule, exits, waits, by == "thread")
+        warnings += _why_no_counts(reader, rows)
     else:
         power.finish()
         cpus = CpuRows(reader, profile, schedule, power)
@@ -105,6 +106,19 @@ def _why_no_samples(reader: Reader, profile: Profile) -> list[str]:
     subject = "the workload" if profile.workload_only else "nothing"
     verb = "did not run" if profile.workload_only else "ran"
     return [f"there are no samples: {subject} {verb} long enough to be sampled.{others}"]
+
+
+def _why_no_counts(reader: Reader, rows: list[Row]) -> list[str]:
+    facts = reader.facts
+    totalled = [name for name in facts.totals if name in facts.asked and facts.is_per_thread(name)]
+    missing = [name for name in totalled if any(row["counts"][name] is None for row in rows)]
+    if facts.scope is Scope.SYSTEM or not missing:
+        return []
+    return [
+        f"some rows lack {', '.join(missing)}: a recording of the workload alone has a thread's own"
+        " count only if the kernel reported it at the thread's exit. See --by cluster for the"
+        " totals, or record the whole system for exact counts by thread."
+    ]
 
 
 def _duration_s(reader: Reader) -> float:

@@ -186,6 +186,8 @@ class Schedule:
         times_ns = np.append(position.time_ns, turns.time_ns)
         lengths_ns = np.diff(self._reader.windows.counted_by(times_ns))
         owned = unbroken & (turns.prev_tid != UNSEEN)
+        if not self._system:  # its switches carry no numbers that would show the gap
+            owned &= ~self._reader.gaps.touch(times_ns[:-1], times_ns[1:])
         labels, tids, lengths_ns = turns.prev_label[owned], turns.prev_tid[owned], lengths_ns[owned]
         ours = self._reader.tasks.in_workload(labels)
         self.cpu_ns.add(labels, lengths_ns)

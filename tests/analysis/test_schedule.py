@@ -130,8 +130,12 @@ def test_cpus_keep_their_numbers_around_offline_ones():
         made.turns(10, 10 + 10 * cpu, 0, cpu=cpu)
         made.sample(5 + cpu / 10, 10, cpu=cpu)
     assert rows(made, "cpu", "busy_s", "offline_s", "samples") == {
-        **{0: (0.01, 0, 1), 1: (0, 0.1, 0), 2: (0, 0.1, 0)},
-        **{3: (0.04, 0, 1), 4: (0.05, 0, 1), 5: (0.06, 0, 1)},
+        0: (0.01, 0, 1),
+        1: (0, 0.1, 0),
+        2: (0, 0.1, 0),
+        3: (0.04, 0, 1),
+        4: (0.05, 0, 1),
+        5: (0.06, 0, 1),
     }
     assert [event["cpu"] for event in events(made, "sample")] == [0, 3, 4, 5]
     assert report(made, "cpu")["total"]["counts"] == cycles(400_000)

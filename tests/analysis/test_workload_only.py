@@ -50,6 +50,15 @@ def test_threads_alive_at_the_end_share_a_count_that_only_their_process_is_given
     made.add(101, "totals", name="cycles", values=[(10, 0, 1000), (10, 1, 0)])
     assert rows(made, "thread", "counts") == {10: {"cycles": None}, 11: {"cycles": None}}
     assert rows(made, "process", "counts") == {10: {"cycles": 1000}}
+    assert report(made, "process")["warnings"] == []
+
+
+def test_a_kernel_that_reports_no_counts_at_exit_leaves_the_total_and_a_warning():
+    made = family()
+    made.add(101, "totals", name="cycles", values=[(10, 0, 300), (10, 1, 700)])
+    assert rows(made, "process", "counts") == {10: {"cycles": None}, 11: {"cycles": None}}
+    assert "--by cluster" in report(made, "process")["warnings"][0]
+    assert rows(made, "cluster", "counts") == {0: {"cycles": 1000}}
 
 
 def test_a_count_is_null_for_a_thread_that_ran_on_a_cpu_without_it():

@@ -3,6 +3,7 @@
 Times are milliseconds after counting first starts. Add things in any order: they are sorted.
 """
 
+import itertools
 import struct
 import zlib
 from collections import Counter, defaultdict
@@ -67,12 +68,26 @@ class MadeUp:
         self._hotplugs, self._counting = [], [(0, True)]
         sampling = {"event": "cycles", "rate_hz": 997, "period": None, "call_chains": True}
         self.header = {
-            **{"format": "gatorpy", "version": 1, "recorder": "0", "engine": "perf"},
-            **{"scope": scope, "hostname": "board", "kernel": "6.1", "machine": "aarch64"},
-            **{"model": None, "byte_order": "little", "word_bytes": 8, "page_bytes": 4096},
-            **{"clock": "monotonic_raw", "pid_namespace": False, "recorded_cpus": None},
-            **{"asked": list(self.rates), "counters": list(self.rates), "uncore": []},
-            **{"sampling": sampling | {"precise": 0}, **header},
+            "format": "gatorpy",
+            "version": 1,
+            "recorder": "0",
+            "engine": "perf",
+            "scope": scope,
+            "hostname": "board",
+            "kernel": "6.1",
+            "machine": "aarch64",
+            "model": None,
+            "byte_order": "little",
+            "word_bytes": 8,
+            "page_bytes": 4096,
+            "clock": "monotonic_raw",
+            "pid_namespace": False,
+            "recorded_cpus": None,
+            "asked": list(self.rates),
+            "counters": list(self.rates),
+            "uncore": [],
+            "sampling": sampling | {"precise": 0},
+            **header,
         }
         self.trailer = {"reason": "exit", "lost": 0, "recorder_cpu_s": 0.25, "exit_code": 0}
         self._clusters = clusters or {}
@@ -278,7 +293,7 @@ class MadeUp:
 
     def _counts(self, ms, cpu):
         turns = [*self._counting, (self.length, False)]
-        spans = zip(turns, turns[1:], strict=False)
+        spans = itertools.pairwise(turns)
         counted = sum(max(0, min(ms, end) - start) for (start, on), (end, _) in spans if on)
         return {"counts": {name: round(counted * self.rates[name]) for name in self._members(cpu)}}
 

@@ -1,0 +1,73 @@
+"""Finding ring records in bulk, against a plain walk."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gatorpy.formats import ring_scan
+from gatorpy.formats.records import find_records
+from tests.support import made_up_records as perf
+
+
+def header(kind, length):
+    return kind | length * 8 << 48
+
+
+# Words inside records that look like headers are what could mislead the search.
+headers = st.builds(header, st.integers(0, 127), st.integers(1, 6))
+any_word = headers | st.integers(0, 2**64 - 1) | st.just(0)
+records = st.lists(st.lists(any_word, max_size=8), max_size=20).map(
+    lambda bodies: [word for body in bodies for word in (header(9, 1 + len(body)), *body)]
+)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+
+
+def walk(words):
+    starts, at = [], 0
+    while at < len(words):
+        kind, size = words[at] & 0xFFFF_FFFF, words[at] >> 48
+        if kind > 127 or size % 8 or not 0 < size // 8 <= len(words) - at:
+            break
+        starts.append(at)
+        at += size // 8
+    return starts, at == len(words)
+
+
+def find(words):
+    starts, is_sound = find_records(np.array(words, np.uint64))
+    return starts.tolist(), is_sound
+
+
+@seeded
+@given(records)
+def test_whole_records_are_found_as_a_walk_finds_them(words):
+    assert find(words) == (walk(words)[0], True)
+
+
+@seeded
+@given(records, st.lists(any_word, max_size=30))
+def test_the_search_stops_at_garbage_where_a_walk_does(words, garbage):
+    assert find(words + garbage) == walk(words + garbage)
+
+
+def lost(count, first_id=5):
+    return perf.record(perf.LOST, 0, perf.words(first_id, count, 0, 0, 5))
+
+
+def sample(event_id, *rest):
+    return perf.record(perf.SAMPLE, 0, perf.words(event_id, 0, 0, *rest))
+
+
+def test_losses_are_summed_and_lookalikes_inside_records_are_not():
+    unaligned = perf.record(perf.SAMPLE, 0, bytes(4) + lost(1000) + bytes(4))
+    assert ring_scan.count_lost(lost(3) + unaligned + lost(1000, first_id=6) + lost(40)) == 43
+
+
+def test_the_estimate_counts_only_the_samplers_samples():
+    data = (sample(1) + sample(2, 7) + sample(2)) * 10
+    assert ring_scan.estimate_samples(data, {ring_scan.id_bytes(2)}) == 20
+
+
+def test_a_backlog_is_split_between_records():
+    pieces = list(ring_scan.split_records(sample(1) * 7, limit=100))
+    assert pieces == [sample(1) * 3, sample(1) * 3, sample(1)]

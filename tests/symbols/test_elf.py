@@ -1,0 +1,185 @@
+"""Names from real binaries, with binutils' word for where each function lies."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from gatorpy.formats.build_id import read_build_id
+from tests.support import needs
+from tests.support.made_up import MadeUp, packed
+from tests.support.made_up_reading import report, stacks
+
+BASE = 0x5555_0000
+SOURCE = """
+static int hidden(int x) { return x * 3; }
+int first(int x) { return hidden(x) + 1; }
+int second(int x) { return first(x) - 7; }
+int main(void) { return second(1); }
+"""
+FUNCTIONS = ("hidden", "first", "second", "main")
+
+
+def output(program, *arguments):
+    return subprocess.check_output([needs.program(program), *arguments], text=True)
+
+
+def build(path, *flags, compiler="cc", source=SOURCE, language="c"):
+    command = [needs.program(compiler), "-x", language, "-", "-Wl,--build-id", *flags, "-o", path]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path
+
+
+def build_id(path):
+    found = re.search(r"Build ID: (\w+)", output("readelf", "-n", path))
+    return found and bytes.fromhex(found[1])
+
+
+def extents(path):
+    """Each function's first and last byte."""
+    lines = (line.split() for line in output("nm", "-S", "--defined-only", path).splitlines())
+    sized = {words[3]: (int(words[0], 16), int(words[1], 16)) for words in lines if len(words) == 4}
+    is_arm = path.read_bytes()[18] == 40
+    return {name: (at & ~is_arm, (at & ~is_arm) + size - 1) for name, (at, size) in sized.items()}
+
+
+def ran(path, *chains, **options):
+    """A capture of `path`, mapped as the kernel would, with samples at the file's own addresses."""
+    made, status, name = MadeUp(**options), path.stat(), os.fsencode(path)
+    identity = {"build_id": build_id(path), "size": status.st_size, "mtime_ns": status.st_mtime_ns}
+    made.add(1, "file", path=name, inode=7, **identity)
+    headers = output("readelf", "-lW", path)
+    bias = 0 if "is EXEC" in headers else BASE
+    for fields in re.findall(r"LOAD +(\w+) (\w+) \w+ (\w+) \w+ R.E", headers):
+        offset, address, size = (int(field, 16) for field in fields)
+        slack = offset % 4096
+        made.mmap(2, 10, bias + address - slack, name, size=size + slack, offset=offset - slack)
+    for number, chain in enumerate(chains):
+        made.sample(3 + number, 10, *(bias + address for address in chain))
+    return made
+
+
+def ends_of(path, names):
+    known = extents(path)
+    return [[address] for name in names for address in known[name]]
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("elf") / "app", "-pie", "-fPIE")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cc -pie -fPIE",
+        "cc -no-pie",
+        "cc -static",
+        "cc -shared -fPIC",
+        "cc -fuse-ld=lld -pie -fPIE",
+        "cc -fuse-ld=lld -no-pie",
+        "aarch64-linux-gnu-gcc -nostdlib -e main",
+        "arm-linux-gnueabihf-gcc -nostdlib -e main -mthumb",
+        "arm-linux-gnueabihf-gcc -nostdlib -e main -marm",
+    ],
+)
+def test_both_ends_of_each_function_have_its_name(tmp_path, command):
+    compiler, *flags = command.split()
+    if "lld" in command:
+        needs.program("ld.lld")
+    path = build(tmp_path / "app", *flags, compiler=compiler)
+    made = ran(path, *ends_of(path, FUNCTIONS))
+    assert stacks(made) == [[name] for name in FUNCTIONS for _ in range(2)]
+    data = path.read_bytes()
+    assert read_build_id(lambda size, at: data[at : at + size]) == build_id(path)
+
+
+def test_a_call_that_ends_a_function_is_not_given_to_the_next(app):
+    known = extents(app)
+    made = ran(app, [known["main"][0], known["first"][1]], machine="x86_64")
+    assert stacks(made) == [["main", "first"]]
+
+
+def test_a_thumb_return_address_is_masked(tmp_path):
+    flags = ("-nostdlib", "-e", "main", "-mthumb")
+    path = build(tmp_path / "app", *flags, compiler="arm-linux-gnueabihf-gcc")
+    known = extents(path)
+    made = ran(path, [known["main"][0], known["first"][1] + 1], machine="armv7l")
+    assert stacks(made) == [["main", "first"]]
+
+
+def test_a_stripped_binary_names_its_exports_and_gives_offsets_for_the_rest(tmp_path):
+    source = SOURCE.replace("int second", "static int second")
+    path = build(tmp_path / "lib.so", "-shared", "-fPIC", source=source)
+    known = extents(path)
+    output("strip", path)
+    made = ran(path, [known["first"][1]], [known["second"][0]])
+    assert stacks(made) == [["first"], [f"lib.so+{known['second'][0]:#x}"]]
+
+
+def test_a_stripped_binary_is_named_from_the_build_id_folder(app, tmp_path, monkeypatch):
+    monkeypatch.setattr("gatorpy.symbols.binaries._DEBUG_FOLDER", str(tmp_path))
+    name = build_id(app).hex()
+    (tmp_path / name[:2]).mkdir()
+    output("objcopy", "--only-keep-debug", app, tmp_path / name[:2] / f"{name[2:]}.debug")
+    output("strip", app, "-o", tmp_path / "app")
+    assert stacks(ran(tmp_path / "app", *ends_of(app, ["hidden"]))) == [["hidden"]] * 2
+
+
+def test_cpp_names_are_demangled(tmp_path):
+    source = "namespace game { struct World { int step(int); }; int World::step(int) {return 1;} }"
+    path = build(tmp_path / "a.so", "-shared", compiler="g++", source=source, language="c++")
+    made = ran(path, *ends_of(path, ["_ZN4game5World4stepEi"]))
+    assert stacks(made) == [["game::World::step"]] * 2
+
+
+def test_the_vdso_is_named_from_the_capture_only_for_tasks_of_its_word_size(app):
+    made = MadeUp()
+    made.add(1, "vdso", **packed(app.read_bytes()))
+    address = extents(app)["first"][0]
+    for pid, base in ((10, 0x7FFF_0000_0000), (11, 0xF700_0000)):
+        made.mmap(2, pid, base, b"[vdso]", size=0x10_0000)
+        made.sample(pid, pid, base + address)
+    assert stacks(made) == [["first"], [f"[vdso]+{address:#x}"]]
+
+
+def assert_unnamed(made, reason):
+    found = report(made)
+    assert all(row["function"].startswith("app+0x") for row in found["rows"])
+    assert re.search(rf"no names for .*app \(100.0% .*{reason}", found["warnings"][0])
+
+
+@pytest.mark.parametrize("flag", ["-Wl,--build-id", "-Wl,--build-id=none"])
+def test_a_rebuilt_binary_gives_no_names(tmp_path, flag):
+    path = build(tmp_path / "app", flag)
+    os.utime(path, (1, 1))
+    made = ran(path, *ends_of(path, ["first"]))
+    assert stacks(made) == [["first"]] * 2
+    build(path, flag, source=SOURCE.replace("first", "other").replace("3", "5"))
+    assert_unnamed(made, "another build")
+
+
+def test_a_binary_rebuilt_between_two_runs_is_named_only_for_the_second(app):
+    made = ran(app, *ends_of(app, ["first"])[:1])
+    made.add(0.5, "file", path=os.fsencode(app), inode=7, build_id=b"old", size=1, mtime_ns=1)
+    made.mmap(0.5, 11, BASE, os.fsencode(app))
+    made.sample(0.6, 11, BASE + extents(app)["first"][0])
+    assert stacks(made) == [[f"app+{extents(app)['first'][0]:#x}"], ["first"]]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (os.unlink, "not on this machine"),
+        (lambda path: (os.unlink(path), os.mkfifo(path)), "no longer a regular file"),
+        (lambda path: os.truncate(path, 2000), "damaged"),
+    ],
+    ids=["removed", "a pipe", "cut short"],
+)
+def test_a_binary_that_cannot_be_used_costs_only_its_names(app, tmp_path, spoil, reason):
+    path = tmp_path / "app"
+    path.write_bytes(app.read_bytes())
+    made = ran(path, *ends_of(app, ["first"]))
+    spoil(path)
+    assert_unnamed(made, reason)

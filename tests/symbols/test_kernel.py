@@ -1,0 +1,45 @@
+"""Kernel names, from the kallsyms and modules that a capture holds."""
+
+from tests.support.made_up import KERNEL_TEXT, MadeUp, packed
+from tests.support.made_up_reading import report
+
+MODULE = 0x100_0000
+SYMBOLS = [
+    (0x0, "T _stext"),
+    (0x0, "t first"),
+    (0x100, "t local_alias"),
+    (0x100, "T __sched_text_start"),
+    (0x100, "T schedule"),
+    (0x200, "T _etext"),
+    (MODULE + 0x80, "t send\t[wifi]"),
+    (MODULE, "t probe\t[wifi]"),
+]
+
+
+def named(offset, kallsyms=None):
+    lines = kallsyms or [f"{KERNEL_TEXT + at:016x} {rest}\n" for at, rest in SYMBOLS]
+    made = MadeUp()
+    for line in lines:
+        made.add(1, "kallsyms", **packed(line.encode()))
+    made.add(1, "modules", modules=[("wifi", KERNEL_TEXT + MODULE, 0x1000)])
+    made.sample(5, 10, KERNEL_TEXT + offset)
+    [row] = report(made)["rows"]
+    return row["function"], row["binary"]
+
+
+def test_a_function_runs_to_the_next_symbol_and_is_preferred_to_a_linkers_label():
+    assert named(0xFF) == ("first", "[kernel]")
+    assert named(0x100) == ("schedule", "[kernel]")
+
+
+def test_a_modules_functions_carry_its_name():
+    assert named(MODULE + 0x7F) == ("probe", "[wifi]")
+    assert named(MODULE + 0x80) == ("send", "[wifi]")
+
+
+def test_an_address_past_the_kernel_or_a_module_does_not_take_the_nearest_name():
+    assert named(0x204) == named(MODULE + 0x1000) == ("[kernel]", "[kernel]")
+
+
+def test_kallsyms_full_of_zeros_gives_no_names():
+    assert named(0x10, ["0000000000000000 T hidden\n"]) == ("[kernel]", "[kernel]")
