@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
@@ -22,7 +23,7 @@ _Value = TypeVar("_Value")
 
 
 def number(value: object, limit: int = 2**63 - 1) -> int:
-    if not isinstance(value, int) or not 0 <= value <= limit:
+    if type(value) is not int or not 0 <= value <= limit:
         raise ValueError(f"{value!r} is out of range")
     return value
 
@@ -45,6 +46,12 @@ def cpu_number(value: object) -> int:
 
 def word(value: object) -> int:
     return number(value, 2**64 - 1)
+
+
+def _seconds(value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{value!r} is out of range")
+    return float(value)
 
 
 @dataclass(frozen=True)
@@ -273,6 +280,6 @@ class Facts:
         self.trailer = Trailer(
             str(body["reason"]),
             number(body["lost"]),
-            float(body["recorder_cpu_s"]),
+            _seconds(body["recorder_cpu_s"]),
             optional(number, body.get("exit_code")),
         )

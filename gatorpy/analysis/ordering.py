@@ -88,7 +88,9 @@ class Sorter:
         kept = words[ragged(starts[later], lengths)]
         self._held = [(kept, np.cumsum(lengths) - lengths, cpus[later])]
 
+        # Two CPUs can write at the same tick of the clock. The lower comes first, in any batch.
         order = np.flatnonzero(due)
+        order = order[np.argsort(cpus[order].astype(np.uint16), kind="stable")]
         order = order[np.argsort(times[order], kind="stable")]
         tasks = words[task_at[order]]
         records = Table(

@@ -79,9 +79,8 @@ class Schedule:
                 for cpu in self._reader.facts.cpus:
                     marks[cpu].append(Mark(mark.time_ns, "counter", fields))
         if not self._system:
-            lost, switches = batch.lost, batch.switches
+            lost = batch.lost
             self._last_loss_ns.update(zip(lost.cpu.tolist(), lost.time_ns.tolist(), strict=True))
-            self._switched.update(np.union1d(switches.prev_tid, switches.next_tid).tolist())
         by_cpu = dict(groups(batch.switches.cpu))
         for cpu in {*by_cpu, *marks}:
             switches = batch.switches[by_cpu.get(cpu, np.zeros(0, np.int64))]
@@ -139,6 +138,7 @@ class Schedule:
         first = switches.sequence[0] - 1 if position.sequence == _ANY else position.sequence
         unbroken = np.diff(switches.sequence, prepend=first) == 1
         if not self._system:
+            self._switched.update(np.union1d(switches.prev_tid, switches.next_tid).tolist())
             came_in = switches.prev_tid[0] if position.tid is None else position.tid
             unbroken &= np.append(came_in, switches.next_tid[:-1]) == switches.prev_tid
         self._credit(cpu, position, switches, unbroken)

@@ -155,6 +155,9 @@ class Switches:
     def _from_task_records(self, block: Block) -> Table:
         """Only our own threads' side of each switch is seen, and an exit stands for the last."""
         records = block.of_type(Record.SWITCH, Record.EXIT, Record.LOST)
+        # Exits are seen on every CPU, even one where no coming in is.
+        recorded = [d.cpu for d in block.descriptions if d.role == Role.SWITCH_RECORDS]
+        records = records[np.isin(records.cpu, recorded)]
         sequence = np.zeros(len(records), np.int64)
         for cpu, indices in groups(records.cpu):
             sequence[indices] = self._sequences.get(cpu, 0) + 1 + np.arange(len(indices))

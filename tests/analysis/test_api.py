@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import gatorpy
+from tests.support.cli import CHECKOUT
 from tests.support.made_up import ns
 from tests.support.made_up_reading import EVERY_BY, busy_board, read
 
@@ -77,6 +78,14 @@ def test_a_table_is_filtered_by_a_mask_and_turns_into_a_dict(path):
     samples = gatorpy.open(path).samples
     assert dict(samples[samples.cpu == 1])["tid"].tolist() == [21]
     assert len(samples) == 6
+
+
+def test_the_example_in_the_docs_runs(path, monkeypatch, capsys):
+    monkeypatch.chdir(path.parent)
+    exec((CHECKOUT / "docs/python.md").read_text().split("```")[1].removeprefix("python"), {})
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "48.0 app+0x18"
+    assert lines[-1] == "5 samples on CPU 0; the first is in ['app+0x2', 'app+0x101']"
 
 
 def test_misuse_raises_the_usual_errors(path):

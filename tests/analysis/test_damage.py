@@ -6,7 +6,7 @@ from random import Random
 
 import msgpack
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import gatorpy
@@ -153,6 +153,7 @@ KEYS = sorted({(kind, key) for kind, body in FRAMES[1:] for key in body})
 
 
 @seeded
+@example({("cpu", "cpu"): True, ("trailer", "recorder_cpu_s"): float("nan")})
 @given(st.dictionaries(st.sampled_from(KEYS), st.sampled_from(ODD), min_size=1, max_size=6))
 def test_frames_with_wrong_bodies_never_break_the_reader(tmp_path_factory, changes):
     frames = [

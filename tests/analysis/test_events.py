@@ -19,6 +19,14 @@ def test_every_event_comes_in_time_order_whichever_ring_held_it():
     assert switches == [(ns(ms), cpu, tid) for ms, cpu, tid in expected]
 
 
+def test_records_of_the_same_moment_come_in_order_of_cpu():
+    made = MadeUp((0, 1))
+    made.sample(5, 10)
+    for cpu in (0, 1):
+        made.sample(15, 10, cpu=cpu)
+    assert [event["cpu"] for event in events(made, "sample")] == [0, 0, 1]
+
+
 def test_a_tasks_life_is_told_in_plain_events():
     made = MadeUp(rates={"cycles": 1000})
     made.process(10, b"app")

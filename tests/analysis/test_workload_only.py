@@ -97,6 +97,13 @@ def test_a_thread_that_waited_on_one_cpu_and_ran_on_another_is_credited_once():
     assert rows(made, "thread", "cpu_s") == {10: 0.098}
 
 
+def test_an_exit_on_a_cpu_that_is_not_recorded_is_no_turn():
+    made = alone(recorded_cpus=[0])
+    made.turns(0, 10, 10, 20, 0)
+    made.exit(90, 10, cpu=1)
+    assert rows(made, "thread", "cpu_s", "switches") == {10: (0.01, 1)}
+
+
 def test_a_cut_capture_credits_the_running_thread_up_to_the_last_marker():
     made = alone()
     made.turns(0, 2, 10)

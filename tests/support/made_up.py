@@ -316,7 +316,7 @@ class MadeUp:
             event("switch", name, {"sample_type": fields}, members=self._members(cpu))
         for role, name in _TRACED.items() if self._traced else ():
             event(role, name, {"sample_type": perf.COMMON | perf.RAW, "period": 1})
-        if not self._traced:
+        if not self._traced and cpu in (self.header["recorded_cpus"] or [cpu]):
             event("switch_records", "switches", plain)
         for name in () if self._system else self._members(cpu):
             event("counter", name, plain, key=name)
