@@ -84,7 +84,8 @@ def status_field(pid: int | str, name: str) -> str:
 def process_of(tid: int) -> int | None:
     """The live process that `tid` is a thread of."""
     pid = status_field(tid, "Tgid")
-    if pid and any(thread.state not in "ZX" for thread in read_threads(int(pid))):
+    # A leader that has exited stays a zombie, and is counted, while other threads run on.
+    if pid and (status_field(pid, "State")[:1] not in "ZX" or _thread_count(pid) > 1):
         return int(pid)
     return None
 
@@ -102,6 +103,10 @@ def with_descendants(roots: Iterable[int]) -> list[int]:
     for pid in tree:
         tree.extend(children.pop(pid, ()))
     return list(dict.fromkeys(tree))
+
+
+def _thread_count(pid: str) -> int:
+    return int(status_field(pid, "Threads") or 0)
 
 
 def _numbers_in(folder: str) -> list[int]:

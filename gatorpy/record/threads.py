@@ -10,7 +10,7 @@ from gatorpy.linux import own_process, processes
 from gatorpy.record.notices import Notices
 from gatorpy.record.opening import out_of_descriptors
 
-_ROUNDS = 3
+_ROUNDS = 30
 _SPARE_DESCRIPTORS = 32
 
 
@@ -27,8 +27,8 @@ def attach_to_threads(
     room = (own_process.free_descriptors() - _SPARE_DESCRIPTORS) // max(1, descriptors_each)
     if room < 1:
         raise out_of_descriptors()
-    left_out = denied = 0
-    for _ in range(_ROUNDS if inherited else 1):
+    left_out = denied = quiet_rounds = 0
+    for _ in range(_ROUNDS):
         # We are ourselves a descendant of the shell in `-p $$`.
         pids = [pid for pid in processes.with_descendants(roots) if pid != os.getpid()]
         found = [(pid, thread) for pid in pids for thread in processes.read_threads(pid)]
@@ -46,8 +46,16 @@ def attach_to_threads(
                 continue
             except PermissionError:
                 denied += 1
-        if not new:
+        # One look can miss a thread that starts another and exits while /proc is being read.
+        quiet_rounds = 0 if new else quiet_rounds + 1
+        if quiet_rounds == 2 or room < 1 or not inherited:
             break
+    else:
+        notices.add(
+            "threads_missed",
+            "some threads may not be followed: they come and go faster than they can be attached"
+            " to. Record the whole system, or start the program under gatorpy.",
+        )
     if left_out:
         notices.add(
             "threads_left_out",

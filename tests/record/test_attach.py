@@ -62,3 +62,15 @@ def test_another_users_process_is_refused_with_the_fix(user_cli, root_cli):
         said = user_cli("record", "-p", target.pid, status=1).stderr
     assert "another user's" in said
     assert "sudo" in said
+
+
+@pytest.mark.slow
+def test_a_process_whose_first_thread_has_exited_is_followed_to_its_last(cli, program):
+    with cli.spawn(program("relay"), stdin=PIPE) as target:
+        target.stdout.readline()
+        with cli.start("record", "-p", target.pid, "-e", "page-faults", "-c", 1) as recorder:
+            watching.await_frame(recorder, cli.folder, "snapshot_end")
+            finish(target)
+            finish(recorder)
+    samples = [row["samples"] for row in cli.rows("thread") if row["name"] == "last"]
+    assert samples == pytest.approx([1000] * 8, abs=50)

@@ -68,3 +68,18 @@ def test_seccomp_is_named_as_the_cause_and_not_the_paranoid_level(each_cli, prog
     assert "seccomp" in said
     assert "paranoid" not in said
     assert list(each_cli.folder.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_without_tracepoints_every_switch_still_arrives(root_cli, program):
+    needs.namespace("mount")
+    script = 'umount -a -t tracefs; exec setpriv --bounding-set=-sys_admin "$@"'
+    limited = root_cli.under(
+        "unshare", "--mount", "--propagation=private", "sh", "-c", script, "sh"
+    )
+    done = limited("record", "-a", "--", program("switches"), program("tally"), 1000, 2000)
+    assert len(lines_with(done.stderr, "switch records")) == 1
+    assert root_cli.json("info")["scope"] == "system"
+    [tally] = [row for row in root_cli.rows("process") if row["name"] == "tally"]
+    assert tally["switches"] == pytest.approx(int(done.stdout.split()[-1]), abs=5)
+    assert tally["switches"] > 20

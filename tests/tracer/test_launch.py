@@ -4,6 +4,7 @@ import os
 import pwd
 import shutil
 import stat
+from subprocess import PIPE
 
 import pytest
 
@@ -76,8 +77,9 @@ def test_a_script_with_no_interpreter_line_runs_in_the_shell(cli):
 @pytest.mark.slow
 def test_a_recorder_killed_as_it_starts_leaves_nothing_stopped(cli):
     for processes in (2, 3):  # the helper exists; the command's process does too
-        with cli.start("record", "--", "sleep", 0.5) as recorder:
+        with cli.start("record", "--", "cat", stdin=PIPE) as recorder:
             wait_for(lambda n=processes: len(watching.session_members(recorder.pid)) >= n)
             recorder.kill()
             recorder.wait()
+            recorder.stdin.close()
             assert wait_for(lambda: not watching.session_members(recorder.pid))
