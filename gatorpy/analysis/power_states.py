@@ -51,7 +51,8 @@ class PowerStates:
         for mark in batch.marks:
             fields = mark.fields
             if mark.type in ("counting", "hotplug"):
-                value = _AWAITED if fields.get("on") or fields.get("online") else _NONE
+                # A CPU that comes online can change its frequency before its events are open.
+                value = _AWAITED if fields.get("on") else _NONE
                 for cpu in [fields["cpu"]] if "cpu" in fields else self._reader.facts.cpus:
                     resets[cpu].append((mark.time_ns, value, False))
             elif mark.type == "frequency":

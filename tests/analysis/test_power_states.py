@@ -30,14 +30,14 @@ def test_a_starting_frequency_says_nothing_of_the_time_before_an_earlier_change(
     assert rows(made, "cpu", "frequency_s")[0] == {"600000": 0.099}
 
 
-def test_an_offline_cpu_has_no_frequency_and_no_idle_state():
+def test_a_cpu_has_no_state_from_going_offline_until_it_is_read_again():
     made = board()
     made.idle(10, 0, cpu=1)
     made.hotplug(25, 1, online=False)
     made.hotplug(65, 1, online=True)
     made.describe_cpu(72, 1, idle_states=["WFI", "off"], khz=900_000)
     assert rows(made, "cpu", "frequency_s", "idle_states_s")[1] == (
-        {"600000": 0.025, "900000": 0.035},
+        {"600000": 0.025, "900000": 0.028},
         {"WFI": 0.015},
     )
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.made_up import KERNEL_TEXT, MadeUp
+from tests.support.made_up import KERNEL_TEXT, MadeUp, encode, ns
 from tests.support.made_up_reading import events, info, report, rows
 from tests.support.made_up_records import Tracepoints
 
@@ -122,6 +122,17 @@ def test_an_unplugged_cpu_is_offline_and_not_idle():
         (1, True),
         (0, True),
     ]
+
+
+def test_a_cpu_found_offline_only_later_is_offline_from_when_it_left():
+    made = board()
+    made.turns(0, 10, 10)
+    made.hotplug(25, 0, online=False)
+    frames = made.frames()
+    late = [frame for frame in frames if frame[1].get("time_ns") == ns(25)]
+    frames = [frame for frame in frames if frame not in late]
+    frames[-4:-4] = late
+    assert rows(encode(frames), "cpu", *TIMES) == {0: (0.015, 0.01, 0.075, 0)}
 
 
 def test_cpus_keep_their_numbers_around_offline_ones():

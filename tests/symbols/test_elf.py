@@ -25,8 +25,8 @@ def output(program, *arguments):
     return subprocess.check_output([needs.program(program), *arguments], text=True)
 
 
-def build(path, *flags, compiler="cc", source=SOURCE, language="c"):
-    command = [needs.program(compiler), "-x", language, "-", "-Wl,--build-id", *flags, "-o", path]
+def build(path, *flags, compiler="cc", source=SOURCE):
+    command = [needs.program(compiler), "-x", "c", "-", "-Wl,--build-id", *flags, "-o", path]
     subprocess.run(command, input=source, text=True, check=True)
     return path
 
@@ -128,8 +128,9 @@ def test_a_stripped_binary_is_named_from_the_build_id_folder(app, tmp_path, monk
 
 
 def test_cpp_names_are_demangled(tmp_path):
-    source = "namespace game { struct World { int step(int); }; int World::step(int) {return 1;} }"
-    path = build(tmp_path / "a.so", "-shared", compiler="g++", source=source, language="c++")
+    source = 'int step(int) __asm__("_ZN4game5World4stepEi"); int step(int x) { return x; }'
+    path = build(tmp_path / "a.so", "-shared", source=source)
+    assert "game::World::step(int)" in output("nm", "--demangle", path)
     made = ran(path, *ends_of(path, ["_ZN4game5World4stepEi"]))
     assert stacks(made) == [["game::World::step"]] * 2
 
