@@ -10,6 +10,7 @@ from gatorpy.formats.perf_abi import Record
 from gatorpy.formats.sideband import HEADER, TRAILER_BYTES
 
 WINDOW_BYTES = 128 << 10
+_STRIPES = 32
 _LOST_BYTES = HEADER.size + 16 + TRAILER_BYTES
 _LOST = HEADER.pack(Record.LOST, 0, _LOST_BYTES)
 _THROTTLE = HEADER.pack(Record.THROTTLE, 0, HEADER.size + 24 + TRAILER_BYTES)
@@ -34,9 +35,15 @@ def count_lost(data: bytes) -> int:
 
 
 def estimate_samples(data: bytes, ids: Set[bytes]) -> float:
-    """Samples of the events `ids`: counted in a window at the start, and scaled to the whole."""
-    found = _SAMPLE_ID.findall(data, 0, WINDOW_BYTES)
-    return sum(map(ids.__contains__, found)) * max(1.0, len(data) / WINDOW_BYTES)
+    """Samples of the events `ids`: all of a small piece's, or some stripes' scaled to the whole."""
+    if len(data) <= WINDOW_BYTES:
+        return sum(map(ids.__contains__, _SAMPLE_ID.findall(data)))
+    stripe, step = WINDOW_BYTES // _STRIPES, len(data) // _STRIPES
+    found = 0
+    for start in range(0, _STRIPES * step, step):
+        # A little more, for the id of a record that starts at the stripe's very end.
+        found += sum(map(ids.__contains__, _SAMPLE_ID.findall(data, start, start + stripe + 15)))
+    return found * len(data) / WINDOW_BYTES
 
 
 def shows_throttling(data: bytes) -> bool:

@@ -15,8 +15,9 @@ from gatorpy.record.options import Reason, Target
 from gatorpy.record.workload import Workload
 
 _POLL_S = 0.05
-_GRACE_S = {signal.SIGTERM: 5.0, signal.SIGKILL: 2.0}  # for any other signal:
-_SHORT_GRACE_S = 2.0
+_INSIST_S = (0.001, 0.003, 0.01, 0.03, 0.1)
+_TERM_GRACE_S = 5.0
+_GRACE_S = 2.0
 _REPEAT_S = 1.0  # `timeout` and sudo deliver one signal twice; that is not impatience
 
 
@@ -24,6 +25,9 @@ class Switchable(Protocol):
     def enable(self) -> None: ...
 
     def disable(self) -> None: ...
+
+    def insist(self) -> None:
+        """Repeats the last of those two, for tasks that were being forked at the time."""
 
 
 class Interrupts:
@@ -69,6 +73,7 @@ class Control:
         self._delaying = target.delay_s > 0
         self._paused = target.paused
         self._stopped = trio.Event()
+        self._switched = trio.Event()
         interrupts.control = self
 
     def stop(self, reason: Reason) -> None:
@@ -90,6 +95,7 @@ class Control:
             self.stop(Reason.SIGNAL)
         async with trio.open_nursery() as tasks:
             tasks.start_soon(self._keep_time)
+            tasks.start_soon(self._insist)
             if workload or self._target.pids:
                 tasks.start_soon(self._await_exit, workload)
             if self._target.enter_stops:
@@ -119,7 +125,9 @@ class Control:
             # A key on the terminal signals the whole foreground group, the command included.
             if not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):
                 workload.signal(number, workload.tree())
-            deadline = trio.current_time() + _GRACE_S.get(number, _SHORT_GRACE_S)
+            deadline = trio.current_time() + (
+                _TERM_GRACE_S if number == signal.SIGTERM else _GRACE_S
+            )
             while not workload.exit and trio.current_time() < deadline:
                 with trio.move_on_after(_POLL_S):
                     await workload.wait()
@@ -135,6 +143,16 @@ class Control:
             self.counting = wanted
             self._ever_counted |= wanted
             (self._events.enable if wanted else self._events.disable)()
+            self._switched.set()
+
+    async def _insist(self) -> None:
+        """A task forked during a switch copies the old state, keeps it, and hands it on."""
+        while True:
+            await self._switched.wait()
+            self._switched = trio.Event()
+            for pause_s in _INSIST_S:
+                await trio.sleep(pause_s)
+                self._events.insist()
 
     async def _keep_time(self) -> None:
         if self._delaying:

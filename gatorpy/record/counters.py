@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
 from gatorpy.events.event import Event
-from gatorpy.formats.perf_abi import DUMMY, TIMES, Attr, Flag
+from gatorpy.formats.perf_abi import DUMMY, TIMES, Flag
 from gatorpy.formats.roles import Scope
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, read_machine
@@ -49,7 +49,6 @@ class Counters(AbstractContextManager["Counters"]):
     def __init__(self, counting: Counting, machine: Machine, notices: Notices) -> None:
         self.machine = machine
         self.unsupported: set[tuple[int, int]] = set()  # event and CPU
-        self.first_enabled_ns: int | None = None
         self._counting = counting
         self._notices = notices
         self._events = {index: event for group in counting.groups for index, event in group}
@@ -87,9 +86,7 @@ class Counters(AbstractContextManager["Counters"]):
         for group in self._core_groups():
             self._open_group(group, ANY, cpu)
         if self._enabled_at_ns:
-            for opened in self._on(cpu):
-                if opened.leads:
-                    opened.event.enable()
+            self._switch(self._on(cpu), on=True)
 
     def cpu_left(self, cpu: int, time_ns: int) -> None:
         for opened in self._on(cpu):
@@ -100,16 +97,15 @@ class Counters(AbstractContextManager["Counters"]):
 
     def enable(self) -> None:
         self._enabled_at_ns = now_ns()
-        self.first_enabled_ns = self.first_enabled_ns or self._enabled_at_ns
-        for opened in self._opened:
-            if opened.leads:
-                opened.event.enable()
+        self._switch(self._opened, on=True)
 
     def disable(self) -> None:
-        for opened in self._opened:
-            if opened.leads:
-                opened.event.disable()
+        self._switch(self._opened, on=False)
         self._counted_ns, self._enabled_at_ns = self.counted_ns, None
+
+    def insist(self) -> None:
+        inherited = [opened for opened in self._opened if opened.tid != ANY]
+        self._switch(inherited, on=bool(self._enabled_at_ns))
 
     def read(self) -> Reading:
         reading: Reading = defaultdict(dict, {i: kept.copy() for i, kept in self._kept.items()})
@@ -124,6 +120,11 @@ class Counters(AbstractContextManager["Counters"]):
         for index in ran_ns.keys() - {_PRESENCE}:
             reading[index] = _own_cpu_times(reading[index], sum(ran_ns[index].values()), presence)
         return reading
+
+    def _switch(self, events: list[_Opened], on: bool) -> None:
+        for opened in events:
+            if opened.leads:
+                (opened.event.enable if on else opened.event.disable)()
 
     def _on(self, cpu: int) -> list[_Opened]:
         bound = (opened for opened in self._opened if opened.cpu == cpu and opened.tid == ANY)
@@ -181,21 +182,11 @@ class Counters(AbstractContextManager["Counters"]):
             if failure.errno == errno.ENODEV and tid == ANY and not event.uncore:
                 return None  # it has left again, which its pulse will show
             why = Prober(self.machine).explain(failure, event, attr)
-            if leader and _opens_alone(attr, tid, cpu):
-                why = "its {group} has more events than the PMU has counters"
-            elif is_unsupported(failure):
+            if is_unsupported(failure):
                 self.unsupported.add((index, cpu))
         where = "" if cpu == ANY else " on {cpus}"
         self._notices.add_for_cpu("no_event", f"not counting {event.text}{where}: {why}.", cpu)
         return None
-
-
-def _opens_alone(attr: Attr, tid: int, cpu: int) -> bool:
-    try:
-        open_event(replace(attr, flags=attr.flags | Flag.DISABLED), tid, cpu).close()
-    except OSError:
-        return False
-    return True
 
 
 def _own_cpu_times(

@@ -122,6 +122,10 @@ class Cpus(AbstractContextManager["Cpus"]):
         for events in filter(None, (*self._groups.values(), self._tasks)):
             events.disable()
 
+    def insist(self) -> None:
+        if self._tasks:
+            (self._tasks.enable if self._enabled_at_ns else self._tasks.disable)()
+
     def read(self) -> None:
         for group in self._groups.values():
             group.read()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from gatorpy.events.event import Event
@@ -50,6 +51,24 @@ class Prober:
             return None
         reasons = [why or self.refusal(event, cpu) for cpu, why in dead.items()]
         return reasons[0] if all(reasons) else None
+
+    def is_too_large(self, group: list[Event]) -> bool:
+        """Whether some cluster has each of these, but not the counters for all of them at once.
+
+        ARM's driver leaves a disabled leader out of that check, so the real group could be accepted,
+        never run, and keep every other from its turn. This one is opened enabled.
+        """
+        for cpu in self.one_cpu_per_cluster() if len(group) > 1 else ():
+            usable = (event for event in group if not self.refusal(event, cpu))
+            leader = None
+            with ExitStack() as opened:
+                try:
+                    for attr in filter(None, (e.attr_on(self.machine, cpu) for e in usable)):
+                        member = opened.enter_context(open_event(attr, SELF, cpu, leader))
+                        leader = leader or member
+                except OSError:
+                    return True
+        return False
 
     def explain(self, failure: OSError, event: Event | None, attr: Attr) -> str:
         no_pmu = not any(pmu.is_core for pmu in self.machine.pmus)

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import trio
 
 from gatorpy.events.estimates import Estimate, Status, sum_of_intervals
-from gatorpy.events.event import Event
 from gatorpy.events.names import EventNames
 from gatorpy.formats.roles import Scope
 from gatorpy.linux import own_process
@@ -68,9 +67,9 @@ class Stat:
             self._names = EventNames(self.machine, tracefs, tracefs_refusal(tracefs))
             typed = self._names.groups(options.events or [_DEFAULT_EVENTS.format(clock=clock)])
         events = [access.limited(event) or event for group in typed for event in group]
-        ruled_out = self._rule_out(events)
         numbered = iter(enumerate(events))
         groups: list[Group] = [[next(numbered) for _ in group] for group in typed]
+        ruled_out = self._rule_out(groups)
         groups = [[member for member in group if member[0] not in ruled_out] for group in groups]
         by_cpu = options.split is not Split.NONE
         self._counting = Counting(self.scope, groups, options.target.cpus, by_cpu)
@@ -79,13 +78,15 @@ class Stat:
     def run(self, helper: socket.socket | None, show: Callable[[Interval], None]) -> list[Run]:
         return run_loop(lambda: self._run_all(helper, show))
 
-    def _rule_out(self, events: list[Event]) -> dict[int, Status]:
+    def _rule_out(self, groups: list[Group]) -> dict[int, Status]:
         """The events that can't be counted anywhere, with one line for each cause."""
         prober, rights = Prober(self.machine, self._options.target.cpus), self._access.rights
         cycles = self._access.limited(self._names.one("cycles"))
-        dead = prober.dead_pmus(cycles if any(event.is_hardware for event in events) else None)
+        hardware = [[member for member in group if member[1].is_hardware] for group in groups]
+        dead = prober.dead_pmus(cycles if any(hardware) else None)
+        crowded = [g for g in hardware if prober.is_too_large([event for _, event in g])]
         ruled_out, names = {}, dict[str, list[str]]()
-        for index, event in enumerate(events):
+        for index, event in (member for group in groups for member in group):
             refusal = rights.system if event.uncore else event.needs_kernel and rights.kernel
             if refusal:
                 ruled_out[index], why = Status.NOT_COUNTED, f"{refusal.cause}. {refusal.fix}"
@@ -93,6 +94,9 @@ class Stat:
                 is_held = cause.startswith("another program")
                 ruled_out[index] = Status.NOT_COUNTED if is_held else Status.NOT_SUPPORTED
                 why = f"{cause}."
+            elif any((index, event) in group for group in crowded):
+                ruled_out[index] = Status.NOT_COUNTED
+                why = "their {group} has more events than the PMU has counters. Split it."
             else:
                 continue
             names.setdefault(why, []).append(event.text)
