@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 from tests.support import watching
-from tests.support.cli import finish, wait_for
+from tests.support.cli import finish
 
 QUICK = ("record", "--workload-only")
 
@@ -100,7 +100,11 @@ def test_a_closed_standard_output_is_refused(cli):
 @pytest.mark.slow
 def test_a_second_signal_ends_a_run_whose_output_never_opens(cli):
     os.mkfifo(cli.folder / "pipe")
-    with cli.start(*QUICK, "-o", "pipe", "--", "echo") as recorder:
+    script = "trap 'echo; exit' TERM; echo; while :; do sleep 0.05; done"
+    with cli.start(*QUICK, "-o", "pipe", "--", "sh", "-c", script) as recorder:
         recorder.stdout.readline()
-        wait_for(lambda: recorder.terminate() or recorder.poll() is not None)
-        assert "stalled" in finish(recorder, status=None).stderr
+        recorder.terminate()
+        recorder.stdout.readline()
+        time.sleep(1.1)  # within a second, it would be taken for the same signal sent twice
+        recorder.terminate()
+        assert "stalled" in finish(recorder, status=125).stderr
