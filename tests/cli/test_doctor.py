@@ -10,6 +10,7 @@ def checks_of(cli):
     return {check["name"]: check for check in cli.json("doctor")["checks"]}
 
 
+@pytest.mark.slow
 def test_every_failure_has_a_cause_and_a_fix_in_both_forms(each_cli):
     text = each_cli("doctor").stdout
     checks = checks_of(each_cli)
@@ -25,6 +26,7 @@ def test_every_cpu_is_named(cli):
     assert os.sched_getaffinity(0) <= {cpu["cpu"] for cpu in cpus if cpu["name"]}
 
 
+@pytest.mark.slow
 def test_it_agrees_with_perf_about_cycles(cli):
     probe = cli.run(needs.perf(), "stat", "-x,", "-e", "cycles:u", "ls", status=None)
     counted = re.search(r"^[1-9]\d*,", probe.stderr, re.MULTILINE)

@@ -11,6 +11,7 @@ from tests.support.cli import finish
 MEMBERS = ("present_thread", "present_child", "future_thread", "future_child")
 
 
+@pytest.mark.slow
 def test_present_and_future_threads_and_children_are_each_sampled_once(each_cli, program):
     with each_cli.spawn(program("family"), stdin=PIPE) as target:
         target.stdout.readline()

@@ -26,6 +26,7 @@ def test_page_faults_are_counted_for_each_thread(root_cli, program, scope):
     check_page_faults(root_cli, program("tally"), scope)
 
 
+@pytest.mark.slow
 def test_page_faults_are_counted_for_each_thread_of_an_ordinary_user(user_cli, program):
     check_page_faults(user_cli, program("tally"))
 

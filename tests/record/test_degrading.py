@@ -43,6 +43,7 @@ def test_asking_for_the_whole_system_without_the_right_is_an_error(user_cli):
     assert (user_cli.folder / "ran").exists() != refused
 
 
+@pytest.mark.slow
 def test_a_rate_above_the_kernels_limit_is_lowered_and_leaves_no_child(cli):
     setting = Path("/proc/sys/kernel/perf_event_max_sample_rate")
     before = int(setting.read_text())

@@ -65,6 +65,7 @@ def test_a_killed_recorder_leaves_a_readable_capture_and_a_running_command(cli, 
     assert any("cut" in warning for warning in report["warnings"])
 
 
+@pytest.mark.slow
 def test_duration_ends_the_commands_whole_tree_with_status_0(cli):
     with cli.start(*QUICK, "--duration", "500MS", "--", "sh", "-c", "sleep 600; :") as recorder:
         finish(recorder)

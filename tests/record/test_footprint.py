@@ -38,6 +38,7 @@ def test_recording_needs_only_trio_pyudev_and_msgpack(cli, program):
     assert cli.rows("function")[0]["function"] == "heavy"
 
 
+@pytest.mark.slow
 def test_threads_are_named_and_the_snapshot_is_not_favoured_like_the_drain(root_cli):
     with root_cli.start("record", "--", "cat", stdin=PIPE) as recorder:
         watching.await_frame(recorder, root_cli.folder, "snapshot_end")

@@ -48,6 +48,7 @@ def test_the_pipe_benchmark_is_recorded_whole_in_under_60_mb(root_cli, program):
     assert 0 < peak_bytes < 60e6
 
 
+@pytest.mark.slow
 def test_a_ring_too_small_reports_its_loss_everywhere_with_the_flag_that_helps(each_cli, program):
     faults = 5000
     script = f"read go; {program('tally')} {faults}"

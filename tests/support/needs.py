@@ -10,7 +10,13 @@ from typing import NoReturn
 import pytest
 
 EXCUSED = "absent here: "
-_PACKAGES = {"cc": "gcc", "perf": "linux-perf", "unshare": "util-linux", "prlimit": "util-linux"}
+_PACKAGES = {
+    "cc": "gcc",
+    "perf": "linux-perf",
+    "ld.lld": "lld",
+    "unshare": "util-linux",
+    "prlimit": "util-linux",
+}
 
 
 def absent(what: str) -> NoReturn:

@@ -49,6 +49,7 @@ def test_a_setuid_command_keeps_its_privilege(user_cli, root_cli, program):
     assert user_cli.json("info")["complete"]
 
 
+@pytest.mark.slow
 def test_under_sudo_the_command_runs_as_the_user_who_then_owns_the_capture(root_cli):
     user = pwd.getpwnam("nobody")
     sudo = root_cli.with_env(SUDO_UID=str(user.pw_uid), SUDO_GID=str(user.pw_gid))
