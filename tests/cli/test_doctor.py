@@ -3,6 +3,8 @@
 import os
 import re
 
+import pytest
+
 from tests.support import needs
 
 
