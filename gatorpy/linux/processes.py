@@ -91,7 +91,9 @@ def process_of(tid: int) -> int | None:
 
 
 def command_line(pid: int) -> list[bytes]:
-    return read_bytes(f"/proc/{pid}/cmdline").rstrip(b"\0").split(b"\0")
+    text = read_bytes(f"/proc/{pid}/cmdline")
+    # A kernel thread has none, and nor has a leader that has exited.
+    return (text.rstrip(b"\0") or read_bytes(f"/proc/{pid}/comm")[:-1]).split(b"\0")
 
 
 def with_descendants(roots: Iterable[int]) -> list[int]:

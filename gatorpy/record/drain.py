@@ -62,12 +62,23 @@ class Drain:
         self._tasks.start_soon(self._watch_data, rings.data)
         self._tasks.start_soon(self._watch_sideband, rings.sideband)
 
+    def exit_ring(self, cpu: int, counter: int) -> OwnedRing:
+        """A ring for one inherited counter alone. An exiting thread writes its count for every CPU
+        from the CPU that it is on. A ring can't take two CPUs' writes at once: its head sticks, and
+        all that follows is lost uncounted. The kernel does serialise one counter's exits."""
+        rings = self.rings[cpu]
+        if counter not in rings.exits:
+            rings.exits[counter] = rings.make_exit_ring()
+            self._tasks.start_soon(self._watch_data, rings.exits[counter])
+        return rings.exits[counter]
+
     def remove(self, cpu: int) -> None:
         """Takes the last of a CPU's records, however full the queue is, and closes its rings."""
         self.take_sideband()
         with self.rings.pop(cpu) as rings:
-            self._take_data(rings.data)
-            for ring in (rings.data, rings.sideband):
+            for ring in (rings.data, *rings.exits.values()):
+                self._take_data(ring)
+            for ring in (rings.data, rings.sideband, *rings.exits.values()):
                 if ring.may_hide_loss:
                     self._reveal_loss(ring)
 
@@ -82,7 +93,8 @@ class Drain:
         for rings in self.rings.values():
             if not self._has_room():
                 return False
-            self._take_data(rings.data)
+            for ring in (rings.data, *rings.exits.values()):
+                self._take_data(ring)
         return True
 
     def take_sideband(self) -> None:

@@ -1,11 +1,11 @@
-"""Each CPU's two rings, and how large the locked-memory limit lets them be."""
+"""Each CPU's rings, and how large the locked-memory limit lets them be."""
 
 from __future__ import annotations
 
 import errno
 import logging
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import trio
 
@@ -14,7 +14,7 @@ from gatorpy.formats.perf_abi import DUMMY, Flag
 from gatorpy.formats.text import format_size
 from gatorpy.linux import own_process
 from gatorpy.linux.machine import online_cpus
-from gatorpy.linux.perf_event import PerfEvent
+from gatorpy.linux.perf_event import SELF, PerfEvent
 from gatorpy.linux.ring import PAGE_BYTES, Ring
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import DEFAULT_RING_BYTES
@@ -45,10 +45,21 @@ class OwnedRing(AbstractContextManager["OwnedRing"]):
 class CpuRings(AbstractContextManager["CpuRings"]):
     data: OwnedRing
     sideband: OwnedRing
+    exits: dict[int, OwnedRing] = field(default_factory=dict)  # see `Drain.exit_ring`
 
     def __exit__(self, *_: object) -> None:
-        with self.data, self.sideband:
-            pass
+        with self.data, self.sideband, ExitStack() as stack:
+            for ring in self.exits.values():
+                stack.enter_context(ring)
+
+    def make_exit_ring(self) -> OwnedRing:
+        # In proportion, so that these fit in what the locked-memory limit has left.
+        size = max(PAGE_BYTES, self.sideband.ring.size // 8)
+        while True:
+            try:
+                return OwnedRing(SELF, self.data.cpu, size, size // 4)
+            except OSError as failure:
+                size = _halved(size, failure)
 
 
 class RingMaker:
@@ -63,7 +74,8 @@ class RingMaker:
         """Shares the limit out, so that the first CPUs don't take all of it."""
         limit = own_process.lockable_bytes(len(online_cpus()))
         while limit is not None and self.size > PAGE_BYTES:
-            if cpus * (self.size + self._sideband_size + 2 * PAGE_BYTES) <= limit:
+            exits = 4 * (self._sideband_size // 8 + PAGE_BYTES)  # room for four counters
+            if cpus * (self.size + self._sideband_size + 2 * PAGE_BYTES + exits) <= limit:
                 break
             self.size //= 2
 
@@ -72,16 +84,7 @@ class RingMaker:
             try:
                 return self._make(cpu)
             except OSError as failure:
-                # The allowance is per user, so another profiler may hold some of it.
-                if failure.errno not in (errno.EPERM, errno.ENOMEM):
-                    raise
-                if self.size == PAGE_BYTES:
-                    raise GatorpyError(
-                        "can't map even the smallest rings: the locked-memory limit is used up"
-                        f" ({own_process.describe_lock_limit()}).",
-                        "End other profilers, raise ulimit -l, or run with sudo.",
-                    ) from None
-                self.size //= 2
+                self.size = _halved(self.size, failure)
 
     def announce(self) -> None:
         if self.size < self._wanted:
@@ -107,3 +110,16 @@ class RingMaker:
         sizes = (format_size(size) for size in (self.size, watermark, self._sideband_size))
         log.info("CPU %d: data ring of %s waking at %s, side-band ring of %s", cpu, *sizes)
         return CpuRings(data, sideband)
+
+
+def _halved(size: int, failure: OSError) -> int:
+    """The size to try next. The allowance is per user, so another profiler may hold some of it."""
+    if failure.errno not in (errno.EPERM, errno.ENOMEM):
+        raise failure
+    if size == PAGE_BYTES:
+        raise GatorpyError(
+            "can't map even the smallest rings: the locked-memory limit is used up"
+            f" ({own_process.describe_lock_limit()}).",
+            "End other profilers, raise ulimit -l, or run with sudo.",
+        ) from None
+    return size // 2

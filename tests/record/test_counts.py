@@ -52,3 +52,11 @@ def test_a_threads_cpu_time_is_what_it_spent(each_cli, program):
     [thread] = each_cli.rows("thread")
     # A hypervisor's stolen time is on the CPU, but not in the thread's own clock.
     assert 0.49 < thread["cpu_s"] <= each_cli.json("info")["duration_s"]
+
+
+@pytest.mark.slow
+def test_counts_written_by_exiting_threads_cost_no_samples(cli, program):
+    for _ in range(3):  # it takes two CPUs writing at the same instant
+        cli("record", "--workload-only", "-e", "page-faults", "-c", 1, "--", program("exits"))
+        info = cli.json("info")
+        assert info["samples"] + info["lost"] >= 20_000
