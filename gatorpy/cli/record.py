@@ -55,6 +55,8 @@ def parser() -> arguments.Parser:
         help="of each CPU's ring (default: 4M)")
     add("--watermark", type=arguments.size_bytes, metavar="SIZE",
         help="drain a ring when it holds this much")
+    add("--on-full", type=arguments.word, choices=("drop", "block"), default="drop",
+        help="when a ring fills: count the loss (the default), or pause the command")
     add("--engine", type=arguments.word, choices=("auto", "perf"), default="auto",
         help="how samples are taken; both mean perf_event")
     # fmt: on
@@ -63,6 +65,7 @@ def parser() -> arguments.Parser:
 
 def run(given: Namespace) -> int:
     _check(given)
+    given.workload_only |= given.on_full == "block"
     options = RecordOptions(
         targets.make_target(given, default=None),
         given.output,
@@ -76,6 +79,7 @@ def run(given: Namespace) -> int:
         data_address=given.data_address,
         ring_bytes=given.ring_size,
         watermark_bytes=given.watermark,
+        block=given.on_full == "block",
         codec=given.compress,
         max_bytes=given.max_size,
     )
@@ -109,6 +113,10 @@ def _check(given: Namespace) -> None:
         raise UsageError("-F and -c both set how often to sample.", "Leave one out.")
     if given.freq == 0 and (given.sample or given.regs or given.data_address):
         raise UsageError("-F 0 takes no samples, so they can't be chosen or added to.")
+    if given.on_full == "block" and not given.count:
+        raise UsageError("--on-full block needs -c.", "Give the period, as in: -c 100000")
+    if given.on_full == "block" and (given.all_cpus or not given.command):
+        raise UsageError("--on-full block pauses a command, so it needs one, and can't go with -a.")
     if given.ring_size and not _SMALLEST_RING <= given.ring_size <= _LARGEST_RING:
         raise UsageError(
             f"-m must be from 4K to 1G, not {format_size(given.ring_size)}.",
@@ -139,6 +147,9 @@ def _summarise(outcome: Outcome, given: Namespace) -> None:
             f" {count_of(progress.wakeups.get(cpu, 0), 'wake-up')}"
             for cpu in sorted({*progress.samples, *progress.wakeups})
         ]
+    if progress.pauses:
+        pauses = count_of(progress.pauses, "pause")
+        details.append(f"The command was held for {progress.paused_s:.2f} s, in {pauses}.")
     if progress.lost:
         larger_mib = min(max(outcome.ring_bytes * 4, DEFAULT_RING_BYTES), _LARGEST_RING) >> 20
         limited = outcome.ring_bytes < (given.ring_size or DEFAULT_RING_BYTES)

@@ -81,9 +81,14 @@ def describe_exit(exited: Exited) -> str:
     return f"was killed by {names.get(exited.signal, f'signal {exited.signal}')}"
 
 
-def format_usage(usage: dict[str, float]) -> list[str]:
+def format_usage(usage: dict[str, float | None]) -> list[str]:
+    peak = (
+        "peak memory {max_rss_kib:,.0f} KiB"
+        if usage["max_rss_kib"]
+        else "too little memory to tell"
+    )
     lines = (
-        "user {user_s:.3f} s, system {system_s:.3f} s, peak memory {max_rss_kib:,.0f} KiB",
+        "user {user_s:.3f} s, system {system_s:.3f} s, " + peak,
         "page faults: {minor_faults:,.0f} minor, {major_faults:,.0f} major",
         "switches: {voluntary_switches:,.0f} voluntary, {involuntary_switches:,.0f} involuntary",
         "blocks: {blocks_in:,.0f} in, {blocks_out:,.0f} out",

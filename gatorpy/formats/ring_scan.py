@@ -36,7 +36,7 @@ def count_lost(data: bytes) -> int:
 
 def estimate_samples(data: bytes, ids: Set[bytes]) -> float:
     """Samples of the events `ids`: all of a small piece's, or some stripes' scaled to the whole."""
-    if len(data) <= WINDOW_BYTES:
+    if len(data) <= 4 * WINDOW_BYTES:
         return sum(map(ids.__contains__, _SAMPLE_ID.findall(data)))
     stripe, step = WINDOW_BYTES // _STRIPES, len(data) // _STRIPES
     found = 0

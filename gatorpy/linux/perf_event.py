@@ -16,9 +16,11 @@ ANY = -1  # as a pid, every task; as a CPU, wherever the task runs
 SELF = 0
 IOC_ENABLE = 0x2400
 IOC_DISABLE = 0x2401
+IOC_PERIOD = 0x40082404
 IOC_SET_OUTPUT = 0x2405
 IOC_ID = 0x80002407 | ctypes.sizeof(ctypes.c_void_p) << 16  # its size is a pointer's
 _FD_CLOEXEC = 8
+_F_SETSIG, _F_SETOWN_EX, _F_OWNER_TID = 10, 15, 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,14 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
 
     def disable(self) -> None:
         fcntl.ioctl(self.fd, IOC_DISABLE, 0)
+
+    def set_period(self, period: int) -> None:
+        fcntl.ioctl(self.fd, IOC_PERIOD, struct.pack("=Q", period))
+
+    def signal_on_overflow(self, tid: int, number: int) -> None:
+        fcntl.fcntl(self.fd, _F_SETOWN_EX, struct.pack("=ii", _F_OWNER_TID, tid))
+        fcntl.fcntl(self.fd, _F_SETSIG, number)
+        fcntl.fcntl(self.fd, fcntl.F_SETFL, os.O_ASYNC)
 
     def write_to(self, ring_owner: PerfEvent) -> None:
         fcntl.ioctl(self.fd, IOC_SET_OUTPUT, ring_owner.fd)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from gatorpy.formats.sideband import Mapping
 from gatorpy.linux.files import list_directory, read_bytes
 
+_THREADS_START_SIZE_CODE = (17, 19, 20, 23)  # places in stat, after the name
+
 
 @dataclass(frozen=True)
 class Thread:
@@ -18,6 +20,7 @@ class Thread:
     parent_pid: int
     cpu: int
     cpu_ticks: int
+    shape: tuple[bytes, ...]  # changes with an exec, a new thread or a new map
 
 
 def parse_stat(line: bytes) -> Thread | None:
@@ -28,7 +31,8 @@ def parse_stat(line: bytes) -> Thread | None:
     if len(fields) < 37:
         return None
     ticks = int(fields[11]) + int(fields[12])
-    return Thread(int(tid), name, fields[0].decode(), int(fields[1]), int(fields[36]), ticks)
+    shape = (name, *(fields[index] for index in _THREADS_START_SIZE_CODE))
+    return Thread(int(tid), name, fields[0].decode(), int(fields[1]), int(fields[36]), ticks, shape)
 
 
 def parse_maps(text: bytes, pid: int, time_ns: int) -> list[Mapping]:
@@ -57,6 +61,10 @@ def all_pids() -> list[int]:
 
 def thread_ids(pid: int) -> list[int]:
     return _numbers_in(f"/proc/{pid}/task")
+
+
+def read_process(pid: int) -> Thread | None:
+    return parse_stat(read_bytes(f"/proc/{pid}/stat"))
 
 
 def read_threads(pid: int) -> list[Thread]:
@@ -99,7 +107,7 @@ def command_line(pid: int) -> list[bytes]:
 def with_descendants(roots: Iterable[int]) -> list[int]:
     children: dict[int, list[int]] = {}
     for pid in all_pids():
-        if process := parse_stat(read_bytes(f"/proc/{pid}/stat")):
+        if process := read_process(pid):
             children.setdefault(process.parent_pid, []).append(pid)
     tree = list(roots)
     for pid in tree:

@@ -51,6 +51,7 @@ class RecordOptions:
     data_address: bool = False
     ring_bytes: int | None = None
     watermark_bytes: int | None = None
+    block: bool = False  # pause the command, where otherwise a full ring would lose records
     codec: str | None = None
     max_bytes: int | None = None
 

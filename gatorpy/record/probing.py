@@ -55,8 +55,8 @@ class Prober:
     def is_too_large(self, group: list[Event]) -> bool:
         """Whether some cluster has each of these, but not the counters for all of them at once.
 
-        ARM's driver leaves a disabled leader out of that check, so the real group could be accepted,
-        never run, and keep every other from its turn. This one is opened enabled.
+        ARM's driver leaves a disabled leader out of that check, so the real group could be
+        accepted, never run, and keep every other from its turn. This one is opened enabled.
         """
         for cpu in self.one_cpu_per_cluster() if len(group) > 1 else ():
             usable = (event for event in group if not self.refusal(event, cpu))

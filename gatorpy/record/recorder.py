@@ -19,6 +19,7 @@ from gatorpy.linux import own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import read_machine
 from gatorpy.record.access import settle_access
+from gatorpy.record.blocking import Blocking, plan_brake
 from gatorpy.record.choices import Choices
 from gatorpy.record.clock_sync import sync_clocks, write_clocks
 from gatorpy.record.control import Control, Interrupts
@@ -34,7 +35,7 @@ from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.snapshot import Snapshot
 from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
-from gatorpy.tracer.messages import Exited
+from gatorpy.tracer.messages import Brake, Exited
 
 _DRAIN_NICE = -20
 _GIL_TURN_S = 0.0005  # the most that the snapshot can add to each of the drain's system calls
@@ -50,6 +51,8 @@ class Progress:
     lost: int
     processes: int
     size_bytes: int
+    pauses: int
+    paused_s: float
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class _Recorder:
         )
         # The header must come first, and depends on choices that have things to say.
         self._notices = notices = Notices(console.notice)
-        machine = read_machine()
+        self._machine = machine = read_machine()
         access = settle_access(options.target, machine, notices, "record")
         choices = Choices(options, machine, access, notices)
         self._recording = recording = choices.settle(resources)
@@ -106,6 +109,7 @@ class _Recorder:
         self._snapshot = Snapshot(writer, self._table, notices, kernel=recording.sees_kernel)
         self._cpus = Cpus(options, recording, machine, self._drain, writer, notices)
         self._hotplug = Hotplug(self._cpus, notices, with_pulses=not access.rights.system)
+        self._block, self._blocking = options.block, Blocking(self._drain, writer, notices)
         self._interrupts = Interrupts()
         self._control = Control(target, self._cpus, self._interrupts, notices)
         self._workload = (
@@ -139,6 +143,7 @@ class _Recorder:
                 self._hotplug.finish()
                 cpus.finish()
                 if workload:
+                    workload.on_pause = None
                     await control.end(workload)
                 outcome = await self._finish(reason)
                 tasks.cancel_scope.cancel()
@@ -152,13 +157,23 @@ class _Recorder:
         self._cpus.follow(pids, self._table, running=not workload)
         if pids:
             self._describe_workload(pids)
+        brake = self._brake(workload) if workload and self._block else None
         if workload:
             await workload.reach_start()
         self._cpus.on_enable = self._note_starting_values
+        self._cpus.on_blind_spell = self._snapshot.refresh
         self._control.begin()
         if workload:
-            await workload.resume()
+            await workload.resume(brake)
         return pids
+
+    def _brake(self, workload: Workload) -> Brake:
+        if not workload.exact_start:
+            raise GatorpyError(
+                "can't pause the command without ptrace.", "Leave out --on-full block."
+            )
+        workload.on_pause = self._blocking.relieve
+        return plan_brake(self._recording, self._machine, self._cpus.ring_bytes)
 
     def _note_starting_values(self) -> None:
         self._snapshot.note_running_threads()
@@ -237,4 +252,6 @@ class _Recorder:
             drain.lost,
             len(self._table),
             self._writer.bytes_written,
+            self._blocking.pauses,
+            self._blocking.paused_ns / 1e9,
         )

@@ -39,6 +39,8 @@ class Snapshot:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting_ns: deque[int] = deque()  # the time that each unfinished job speaks of
         self._files: dict[tuple[bytes, int], Identity | None] = {}
+        self._shapes: dict[int, tuple[bytes, ...]] = {}  # of each process, as last written
+        self._refresh_is_due = False
         self._taken = False
         self._closing = False
         self._done = trio.Event()
@@ -52,6 +54,12 @@ class Snapshot:
 
     def note_running_threads(self) -> None:
         self._queue(now_ns(), self._write_running)
+
+    def refresh(self, since_ns: int) -> None:
+        """A CPU ran for a moment before its events were open, so look for what changed unseen."""
+        if not self._refresh_is_due:  # one that has not begun will see this too
+            self._refresh_is_due = True
+            self._queue(since_ns, partial(self._write_changes, since_ns))
 
     async def run(self, roots: list[int] | None) -> None:
         """`roots` limits it to those processes and their descendants."""
@@ -121,12 +129,23 @@ class Snapshot:
             return processes.all_pids()
         return processes.with_descendants(self._roots)
 
-    def _write_process(self, pid: int) -> None:
+    def _write_changes(self, since_ns: int) -> None:
+        self._refresh_is_due = False
+        written, self._shapes = self._shapes, {}
+        for pid in processes.with_descendants([0])[1:]:  # parents first
+            process = processes.read_process(pid)
+            if process and process.shape == written.get(pid):
+                self._shapes[pid] = process.shape
+            else:
+                self._write_process(pid, since_ns=since_ns)
+
+    def _write_process(self, pid: int, **extra: int) -> None:
         began_ns = now_ns()
         threads = processes.read_threads(pid)
         mappings = processes.read_maps(pid, began_ns)
         if not threads:
             return
+        self._shapes[pid] = threads[0].shape
         self._table.add(pid, (thread.tid for thread in threads if thread.state not in "ZX"))
         self._write_files([mapping for mapping in mappings if mapping.is_file])
         body = {
@@ -137,7 +156,7 @@ class Snapshot:
             "threads": [(thread.tid, thread.name) for thread in threads],
             "maps": [(m.start, m.end, m.offset, m.inode, m.path) for m in mappings],
         }
-        self._writer.put(Kind.PROCESS, body)
+        self._writer.put(Kind.PROCESS, body | extra)
 
     def _write_files(self, mappings: list[Mapping]) -> None:
         if len(self._files) > _REMEMBERED_FILES:

@@ -47,10 +47,14 @@ def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
         "elapsed_stddev_s": statistics.stdev(times_s) if len(runs) > 1 else None,
         "counts": _counts(rows, elapsed_s, stat.scope),
         "intervals": [interval_value(interval, stat.scope) for interval in last.intervals],
-        "rusage": {key: statistics.mean(usage[key] for usage in usages) for key in usages[0]}
+        "rusage": {key: _mean([usage[key] for usage in usages]) for key in usages[0]}
         if options.rusage and usages
         else None,
     }
+
+
+def _mean(values: list[Any]) -> float | None:
+    return None if None in values else statistics.mean(values)
 
 
 def _counts(rows: list[Estimate], elapsed_s: float, scope: Scope) -> list[Value]:

@@ -22,17 +22,22 @@ def attach_to_threads(
     notices: Notices,
 ) -> None:
     """A thread made by one that is already attached inherits its events, and must not be attached
-    again. `inherited` gives a test for that; without one there is no second look."""
+    again. `inherited` gives a test for that; without one, any later thread is taken to have."""
     seen: set[int] = set()
     room = (own_process.free_descriptors() - _SPARE_DESCRIPTORS) // max(1, descriptors_each)
     if room < 1:
         raise out_of_descriptors()
     left_out = denied = quiet_rounds = 0
+    first_look: set[int] = set()
+    is_changing = False
     for _ in range(_ROUNDS):
         # We are ourselves a descendant of the shell in `-p $$`.
         pids = [pid for pid in processes.with_descendants(roots) if pid != os.getpid()]
         found = [(pid, thread) for pid in pids for thread in processes.read_threads(pid)]
-        has_events = inherited() if inherited else lambda *_: False
+        if not first_look:
+            first_look.update(thread.tid for _, thread in found)
+        is_changing |= any(thread.tid not in first_look for _, thread in found)
+        has_events = inherited() if inherited else lambda _, tid: tid not in first_look
         new = [t for pid, t in found if t.tid not in seen and not has_events(pid, t.tid)]
         # The busiest first, in case the descriptors run out.
         for thread in sorted(new, key=lambda t: (t.state != "R", -t.cpu_ticks)):
@@ -43,18 +48,19 @@ def attach_to_threads(
                     attach(thread.tid)
                     room -= 1
             except ProcessLookupError:
-                continue
+                is_changing = True
             except PermissionError:
                 denied += 1
         # One look can miss a thread that starts another and exits while /proc is being read.
         quiet_rounds = 0 if new else quiet_rounds + 1
-        if quiet_rounds == 2 or room < 1 or not inherited:
+        if quiet_rounds == 2 or room < 1:
             break
-    else:
+    # A thread made halfway through attaching to its parent inherits only some of the events.
+    if is_changing:
         notices.add(
             "threads_missed",
-            "some threads may not be followed: they come and go faster than they can be attached"
-            " to. Record the whole system, or start the program under gatorpy.",
+            "threads came and went while attaching, so some may be followed only in part. To be"
+            " sure of them all, use -a, or start the program under gatorpy.",
         )
     if left_out:
         notices.add(

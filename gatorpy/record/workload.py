@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
@@ -17,7 +18,17 @@ from gatorpy.linux import processes
 from gatorpy.linux.rights import ptrace_refusal
 from gatorpy.record.notices import Notices
 from gatorpy.tracer.command import NOT_FOUND, NOT_RUNNABLE, Command
-from gatorpy.tracer.messages import MAX_BYTES, Exited, Failed, Held, Message, Proceed, Spawn
+from gatorpy.tracer.messages import (
+    MAX_BYTES,
+    Brake,
+    Exited,
+    Failed,
+    Held,
+    Message,
+    Paused,
+    Proceed,
+    Spawn,
+)
 
 
 class Workload:
@@ -29,6 +40,7 @@ class Workload:
         self.exact_start = False
         self.privileged = False
         self.exit: Exited | None = None
+        self.on_pause: Callable[[Paused], Awaitable[None]] | None = None
         self._helper = helper
         self._notices = notices
 
@@ -54,16 +66,24 @@ class Workload:
         if self.exact_start:
             await self._ask(Proceed())
 
-    async def resume(self) -> None:
+    async def resume(self, brake: Brake | None = None) -> None:
         if self.exact_start:
-            self._helper.send(pickle.dumps(Proceed()))
+            self._helper.send(pickle.dumps(brake or Proceed()))
         else:
             await self._ask(Proceed())
 
     async def wait(self) -> Exited:
+        """A braked command runs only while something waits here."""
         while not self.exit:
             message = await self._receive()
-            self.exit = message if isinstance(message, Exited) else None
+            if isinstance(message, Exited):
+                self.exit = message
+            elif isinstance(message, Paused):
+                try:
+                    if self.on_pause:
+                        await self.on_pause(message)
+                finally:
+                    self._helper.send(pickle.dumps(Proceed()))
         return self.exit
 
     def tree(self) -> list[int]:

@@ -18,10 +18,11 @@ from contextlib import contextmanager, suppress
 from gatorpy.linux import own_process, ptrace
 from gatorpy.linux.executables import gains_privilege
 from gatorpy.tracer import child
+from gatorpy.tracer.brake import Brakes
 from gatorpy.tracer.command import Command
-from gatorpy.tracer.messages import MAX_BYTES, Executed, Exited, Failed, Held, Message, Usage
+from gatorpy.tracer.messages import MAX_BYTES, Brake, Executed, Exited, Failed, Held, Message, Usage
 
-_STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_Waited = tuple[int, resource.struct_rusage]  # a wait status, and what it had used by then
 
 
 @contextmanager
@@ -66,9 +67,9 @@ def _run_once(recorder: socket.socket, command: Command, inheritance: child.Inhe
     def send(message: Message) -> None:
         recorder.send(pickle.dumps(message))
 
-    def await_proceed() -> None:
-        if not recorder.recv(MAX_BYTES):
-            raise EOFError
+    def ask(message: Message) -> object:
+        send(message)
+        return pickle.loads(recorder.recv(MAX_BYTES))  # EOFError if the recorder has gone
 
     gate_out, gate_in = os.pipe()
     failures_out, failures_in = os.pipe()
@@ -82,23 +83,26 @@ def _run_once(recorder: socket.socket, command: Command, inheritance: child.Inhe
     os.close(failures_in)
     held = _seize(pid, command)
     traced = not (held.privileged or held.ptrace_errno)
-    send(held)
-    await_proceed()
+    ask(held)
     os.write(gate_in, b"g")
-    exited = _run_to_exec(pid) if traced else None
+    at_exec = _run_to_exec(pid) if traced else None
+    ending = at_exec if at_exec and not os.WIFSTOPPED(at_exec[0]) else None
     failure = os.read(failures_out, MAX_BYTES)  # closed by a successful exec
     for fd in (gate_in, gate_out, failures_out):
         os.close(fd)
     if failure:
-        if not exited:
+        if not ending:
             os.waitpid(pid, 0)
         return send(pickle.loads(failure))
-    send(Executed())
-    if traced:
-        await_proceed()
+    if not traced:
+        send(Executed())
+    elif isinstance(answer := ask(Executed()), Brake) and not ending:
+        with Brakes(answer, ask) as brakes:
+            ending = brakes.follow(pid)
+    else:
         with suppress(ProcessLookupError):  # killed while it was stopped
             ptrace.detach(pid)
-    return send(exited or _exited(*os.wait4(pid, 0)[1:]))
+    return send(_exited(ending or os.wait4(pid, 0)[1:], at_exec))
 
 
 def _seize(pid: int, command: Command) -> Held:
@@ -111,25 +115,25 @@ def _seize(pid: int, command: Command) -> Held:
     return Held(pid, privileged=False, ptrace_errno=0)
 
 
-def _run_to_exec(pid: int) -> Exited | None:
-    """Returns with the task stopped at exec, or with its exit if it never got there."""
+def _run_to_exec(pid: int) -> _Waited:
+    """Returns with the task stopped at exec, or dead if it never got there."""
     while True:
         _, status, usage = os.wait4(pid, 0)
-        if not os.WIFSTOPPED(status):
-            return _exited(status, usage)
-        event, number = status >> 16, os.WSTOPSIG(status)
-        if event == ptrace.EVENT_EXEC:
-            return None
+        if not os.WIFSTOPPED(status) or status >> 16 == ptrace.EVENT_EXEC:
+            return status, usage
         with suppress(ProcessLookupError):
-            if event == ptrace.EVENT_STOP and number in _STOP_SIGNALS:
-                ptrace.stay_stopped(pid)
-            else:
-                ptrace.resume(pid, 0 if event else number)
+            ptrace.carry_on(pid, status)
 
 
-def _exited(status: int, used: resource.struct_rusage) -> Exited:
+def _exited(ending: _Waited, at_exec: _Waited | None) -> Exited:
+    status, used = ending
+    # Until exec it was a copy of this process, and the kernel's figures include that.
+    before = at_exec[1] if at_exec else resource.getrusage(resource.RUSAGE_SELF)
+    peak_kib = used.ru_maxrss if used.ru_maxrss > before.ru_maxrss else None
+    if at_exec:
+        used = resource.struct_rusage([max(0, a - b) for a, b in zip(used, before, strict=True)])
     usage = Usage(
-        *(used.ru_utime, used.ru_stime, used.ru_maxrss, used.ru_minflt, used.ru_majflt),
+        *(used.ru_utime, used.ru_stime, peak_kib, used.ru_minflt, used.ru_majflt),
         *(used.ru_nvcsw, used.ru_nivcsw, used.ru_inblock, used.ru_oublock),
     )
     if os.WIFSIGNALED(status):

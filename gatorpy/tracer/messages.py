@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-MAX_BYTES = 4096
+from gatorpy.formats.perf_abi import Attr
+
+MAX_BYTES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,24 @@ class Spawn:
 @dataclass(frozen=True)
 class Proceed:
     """Let it go on to its next step."""
+
+
+@dataclass(frozen=True)
+class Brake:
+    """In place of the `Proceed` that lets go at exec: stay attached, and pause each thread."""
+
+    attrs: dict[int, Attr]  # the sampled event, by CPU or for any
+    period: int
+    samples: int  # how many all threads together may take between two drains
+
+
+@dataclass(frozen=True)
+class Paused:
+    """A thread is held until the recorder has drained the rings and says `Proceed`."""
+
+    tid: int
+    time_ns: int
+    is_braked: bool
 
 
 @dataclass(frozen=True)
@@ -37,9 +57,11 @@ class Failed:
 
 @dataclass(frozen=True)
 class Usage:
+    """From exec on. The kernel's peak memory spans exec, so a lower one can't be known."""
+
     user_s: float
     system_s: float
-    max_rss_kib: int
+    max_rss_kib: int | None
     minor_faults: int
     major_faults: int
     voluntary_switches: int
@@ -55,4 +77,4 @@ class Exited:
     usage: Usage
 
 
-Message = Spawn | Proceed | Held | Executed | Failed | Exited
+Message = Spawn | Proceed | Brake | Paused | Held | Executed | Failed | Exited

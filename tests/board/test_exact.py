@@ -1,0 +1,25 @@
+"""On the flavour that counts instructions exactly: the proof that counting starts at exec."""
+
+import pytest
+
+from tests.board.running import EXACT_INSTRUCTIONS, install, record, stat
+
+
+@pytest.mark.parametrize("scope", ["-a", "--workload-only"])
+def test_record_gives_a_program_exactly_its_instructions(exact, scope):
+    install(exact, "exact")
+    recorded = record(exact, f"{scope} -e instructions:u -- ./exact")
+    rows = recorded.rows("process", "name")
+    assert list(rows) == ["exact"]
+    assert rows["exact"]["counts"] == {"instructions:u": EXACT_INSTRUCTIONS}
+
+
+def test_stat_is_exact_under_every_name_for_the_event(exact):
+    install(exact, "exact")
+    names = ["instructions:u", "INST_RETIRED:u", "r08:u", "armv8_pmuv3/event=0x08/u"]
+    result = stat(exact, f"-r 2 -e '{', '.join(names)}, cycles:u' -- ./exact")
+    *counts, cycles = result["counts"]
+    assert [(c["event"], c["value"], c["stddev"], c["running_pct"]) for c in counts] == [
+        (name, EXACT_INSTRUCTIONS, 0, 100) for name in names
+    ]
+    assert counts[0]["derived"] == {"ipc": EXACT_INSTRUCTIONS / cycles["value"]}

@@ -1,0 +1,95 @@
+"""CPUs that leave and arrive, in every order."""
+
+import pytest
+
+from tests.board.running import install, record, set_online, stat, without
+
+AWAY_S = 1.0
+
+
+def replug(cpu):
+    away = f"{set_online(cpu, False)}; sleep {AWAY_S}; {set_online(cpu, True)}"
+    return f"sh -c '{away}; taskset -c {cpu} ./split 1.5'"
+
+
+def changes(recorded, cpu):
+    return [event["online"] for event in recorded.events("hotplug") if event["cpu"] == cpu]
+
+
+def assert_times_add_up(recorded):
+    for row in recorded.rows("cpu", "cpu").values():
+        parts = (row["busy_s"], row["idle_s"] or 0, row["offline_s"], row["unknown_s"])
+        assert sum(parts) == pytest.approx(recorded.info["duration_s"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "scope"),
+    [("", "-a"), (without("libudev"), "-a"), ("", "--workload-only")],
+    ids=["uevents", "without libudev", "workload only"],
+)
+def test_a_replugged_cpu_is_sampled_again_and_its_gap_is_offline(big_little, launcher, scope):
+    install(big_little, "split")
+    recorded = record(big_little, f"{scope} -- {replug(3)}", launcher)
+    assert ("polling for CPU hotplug" in recorded.said) == bool(launcher)
+    assert changes(recorded, 3) == [False, True]
+    cpus = recorded.rows("cpu", "cpu")
+    assert cpus[3]["offline_s"] >= 0.7 * AWAY_S
+    assert [cpus[cpu]["offline_s"] for cpu in (0, 1, 2)] == [0, 0, 0]
+    assert cpus[3]["counts"]["cycles"] > 0
+    assert_times_add_up(recorded)
+    # Its exec can come before the CPU's events are open again, and must not cost it its names.
+    there = [s for s in recorded.events("sample") if s["cpu"] == 3 and s["stack"][0] == "heavy"]
+    assert len(there) > 10
+    assert {sample["name"] for sample in there} == {"split"}
+    assert recorded.rows("process", "name")["split"]["samples"] >= len(there)
+
+
+def test_cpus_that_are_offline_at_the_start_keep_their_numbers(big_little):
+    install(big_little, "split")
+    work = f"taskset -c 3 ./split 0.5; {set_online(2, True)}; taskset -c 2 ./split 1.5"
+    before = f"{set_online(1, False)}; {set_online(2, False)}"
+    recorded = record(big_little, f"-- sh -c '{work}'", before=before)
+    assert (changes(recorded, 1), changes(recorded, 2)) == ([False], [False, True])
+    assert [cpu["cluster"] for cpu in recorded.info["cpus"]] == [0, 0, 1, 1]
+    assert recorded.info["cpus"][2]["name"] == recorded.info["cpus"][3]["name"] == "Cortex-A72"
+    assert {s["cpu"] for s in recorded.events("sample") if s["stack"][0] == "heavy"} == {2, 3}
+    cpus = recorded.rows("cpu", "cpu")
+    assert cpus[1]["offline_s"] == pytest.approx(recorded.info["duration_s"])
+    assert 0.5 < cpus[2]["offline_s"] < recorded.info["duration_s"] - 1
+    assert 2 in {event["cpu"] for event in recorded.events("frequency")}
+    assert_times_add_up(recorded)
+
+
+def test_fifty_quick_cycles_leave_the_cpu_sampled_and_no_descriptor_open(big_little):
+    install(big_little, "split")
+    # The workload's parent is the helper, and the helper's is the recorder.
+    (big_little.dir / "cycles.sh").write_text(f"""
+        recorder=$(awk '/^PPid/ {{print $2}}' /proc/$PPID/status)
+        events() {{ ls -l /proc/$recorder/fd | grep -c perf_event; }}
+        events > descriptors
+        for n in $(seq 50); do {set_online(3, False)}; {set_online(3, True)}; done
+        taskset -c 3 ./split 2
+        events >> descriptors
+    """)
+    recorded = record(big_little, "-- sh cycles.sh")
+    before, after = (big_little.dir / "descriptors").read_text().split()
+    assert int(before) == int(after) > 0
+    seen = changes(recorded, 3)
+    assert 1 <= len(seen) // 2 <= 50
+    assert seen == [False, True] * (len(seen) // 2)
+    assert any(s["cpu"] == 3 and s["stack"][0] == "light" for s in recorded.events("sample"))
+    assert recorded.info["complete"]
+    assert_times_add_up(recorded)
+
+
+def test_stat_keeps_a_replugged_cpus_counts_and_goes_on(big_little):
+    install(big_little, "calls")
+    calls = "taskset -c 3 ./calls"
+    away = f"{set_online(3, False)}; sleep {AWAY_S}; {set_online(3, True)}"
+    event = "syscalls:sys_enter_getppid"
+    work = f"sh -c '{calls} 1000; {away}; sleep 2; {calls} 234'"
+    result = stat(big_little, f"-C 3 -e '{{cpu-clock,cycles,{event}}}' -- taskset -c 0 {work}")
+    clock, cycles, called = result["counts"]
+    assert called["value"] == 1234
+    assert cycles["running_pct"] == 100
+    assert clock["value"] / 1e9 < result["elapsed_s"] - 0.9 * AWAY_S

@@ -1,0 +1,53 @@
+"""32-bit Pythons and kernels, and large pages. Each capture is read on the host."""
+
+import pytest
+
+from tests.board.running import install, record, run, set_online, without
+
+
+def assert_split_is_named(recorded):
+    rows = recorded.rows("function", "function")
+    assert rows["heavy"]["samples"] > rows["light"]["samples"] > 0
+    assert recorded.info["complete"]
+    assert recorded.info["lost"] == 0
+
+
+def replug_then(program):
+    away = f"{set_online(1, False)}; sleep 1; {set_online(1, True)}"
+    return f"-- sh -c '{away}; taskset -c 1 {program} 2'"
+
+
+def test_a_32_bit_kernel(armhf):
+    install(armhf, "split", bits=32)
+    recorded = record(armhf, f"-F 250 --regs {replug_then('./split32')}")
+    assert (recorded.info["host"]["machine"], recorded.info["host"]["word_bytes"]) == ("armv7l", 4)
+    assert recorded.info["cpus"][0]["name"] == "Cortex-A15"
+    assert recorded.said.count("sampling on cpu-clock") == 1
+    assert_split_is_named(recorded)
+    assert recorded.rows("cpu", "cpu")[1]["offline_s"] > 0.7
+    assert recorded.rows("process", "name")["split32"]["cpu_s"] > 1
+    assert "do_idle" in recorded.rows("function", "function", system=True)
+    assert {"r0", "sp", "lr", "pc"} <= set(recorded.events("sample")[0]["regs"])
+
+
+def test_reading_on_32_bit_arm_says_what_to_install(armhf):
+    assert "needs numpy" in run(armhf, "gatorpy report", status=1).stderr
+
+
+@pytest.mark.parametrize("launcher", ["", without("libatomic")], ids=["libatomic", "membarrier"])
+def test_a_32_bit_userland_on_a_64_bit_kernel(compat, launcher):
+    install(compat, "split", bits=32)
+    recorded = record(compat, "-v -- ./split32 1", launcher)
+    assert f"ordered by {'membarrier' if launcher else 'libatomic'}" in recorded.said
+    assert (recorded.info["host"]["machine"], recorded.info["host"]["word_bytes"]) == ("aarch64", 4)
+    assert_split_is_named(recorded)
+    assert recorded.rows("process", "name")["split32"]["counts"]["cycles"] > 9e8
+
+
+def test_pages_of_16k(pages_16k):
+    install(pages_16k, "split")
+    recorded = record(pages_16k, replug_then("./split"))
+    assert recorded.info["host"]["page_bytes"] == 16384
+    assert_split_is_named(recorded)
+    assert recorded.rows("cpu", "cpu")[1]["offline_s"] > 0.7
+    assert recorded.rows("cpu", "cpu")[1]["samples"] > 10

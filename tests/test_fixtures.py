@@ -1,0 +1,73 @@
+"""Captures from earlier releases, which every later one must open, whole.
+
+Each was recorded on a flavour of the emulated board. All but `exact` ran `examples/split.c` for a
+second on CPU 1, having first taken that CPU offline for at least a second.
+"""
+
+import struct
+from pathlib import Path
+
+import msgpack
+import pytest
+
+import gatorpy
+from gatorpy.formats.compression import decompress
+
+FOLDER = Path(__file__).parent / "fixtures" / "format-1"
+# The kernel's machine, the recorder's word size, the page size, and the CPUs of each cluster.
+BOARDS = {
+    "big-little": ("aarch64", 8, 4096, [[0, 1], [2, 3]]),
+    "16k": ("aarch64", 8, 16384, [[0, 1], [2, 3]]),
+    "armhf-on-arm64": ("aarch64", 4, 4096, [[0, 1], [2, 3]]),
+    "armhf": ("armv7l", 4, 4096, [[0, 1]]),
+    "exact": ("aarch64", 8, 4096, [[0]]),
+}
+
+
+def samples_by_a_plain_walk(path):
+    samplers, count = set(), 0
+    with open(path, "rb") as file:
+        for _, kind, _, _, body in msgpack.Unpacker(file):
+            if kind == "event" and body["role"] == "sampler":
+                samplers.update(body["ids"])
+            data = decompress(body["codec"], body["data"]) if kind == "data" else b""
+            position = 0
+            while position < len(data):
+                record, _, size, event = struct.unpack_from("<IHHQ", data, position)
+                count += record == 9 and event in samplers
+                position += size
+    return count
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_it_opens_whole(name):
+    capture = gatorpy.open(FOLDER / f"{name}.gpy")
+    info, host = capture.info(), capture.info()["host"]
+    assert (info["format_version"], info["complete"], info["lost"]) == (1, True, 0)
+    assert info["samples"] == samples_by_a_plain_walk(FOLDER / f"{name}.gpy") > 0
+    assert sum(event["type"] == "sample" for event in capture.events()) == info["samples"]
+    assert sum(row["samples"] for row in capture.report(system=True)["rows"]) == info["samples"]
+    clusters = sorted(row["cpus"] for row in capture.report("cluster")["rows"])
+    assert (host["machine"], host["word_bytes"], host["page_bytes"], clusters) == BOARDS[name]
+
+
+@pytest.mark.parametrize("name", sorted(BOARDS.keys() - {"exact"}))
+def test_it_keeps_its_hotplug_and_its_times(name):
+    capture = gatorpy.open(FOLDER / f"{name}.gpy")
+    [replugged] = [row for row in capture.report("cpu")["rows"] if row["offline_s"]]
+    assert replugged["cpu"] == 1
+    assert replugged["offline_s"] >= 1
+    [split] = [row for row in capture.report("process")["rows"] if row["name"] == "split"]
+    assert split["cpu_s"] >= 1
+
+
+def test_it_keeps_its_exact_count():
+    [row] = gatorpy.open(FOLDER / "exact.gpy").report("process")["rows"]
+    assert row["counts"] == {"instructions:u": 1_000_004}
+
+
+def test_it_keeps_the_kernels_names():
+    rows = gatorpy.open(FOLDER / "armhf.gpy").report(system=True)["rows"]
+    assert {"function": "do_idle", "binary": "[kernel]"} in [
+        {key: row[key] for key in ("function", "binary")} for row in rows
+    ]
