@@ -66,6 +66,8 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
                         self._shortfalls.refused(planned, cpu, failure)
                         continue
                     ring = rings.sideband if planned is plan.sideband else rings.data
+                    if planned.role is Role.COUNTER:
+                        ring = self._drain.exit_ring(cpu, index)
                     event.write_to(ring.owner)
                     opened.append(_Opened(planned, tid, cpu, event))
             self._prevent_cloning(tid, opened, stack)
