@@ -37,7 +37,7 @@ class Stacks:
         chains = words[ragged(samples.chain_start, samples.chain_length)]
         keys = _hash_runs(chains, samples.chain_length) + _mix(samples.ip + _mix(samples.space))
         _, firsts, repeats = np.unique(keys, return_index=True, return_inverse=True)
-        samples = samples[firsts]
+        samples = Table(**{name: samples[name][firsts] for name in samples})
         owners, addresses, in_kernel = self._addresses(words, samples)
 
         binaries, offsets = np.full(len(owners), KERNEL), addresses.copy()

@@ -83,7 +83,7 @@ class SampleFields:
 def decode_samples(words: Array, starts: Array, attr: Attr) -> SampleFields:
     ends = starts + record_words(words[starts])
     cursor = starts + 1
-    absent = np.zeros(len(starts), np.int64)
+    absent: Array = np.zeros(len(starts), np.int64)
 
     def take(field: Sample) -> Array:
         nonlocal cursor
@@ -127,5 +127,7 @@ def decode_samples(words: Array, starts: Array, attr: Attr) -> SampleFields:
 def raw_integers(words: Array, starts: Array, size: int, signed: bool) -> Array:
     """A tracepoint field of each record, from byte offsets that need not be aligned."""
     kind = np.dtype(f"<{'i' if signed else 'u'}{size}")
-    at_every_byte = np.ndarray((max(0, words.nbytes - size + 1),), kind, words.data, strides=(1,))
+    at_every_byte: Array = np.ndarray(
+        (max(0, words.nbytes - size + 1),), kind, words.data, strides=(1,)
+    )
     return np.asarray(at_every_byte[starts.clip(0, len(at_every_byte) - 1)], np.int64)

@@ -17,5 +17,5 @@ def find_ranges(starts: Array, ends: Array, addresses: Array) -> Array:
 
 def first_at_each_address(addresses: Array, *worse: Array) -> Array:
     """Indices in address order, one for each address: the alias that is least by `worse`."""
-    order = np.lexsort((*reversed(worse), addresses))
+    order: Array = np.lexsort((*reversed(worse), addresses))
     return order[np.unique(addresses[order], return_index=True)[1]]
