@@ -1,7 +1,8 @@
 """Captures from earlier releases, which every later one must open, whole.
 
 Each was recorded on a flavour of the emulated board. All but `exact` ran `examples/split.c` for a
-second on CPU 1, having first taken that CPU offline for at least a second.
+second on CPU 1, having first taken that CPU offline for at least a second. To keep them small, only
+`armhf` has samples of the kernel, and only the first 5,000 lines of its symbols.
 """
 
 import struct
@@ -19,7 +20,7 @@ BOARDS = {
     "big-little": ("aarch64", 8, 4096, [[0, 1], [2, 3]]),
     "16k": ("aarch64", 8, 16384, [[0, 1], [2, 3]]),
     "armhf-on-arm64": ("aarch64", 4, 4096, [[0, 1], [2, 3]]),
-    "armhf": ("armv7l", 4, 4096, [[0, 1]]),
+    "armhf": ("armv7l", 4, 4096, [[0, 1, 2, 3]]),
     "exact": ("aarch64", 8, 4096, [[0]]),
 }
 
