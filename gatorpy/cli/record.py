@@ -11,6 +11,7 @@ from gatorpy import __version__
 from gatorpy.cli import arguments, targets, terminal
 from gatorpy.cli.status_line import StatusLine
 from gatorpy.errors import UsageError
+from gatorpy.formats.registers import register_mask
 from gatorpy.formats.text import count_of, format_size
 from gatorpy.record.options import DEFAULT_RATE_HZ, DEFAULT_RING_BYTES, Reason, RecordOptions
 
@@ -65,6 +66,7 @@ def parser() -> arguments.Parser:
 
 def run(given: Namespace) -> int:
     _check(given)
+    registers = _registers(given.regs)
     given.workload_only |= given.on_full == "block"
     options = RecordOptions(
         targets.make_target(given, default=None),
@@ -75,7 +77,7 @@ def run(given: Namespace) -> int:
         rate_hz=given.freq,
         period=given.count,
         call_chains=given.call_graph != "none",
-        registers=given.regs,
+        registers=registers,
         data_address=given.data_address,
         ring_bytes=given.ring_size,
         watermark_bytes=given.watermark,
@@ -124,6 +126,15 @@ def _check(given: Namespace) -> None:
         )
 
 
+def _registers(typed: str | None) -> int:
+    try:
+        return 0 if typed is None else register_mask(os.uname().machine, typed)
+    except ValueError as failure:
+        raise UsageError(
+            f"--regs: {failure}.", "If that is the command, put -- before it."
+        ) from None
+
+
 def _tally(progress: Progress) -> str:
     samples = "no sampling"
     if progress.samples is not None:
@@ -144,7 +155,7 @@ def _summarise(outcome: Outcome, given: Namespace) -> None:
     if progress.samples is not None and (asked or len(progress.samples) <= _CPUS_LISTED):
         details = [
             f"CPU {cpu}: ≈{count_of(progress.samples.get(cpu, 0), 'sample')},"
-            f" {count_of(progress.wakeups.get(cpu, 0), 'wake-up')}"
+            f" {count_of(progress.wakeups.get(cpu, 0), 'wake-up')} at the watermark"
             for cpu in sorted({*progress.samples, *progress.wakeups})
         ]
     if progress.pauses:

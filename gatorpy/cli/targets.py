@@ -6,7 +6,8 @@ import argparse
 import os
 import signal
 import socket
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments
@@ -63,11 +64,15 @@ def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
     return Target(command, tuple(given.pid), scope, given.cpu, *timing)
 
 
-def helper_for(target: Target) -> AbstractContextManager[socket.socket | None]:
+@contextmanager
+def helper_for(target: Target) -> Iterator[socket.socket | None]:
     """Enter this before anything imports trio, so that the fork is small."""
     from gatorpy.tracer.helper import start_helper
 
-    return start_helper(target.command) if target.command else nullcontext()
+    with start_helper(target.command) if target.command else nullcontext() as helper:
+        # A script may send it at once. It waits for the loop, where it would otherwise kill us.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        yield helper
 
 
 def exit_status(reason: Reason, exited: Exited | None) -> int:

@@ -11,7 +11,7 @@ from gatorpy.events.event import BEST_PRECISE, Event
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
 from gatorpy.formats.cpu_list import name_cpus
-from gatorpy.formats.registers import kernel_family, register_mask
+from gatorpy.formats.registers import kernel_family
 from gatorpy.formats.roles import Scope
 from gatorpy.formats.tracepoint import Tracepoint
 from gatorpy.linux.files import kernel_setting
@@ -44,7 +44,6 @@ class Choices:
             groups = self._names.groups(options.events or _DEFAULT_EVENTS)
             asked = list({event.text: event for group in groups for event in group}.values())
             sampled = self._names.one(options.sample) if options.sample else asked[0]
-            registers = self._registers()
             tracepoints = self._scheduler_tracepoints(tracefs, until_the_end)
         events = [self._allowed(event) for event in asked]
         needs_pmu = any(event.is_hardware for event in (*events, sampled))
@@ -52,7 +51,7 @@ class Choices:
             self._allowed(self._names.one("cycles")) if needs_pmu else None
         )
         refusals = {event.text: self._prober.refusal_everywhere(event, dead) for event in events}
-        sampling, fallback = self._sampling(self._allowed(sampled), registers, dead)
+        sampling, fallback = self._sampling(self._allowed(sampled), dead)
         self._announce({name: why for name, why in refusals.items() if why}, fallback)
         self._check_uncore(events)
         counters = tuple(event for event in events if not refusals[event.text])
@@ -92,7 +91,7 @@ class Choices:
         return {name: tracepoint for name, tracepoint in found.items() if tracepoint}
 
     def _sampling(
-        self, event: Event, registers: int, dead: dict[int, str | None]
+        self, event: Event, dead: dict[int, str | None]
     ) -> tuple[Sampling | None, tuple[str, str] | None]:
         """Also the event that cpu-clock stands in for, and why."""
         options = self._options
@@ -101,7 +100,7 @@ class Choices:
         period = options.period or int(bool(event.tracepoint) and not options.rate_hz)
         rate_hz = 0 if period else self._limited_rate()
         wanted = Sampling(
-            event, rate_hz, period, options.call_chains, registers, options.data_address
+            event, rate_hz, period, options.call_chains, options.registers, options.data_address
         )
         reasons = {cpu: self._sampler_refusal(wanted, cpu, why) for cpu, why in dead.items()}
         failed = {cpu: why for cpu, why in reasons.items() if why}
@@ -169,14 +168,6 @@ class Choices:
                 " kernel.perf_event_max_sample_rate.",
             )
         return min(rate_hz, limit)
-
-    def _registers(self) -> int:
-        if self._options.registers is None:
-            return 0
-        try:
-            return register_mask(os.uname().machine, self._options.registers)
-        except ValueError as failure:
-            raise UsageError(f"--regs: {failure}.") from None
 
     def _announce(self, refusals: dict[str, str], fallback: tuple[str, str] | None) -> None:
         """One line for each cause."""

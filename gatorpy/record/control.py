@@ -36,6 +36,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
         self.impatient = trio.Event()  # signalled again, while we were already ending
+        self.toggled = False  # by an odd number of SIGUSR1
         self.control: Control | None = None
 
     async def watch(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -43,12 +44,14 @@ class Interrupts:
         numbers += [n for n in (signal.SIGHUP, signal.SIGQUIT) if not _is_ignored(n)]
         self.interrupt_was_ignored = _is_ignored(signal.SIGINT)
         with trio.open_signal_receiver(*numbers) as received:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
             task_status.started()
             async for number in received:
                 control = self.control
                 if number == signal.SIGUSR1:
+                    self.toggled = not self.toggled
                     if control:
-                        control.toggle()
+                        control.apply()
                     continue
                 self.signal = self.signal or signal.Signals(number)
                 if control and trio.current_time() > control.stopped_at + _REPEAT_S:
@@ -71,7 +74,6 @@ class Control:
         self._notices = notices
         self._begun = False
         self._delaying = target.delay_s > 0
-        self._paused = target.paused
         self._stopped = trio.Event()
         self._switched = trio.Event()
         interrupts.control = self
@@ -81,13 +83,13 @@ class Control:
             self.reason, self.stopped_at = reason, trio.current_time()
             self._stopped.set()
 
-    def toggle(self) -> None:
-        self._paused = not self._paused
-        self._apply()
+    @property
+    def _paused(self) -> bool:
+        return self._target.paused != self._interrupts.toggled
 
     def begin(self) -> None:
         self._begun = True
-        self._apply()
+        self.apply()
 
     async def wait(self, workload: Workload | None) -> Reason:
         """Until the run ends, when counting is off."""
@@ -102,7 +104,7 @@ class Control:
                 tasks.start_soon(self._await_enter)
             await self._stopped.wait()
             tasks.cancel_scope.cancel()
-        self._apply()
+        self.apply()
         if not self._ever_counted:
             why = "before --delay had passed" if self._delaying else "with no SIGUSR1 to unpause it"
             self._notices.add("never_counted", f"nothing was counted: the run ended {why}.")
@@ -134,11 +136,11 @@ class Control:
                 if self._interrupts.impatient.is_set() and number != signal.SIGKILL:
                     break
 
-    def _apply(self) -> None:
-        wanted = self._begun and not (self._delaying or self._paused or self._stopped.is_set())
+    def apply(self) -> None:
+        """Turns counting on or off, to match the state of the run."""
+        wanted = self._begun and not (self._delaying or self._paused)
         # A stop that came during start-up still gets its moment of counting, and so a whole file.
-        if self._begun and not self._ever_counted and not (self._delaying or self._paused):
-            wanted = True
+        wanted &= not (self._stopped.is_set() and self._ever_counted)
         if wanted != self.counting:
             self.counting = wanted
             self._ever_counted |= wanted
@@ -158,7 +160,7 @@ class Control:
         if self._delaying:
             await trio.sleep(self._target.delay_s)
             self._delaying = False
-            self._apply()
+            self.apply()
         if self._target.duration_s is not None:
             await trio.sleep(self._target.duration_s)
             self.stop(Reason.DURATION)

@@ -47,7 +47,7 @@ class RecordOptions:
     rate_hz: int | None = None
     period: int | None = None
     call_chains: bool = True
-    registers: str | None = None
+    registers: int = 0  # a bit for each
     data_address: bool = False
     ring_bytes: int | None = None
     watermark_bytes: int | None = None
