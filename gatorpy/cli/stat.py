@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -18,7 +19,7 @@ from gatorpy.record.options import Reason, Split, StatOptions
 
 if TYPE_CHECKING:
     from gatorpy.record.notices import Notices
-    from gatorpy.record.stat import Run
+    from gatorpy.record.stat import Interval, Run
 
 _SHORTEST_INTERVAL_S = 0.01
 
@@ -58,9 +59,7 @@ def run(given: Namespace) -> int:
         raise UsageError("--repeat and -I can't be used together.", "Leave one out.")
     if given.repeat > 1 and not (target.command or target.duration_s):
         raise UsageError("--repeat needs a command or --duration.", "Add: -- COMMAND")
-    options = StatOptions(
-        target, tuple(given.event), given.split, given.interval, given.repeat, given.rusage
-    )
+    options = StatOptions(target, tuple(given.event), given.split, given.interval, given.repeat)
     with _Results(given) as results, targets.helper_for(target) as helper:
         from gatorpy.record.notices import Notices
         from gatorpy.record.stat import Stat
@@ -70,9 +69,13 @@ def run(given: Namespace) -> int:
         stat = Stat(options, notices)
         if target.enter_stops and target.duration_s is None:
             results.warn("counting until ENTER or Ctrl-C.")
-        runs = stat.run(
-            helper, lambda i: results.interval(interval_value(i, stat.scope), stat.scope)
-        )
+        # On a thread, so that a reader that stalls can't hold up the run or its end.
+        with ThreadPoolExecutor(1) as printer:
+
+            def show(interval: Interval) -> None:
+                printer.submit(results.interval, interval_value(interval, stat.scope), stat.scope)
+
+            runs = stat.run(helper, show)
         _note_failures(runs, notices)
         result = stat_value(stat, options, runs)
         results.total(result | {"warnings": [notice.text for notice in notices.given]})

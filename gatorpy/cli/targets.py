@@ -60,8 +60,8 @@ def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
         scope = Scope.SYSTEM if given.all_cpus else Scope.WORKLOAD
     # A command keeps the keyboard.
     enter_stops = not command and os.isatty(0)
-    timing = (given.delay, given.duration, given.paused, enter_stops)
-    return Target(command, tuple(given.pid), scope, given.cpu, *timing)
+    rest = (given.delay, given.duration, given.paused, enter_stops, given.rusage)
+    return Target(command, tuple(given.pid), scope, given.cpu, *rest)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from gatorpy.events import generic
 from gatorpy.formats.perf_abi import Attr, EventType, Flag
 from gatorpy.formats.tracepoint import Tracepoint
 from gatorpy.linux.machine import Machine
@@ -31,6 +32,10 @@ class Event:
     @property
     def exclusions(self) -> Flag:
         return next(iter(self.attrs.values())).flags
+
+    @property
+    def is_always_zero(self) -> bool:
+        return self.name in generic.KERNEL_ONLY and bool(self.exclusions & Flag.EXCLUDE_KERNEL)
 
     def excluding(self, flags: Flag) -> Event:
         attrs = {pmu: replace(a, flags=a.flags | flags) for pmu, a in self.attrs.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import suppress
 
 
@@ -22,8 +23,11 @@ class CpuUevents:
     def fileno(self) -> int:
         return int(self._monitor.fileno())
 
-    def discard_pending(self) -> None:
-        """An event only says that it is time to look: by now the CPU may have changed again."""
-        with suppress(OSError):  # the socket overflowed, which says the same
-            while self._monitor.poll(0):
-                pass
+    def arrivals(self) -> Counter[int]:
+        """How often each CPU has come online since the last call. By now it may have left again."""
+        arrivals: Counter[int] = Counter()
+        with suppress(OSError):  # the socket overflowed
+            while device := self._monitor.poll(0):
+                if device.action == "online" and device.sys_number:
+                    arrivals[int(device.sys_number)] += 1
+        return arrivals

@@ -105,7 +105,7 @@ def _notes(count: Value, is_system: bool) -> str:
 
 
 def _ending(result: Value) -> str:
-    if result["signal"]:
-        return f"of {result['signal']}"
+    if result["ended_by"] == "signal":
+        return f"of {result['signal'] or 'SIGINT'}"
     argv = (result["workload"] or {}).get("argv")
     return _ENDINGS.get(result["ended_by"], f"the {'command' if argv else 'processes'} exited")

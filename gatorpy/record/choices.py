@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.events import generic
 from gatorpy.events.event import BEST_PRECISE, Event
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
@@ -23,6 +24,7 @@ from gatorpy.record.notices import Notices
 from gatorpy.record.options import DEFAULT_RATE_HZ, RecordOptions
 from gatorpy.record.probing import Prober
 
+_SHORTEST_TIMER_NS = 10_000
 _DEFAULT_EVENTS = ("cycles,instructions",)
 
 
@@ -54,11 +56,18 @@ class Choices:
         sampling, fallback = self._sampling(self._allowed(sampled), dead)
         self._announce({name: why for name, why in refusals.items() if why}, fallback)
         self._check_uncore(events)
+        if options.block and any(event.tracepoint and event != sampled for event in events):
+            text = (
+                "--on-full block pauses only for samples, so other tracepoints can still be lost."
+            )
+            self._notices.add("partly_blocked", text)
         counters = tuple(event for event in events if not refusals[event.text])
         scope, cpus = self._access.scope, options.target.cpus
         return Recording(scope, sampling, counters, cpus, tracepoints, tuple(refusals))
 
     def _allowed(self, event: Event) -> Event:
+        if event.is_always_zero:
+            raise UsageError(f"{event.text} can't happen: {event.name} are the kernel's doing.")
         limited = self._access.limited(event)
         refusal = self._access.rights.kernel or (event.uncore and self._access.rights.system)
         if refusal and (not limited or event.uncore):
@@ -98,6 +107,11 @@ class Choices:
         if options.rate_hz == 0:
             return None, None
         period = options.period or int(bool(event.tracepoint) and not options.rate_hz)
+        if event.name in generic.CLOCKS and 0 < period < _SHORTEST_TIMER_NS:
+            period = _SHORTEST_TIMER_NS
+            self._notices.add(
+                "period_raised", f"sampling every {period} ns, the kernel's shortest."
+            )
         rate_hz = 0 if period else self._limited_rate()
         wanted = Sampling(
             event, rate_hz, period, options.call_chains, options.registers, options.data_address
@@ -113,7 +127,7 @@ class Choices:
         if len(failed) < len(reasons):
             cluster = self._machine.clusters[self._machine.cpus[cpu].cluster]
             why += f" on {name_cpus(member.number for member in cluster)}"
-        if options.sample or not (event.is_hardware or event.uncore) or (period and chosen):
+        if options.sample or not (event.is_hardware or event.uncore) or period:
             raise GatorpyError(
                 f"can't sample on {event.text}: {why}.",
                 "Choose another event with --sample; cpu-clock works everywhere.",
@@ -127,7 +141,7 @@ class Choices:
             return "it belongs to no core, so it can't say what was running"
         if event.is_hardware and dead:
             return dead
-        if event.name in ("cpu-clock", "task-clock") and not sampling.registers:
+        if event.name in generic.CLOCKS and not sampling.registers:
             return None  # always there, and the first event on a task costs an RCU grace period
         attr = event.attr_on(self._machine, cpu)
         return self._prober.refusal(event, cpu, attr and sampler_attr(sampling, attr))

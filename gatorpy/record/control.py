@@ -107,7 +107,7 @@ class Control:
         self.apply()
         if not self._ever_counted:
             why = "before --delay had passed" if self._delaying else "with no SIGUSR1 to unpause it"
-            self._notices.add("never_counted", f"nothing was counted: the run ended {why}.")
+            self._notices.add("never_counted", f"nothing was counted in a run that ended {why}.")
         assert self.reason
         return self.reason
 
@@ -118,23 +118,26 @@ class Control:
             first = None
         steps = dict.fromkeys([first or signal.SIGTERM, signal.SIGTERM, signal.SIGKILL])
         for number in steps:
-            if workload.exit:
+            if not (survivors := workload.survivors()):
                 return
-            if self._interrupts.impatient.is_set() and number != signal.SIGKILL:
+            if self._target.rusage and workload.orphaned:
+                self._notices.add(
+                    "rusage", "--rusage leaves out the children that were still running."
+                )
+            if self._is_cut_short(number):
                 continue
             if number == signal.SIGKILL:
                 self._notices.add("killed", "the command ignored SIGTERM, so it was killed.")
             # A key on the terminal signals the whole foreground group, the command included.
             if not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):
-                workload.signal(number, workload.tree())
-            deadline = trio.current_time() + (
-                _TERM_GRACE_S if number == signal.SIGTERM else _GRACE_S
-            )
-            while not workload.exit and trio.current_time() < deadline:
-                with trio.move_on_after(_POLL_S):
-                    await workload.wait()
-                if self._interrupts.impatient.is_set() and number != signal.SIGKILL:
-                    break
+                workload.signal(number, survivors)
+            with trio.move_on_after(_TERM_GRACE_S if number == signal.SIGTERM else _GRACE_S):
+                while workload.survivors() and not self._is_cut_short(number):
+                    with trio.move_on_after(_POLL_S):
+                        await (trio.sleep_forever() if workload.exit else workload.wait())
+
+    def _is_cut_short(self, step: int) -> bool:
+        return self._interrupts.impatient.is_set() and step != signal.SIGKILL
 
     def apply(self) -> None:
         """Turns counting on or off, to match the state of the run."""

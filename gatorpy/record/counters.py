@@ -95,6 +95,11 @@ class Counters(AbstractContextManager["Counters"]):
             opened.event.close()
         self._opened = [opened for opened in self._opened if opened.event.fd >= 0]
 
+    def cpu_flickered(self, cpu: int, since_ns: int, until_ns: int) -> None:
+        text = "{cpus} came and went too fast to be counted, so some counts are too low."
+        if cpu in (self._counting.cpus or [cpu]):
+            self._notices.add_for_cpu("flickered", text, cpu)
+
     def enable(self) -> None:
         self._enabled_at_ns = now_ns()
         self._switch(self._opened, on=True)

@@ -7,10 +7,11 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 
 from gatorpy.events.plan import CpuPlan, Planned
-from gatorpy.formats.perf_abi import Flag
+from gatorpy.formats.perf_abi import Attr, Flag
 from gatorpy.formats.roles import Role
 from gatorpy.formats.stream import Kind
 from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.perf_event import ANY, PerfEvent
 from gatorpy.record.descriptions import describe_event
 from gatorpy.record.opening import open_event
@@ -96,7 +97,7 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
 
     def _open_separate(self, planned: Planned, stack: ExitStack) -> None:
         try:
-            event = stack.enter_context(open_event(planned.attr, ANY, self._cpu))
+            event = stack.enter_context(self._open_within_rate(planned.attr))
         except OSError as failure:
             if failure.errno == errno.ENODEV and not planned.event:
                 raise
@@ -109,6 +110,18 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         if planned.role is Role.SAMPLER:
             self.sampler_ids.append(event.id())
 
+    def _open_within_rate(self, attr: Attr) -> PerfEvent:
+        """The kernel lowers its limit by itself when sampling is slow, at any moment."""
+        while True:
+            try:
+                return open_event(attr, ANY, self._cpu)
+            except OSError:
+                limit = kernel_setting("perf_event_max_sample_rate")
+                if not (attr.flags & Flag.FREQ and limit and attr.period > limit):
+                    raise
+                attr = replace(attr, period=limit)
+                self._shortfalls.rate_lowered(self._cpu)
+
     def _open_group(self, members: list[Planned]) -> None:
         if not self._plan.leader:
             return
@@ -118,9 +131,9 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         with ExitStack() as placeholder:
             # The kernel refuses a member that won't fit in the PMU. With a stand-in for the
             # sampler among them, our own pinned group can't take the sampler's counter.
-            for planned, _ in self.separate:
+            for planned, event in self.separate:
                 if planned.role is Role.SAMPLER and planned.is_hardware:
-                    attr = replace(planned.attr, flags=planned.attr.flags & ~Flag.DISABLED)
+                    attr = replace(event.attr, flags=event.attr.flags & ~Flag.DISABLED)
                     with suppress(OSError):
                         placeholder.enter_context(open_event(attr, ANY, self._cpu, leader))
             for member in members:

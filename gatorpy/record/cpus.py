@@ -12,7 +12,6 @@ from gatorpy.events.plan import CpuPlan, Planned, Recording, plan_cpu
 from gatorpy.formats.roles import Role, Scope
 from gatorpy.formats.stream import Kind
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.ordering import memory_order
 from gatorpy.linux.perf_event import ANY, SELF, Count
@@ -165,6 +164,11 @@ class Cpus(AbstractContextManager["Cpus"]):
         if cpu in self._groups:
             self._close(cpu, time_ns)
 
+    def cpu_flickered(self, cpu: int, since_ns: int, until_ns: int) -> None:
+        self._absent.add(cpu)
+        self._write_hotplug(cpu, since_ns, online=True)
+        self._write_hotplug(cpu, until_ns, online=False)
+
     def describe_start(self, cpus: list[int] | None = None) -> None:
         """After the events are on, so that no change falls between the value and the events."""
         for cpu in cpus or set(self._machine.cpus) - self._absent:
@@ -190,15 +194,6 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._notices.flush()
 
     def _plan(self, cpu: int) -> CpuPlan:
-        # The kernel lowers its limit by itself when sampling is slow, and would refuse our rate.
-        sampling, limit = self._recording.sampling, kernel_setting("perf_event_max_sample_rate")
-        if sampling and limit and sampling.rate_hz > limit:
-            self._recording = replace(self._recording, sampling=replace(sampling, rate_hz=limit))
-            self._notices.add(
-                "rate_lowered",
-                "the kernel lowered kernel.perf_event_max_sample_rate during the run, so CPUs that"
-                " came online after that were sampled less often.",
-            )
         plan = plan_cpu(self._recording, self._machine, cpu)
         for event in plan.lacking:
             self._shortfalls.lacking(event, cpu)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import logging
+from collections import Counter
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Protocol
@@ -28,6 +29,9 @@ class CpuFollower(Protocol):
 
     def cpu_arrived(self, cpu: int, time_ns: int) -> None:
         """Raises OSError with ENODEV if it has already left again."""
+
+    def cpu_flickered(self, cpu: int, since_ns: int, until_ns: int) -> None:
+        """It was online for some of that time, and left before it could be followed."""
 
 
 class Pulse(AbstractContextManager["Pulse"]):
@@ -62,6 +66,7 @@ class Hotplug(AbstractContextManager["Hotplug"]):
         self._with_pulses = with_pulses
         self._online: dict[int, Pulse | None] = {}
         self._uevents: CpuUevents | None = None
+        self._offline_at_ns: dict[int, int] = {}  # the last time that each was known to be
         self._watching = trio.CancelScope()
 
     def __exit__(self, *_: object) -> None:
@@ -94,28 +99,39 @@ class Hotplug(AbstractContextManager["Hotplug"]):
         self.look()
 
     def look(self, take_pulses: bool = True) -> None:
-        online = online_cpus()
-        take_pulses |= online != set(self._online)
-        arrivals = dict.fromkeys(sorted(online - set(self._online)), now_ns())
+        announced = self._uevents.arrivals() if self._uevents else Counter()
+        online, time_ns = online_cpus(), now_ns()
+        take_pulses |= bool(announced) or online != set(self._online)
         for cpu, pulse in list(self._online.items()):
             stopped_ns = pulse.stopped_at_ns() if pulse and take_pulses else None
             # A CPU that is on its way out is left until its pulse stops, which dates the leaving.
             if stopped_ns or (cpu not in online and not pulse):
                 log.info("CPU %d went offline", cpu)
                 self._forget(cpu)
-                self._follower.cpu_left(cpu, stopped_ns or now_ns())
+                self._offline_at_ns[cpu] = left_ns = stopped_ns or time_ns
+                self._follower.cpu_left(cpu, left_ns)
             if stopped_ns and cpu in online:
                 # It came back unseen, so none of the time since is known to have been offline.
-                arrivals[cpu] = stopped_ns
-        for cpu, time_ns in arrivals.items():
-            try:
-                self._online[cpu] = Pulse(cpu) if self._with_pulses else None
-                self._follower.cpu_arrived(cpu, time_ns)
-            except OSError as failure:
-                self._forget(cpu)
-                if failure.errno != errno.ENODEV:
-                    raise
+                self._arrive(cpu, stopped_ns)
+        for cpu in sorted({*online, *self._offline_at_ns} - set(self._online)):
+            since_ns = self._offline_at_ns.get(cpu, time_ns)
+            if announced[cpu] > (cpu in online) and since_ns < time_ns:
+                self._follower.cpu_flickered(cpu, since_ns, time_ns)
+            self._offline_at_ns[cpu] = max(since_ns, time_ns)
+            if cpu in online:
+                self._arrive(cpu, self._offline_at_ns[cpu])
         self._notices.flush()
+
+    def _arrive(self, cpu: int, time_ns: int) -> None:
+        try:
+            self._online[cpu] = Pulse(cpu) if self._with_pulses else None
+            self._follower.cpu_arrived(cpu, time_ns)
+        except OSError as failure:
+            self._forget(cpu)
+            if failure.errno != errno.ENODEV:
+                raise
+            self._offline_at_ns[cpu] = now_ns()
+            self._follower.cpu_flickered(cpu, time_ns, self._offline_at_ns[cpu])
 
     async def _next_chance(self) -> bool:
         if not self._uevents:
@@ -123,7 +139,6 @@ class Hotplug(AbstractContextManager["Hotplug"]):
             return False
         with trio.move_on_after(_BACKSTOP_S):
             await trio.lowlevel.wait_readable(self._uevents.fileno())
-            self._uevents.discard_pending()
             return True
         return False
 

@@ -35,6 +35,7 @@ class Target:
     duration_s: float | None = None
     paused: bool = False
     enter_stops: bool = False
+    rusage: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,3 @@ class StatOptions:
     split: Split = Split.NONE
     interval_s: float | None = None
     repeat: int = 1
-    rusage: bool = False

@@ -28,6 +28,10 @@ class Shortfalls:
         why = "there are more events than counters" if by_us else "another program holds the PMU"
         self._missing("counting", planned.name, cpu, why + ("" if by_us else "'s counters"))
 
+    def rate_lowered(self, cpu: int) -> None:
+        text = "the kernel has lowered its perf_event_max_sample_rate, and with it that of {cpus}."
+        self._notices.add_for_cpu("rate_lowered", text, cpu)
+
     def check_share(self, planned: Planned, running_ns: int, enabled_ns: int) -> bool:
         """Whether a hardware event had a counter throughout. Says so if it did not."""
         if not planned.is_hardware or running_ns >= WHOLE_SHARE * enabled_ns:

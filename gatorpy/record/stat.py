@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import socket
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 
 import trio
 
+from gatorpy.events import generic
 from gatorpy.events.estimates import Estimate, Status, sum_of_intervals
 from gatorpy.events.names import EventNames
 from gatorpy.formats.roles import Scope
@@ -87,9 +89,17 @@ class Stat:
         crowded = [g for g in hardware if prober.is_too_large([event for _, event in g])]
         ruled_out, names = {}, dict[str, list[str]]()
         for index, event in (member for group in groups for member in group):
+            typed_modifiers = event.exclusions and not rights.kernel
+            if event.name in generic.CLOCKS and typed_modifiers:
+                text = (
+                    f"{event.text} is all of the time: a clock counts both u and k. See --rusage."
+                )
+                self._notices.add("clock_modifier", text)
             refusal = rights.system if event.uncore else event.needs_kernel and rights.kernel
             if refusal:
                 ruled_out[index], why = Status.NOT_COUNTED, f"{refusal.cause}. {refusal.fix}"
+            elif event.is_always_zero:
+                ruled_out[index], why = Status.NOT_COUNTED, "that happens only in the kernel."
             elif cause := prober.refusal_everywhere(event, dead):
                 is_held = cause.startswith("another program")
                 ruled_out[index] = Status.NOT_COUNTED if is_held else Status.NOT_SUPPORTED
@@ -110,8 +120,11 @@ class Stat:
         runs: list[Run] = []
         async with trio.open_nursery() as tasks:
             await tasks.start(self.interrupts.watch)
-            while len(runs) < self._options.repeat and not (runs and self.interrupts.signal):
-                runs.append(await self._run_once(helper, show))
+            while len(runs) < self._options.repeat:
+                runs.append(run := await self._run_once(helper, show))
+                has_gone = run.reason is Reason.EXIT and self._options.target.pids
+                if run.reason is Reason.SIGNAL or has_gone:
+                    break
             tasks.cancel_scope.cancel()
         return runs
 
@@ -151,6 +164,9 @@ class Stat:
             if workload:
                 await control.end(workload)
         exited = workload.exit if workload else None
+        # Ctrl-C reaches the command too, whose exit we may hear of first.
+        if self.interrupts.signal or (exited and exited.signal == signal.SIGINT):
+            reason = Reason.SIGNAL
         return Run(started, counters.counted_ns / 1e9, rows, intervals.closed, reason, exited)
 
 

@@ -25,6 +25,8 @@ def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
     last, target = runs[-1], options.target
     if len(runs) > 1 and last.reason is Reason.SIGNAL:
         runs = runs[:-1]  # part of a run would pull the mean down
+    runs = [run for run in runs if run.elapsed_s] or runs  # as would one that ended before --delay
+    codes = [run.exit.exit_code for run in (*runs, last) if run.exit]
     times_s = [run.elapsed_s for run in runs]
     elapsed_s = statistics.mean(times_s)
     rows = [mean_of_runs(same) for same in zip(*(run.rows for run in runs), strict=False)]
@@ -35,7 +37,7 @@ def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
         "workload": {
             "argv": list(target.command.argv) if target.command else None,
             "pids": list(target.pids) or None,
-            "exit_code": last.exit.exit_code if last.exit else None,
+            "exit_code": next(filter(None, reversed(codes)), 0) if codes else None,
         }
         if target.command or target.pids
         else None,
@@ -48,7 +50,7 @@ def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
         "counts": _counts(rows, elapsed_s, stat.scope),
         "intervals": [interval_value(interval, stat.scope) for interval in last.intervals],
         "rusage": {key: _mean([usage[key] for usage in usages]) for key in usages[0]}
-        if options.rusage and usages
+        if target.rusage and usages
         else None,
     }
 

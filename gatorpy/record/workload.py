@@ -41,6 +41,8 @@ class Workload:
         self.privileged = False
         self.exit: Exited | None = None
         self.on_pause: Callable[[Paused], Awaitable[None]] | None = None
+        self.orphaned = False  # it was ended before it could reap its children
+        self._descendants: list[int] = []
         self._helper = helper
         self._notices = notices
 
@@ -86,8 +88,16 @@ class Workload:
                     self._helper.send(pickle.dumps(Proceed()))
         return self.exit
 
-    def tree(self) -> list[int]:
-        return [] if self.exit else processes.with_descendants([self.pid])
+    def survivors(self) -> list[int]:
+        """What is left of its tree as it stood at the first call, though parents exit first. Empty
+        if it had exited by then: what it chose to leave running is its own affair."""
+        alive = [pid for pid in self._descendants if processes.process_of(pid)]
+        roots = alive if self.exit else [self.pid, *alive]
+        tree = processes.with_descendants(roots) if roots else []
+        tree = [pid for pid in tree if pid == self.pid or processes.process_of(pid)]
+        self._descendants = [pid for pid in tree if pid != self.pid]
+        self.orphaned |= bool(self._descendants)
+        return tree
 
     def signal(self, number: int, pids: list[int]) -> None:
         for pid in pids:

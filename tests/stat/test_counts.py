@@ -7,7 +7,9 @@ import pty
 import re
 import signal
 import subprocess
+from contextlib import suppress
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
@@ -241,3 +243,42 @@ def test_everything_listed_can_be_counted(root_cli):
     assert [e["name"] for e in root_cli.json("list", "SCHED_SWITCH")["events"]] == [
         "sched:sched_switch"
     ]
+
+
+def test_an_interrupted_run_is_left_out_of_the_mean(cli):
+    script = "test -e once && kill -INT $$; touch once"
+    result = stat(cli, "-r", 5, "-e", "faults", "--", "sh", "-c", script, status=130)
+    assert (result["runs"], result["ended_by"]) == (1, "signal")
+
+
+def test_a_failure_in_any_run_is_the_status_and_is_in_the_json(cli):
+    script = "test -e once && exit 0; touch once; exit 3"
+    result = stat(cli, "-r", 2, "-e", "faults", "--", "sh", "-c", script, status=3)
+    assert result["workload"]["exit_code"] == 3
+
+
+def test_modifiers_that_would_mislead_are_called_out(root_cli):
+    result = stat(root_cli, "-e", "cs:u,task-clock:k", "--", "true")
+    assert result["counts"][0]["status"] == "not counted"
+    assert any("task-clock:k is all of the time" in line for line in result["warnings"])
+
+
+def test_a_child_that_outlives_the_command_is_ended_too(cli):
+    # A shell's background jobs ignore SIGINT.
+    script = "sh -c 'echo $$; exec sleep 100' & wait"
+    with cli.start("stat", "--rusage", "-e", "faults", "--", "sh", "-c", script) as counting:
+        child = int(counting.stdout.readline())
+        counting.send_signal(signal.SIGINT)
+        said = finish(counting, 130).stderr
+        with suppress(FileNotFoundError):
+            assert "State:\tZ" in Path(f"/proc/{child}/status").read_text()
+    assert "--rusage leaves out the children" in said
+
+
+def test_a_stalled_reader_does_not_hold_up_the_end_of_the_run(cli, tmp_path):
+    script = "trap 'touch ended; exit' TERM; sleep 100 & wait"
+    events = ",".join(["faults"] * 100)
+    words = ("-I", "10ms", "--duration", 1, "-e", events, "-o", "-", "--", "sh", "-c", script)
+    with cli.start("stat", *words) as counting:
+        wait_for((tmp_path / "ended").exists)
+        assert len(finish(counting).stdout) > 1 << 16  # more than the pipe held
