@@ -76,6 +76,14 @@ class Planned:
         return bool(self.event and self.event.is_hardware)
 
 
+# On from the moment it is opened, since the records of an exec come before the stop there.
+SIDEBAND = Planned(
+    "sideband",
+    Role.SIDEBAND,
+    replace(DUMMY, flags=USER_ONLY | _IN_A_RING | _SIDEBAND, sample_type=COMMON_FIELDS),
+)
+
+
 @dataclass(frozen=True)
 class CpuPlan:
     """Only counting events join the leader: one that is throttled would silence the group."""
@@ -131,10 +139,7 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
             attr = _writing(replace(found, period=1), Sample.RAW | Sample.PERIOD)
             separate.append(Planned(event.text, Role.TRACEPOINT, attr, event, event.tracepoint))
 
-    # On from the moment it is opened, since the records of an exec come before the stop there.
-    attr = replace(_writing(DUMMY), flags=USER_ONLY | _IN_A_RING | _SIDEBAND)
-    sideband = Planned("sideband", Role.SIDEBAND, attr)
-    return CpuPlan(sideband, leader, tuple(members), tuple(separate), tuple(lacking))
+    return CpuPlan(SIDEBAND, leader, tuple(members), tuple(separate), tuple(lacking))
 
 
 def sampler_attr(sampling: Sampling, event: Attr) -> Attr:

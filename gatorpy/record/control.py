@@ -134,7 +134,9 @@ class Control:
             with trio.move_on_after(_TERM_GRACE_S if number == signal.SIGTERM else _GRACE_S):
                 while workload.survivors() and not self._is_cut_short(number):
                     with trio.move_on_after(_POLL_S):
-                        await (trio.sleep_forever() if workload.exit else workload.wait())
+                        await workload.wait()
+                    if workload.exit and workload.survivors():
+                        await trio.sleep(_POLL_S)
 
     def _is_cut_short(self, step: int) -> bool:
         return self._interrupts.impatient.is_set() and step != signal.SIGKILL

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 
@@ -24,7 +25,13 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
     """Raises OSError with ENODEV if the CPU is offline."""
 
     def __init__(
-        self, cpu: int, plan: CpuPlan, rings: CpuRings, writer: Writer, shortfalls: Shortfalls
+        self,
+        cpu: int,
+        plan: CpuPlan,
+        rings: CpuRings,
+        writer: Writer,
+        shortfalls: Shortfalls,
+        on_sideband: Callable[[], None],
     ) -> None:
         self.sampler_ids: list[int] = []
         self.separate: list[tuple[Planned, PerfEvent]] = []
@@ -41,6 +48,7 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
             stack.enter_context(self._group)
             sideband = stack.enter_context(open_event(plan.sideband.attr, ANY, cpu))
             sideband.write_to(rings.sideband.owner)
+            on_sideband()
             describe_event(writer, plan.sideband, cpu, [sideband.id()])
             for planned in plan.separate:
                 self._open_separate(planned, stack)

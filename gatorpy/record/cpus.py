@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 
 from gatorpy.events.plan import CpuPlan, Planned, Recording, plan_cpu
 from gatorpy.formats.roles import Role, Scope
@@ -15,6 +16,7 @@ from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.ordering import memory_order
 from gatorpy.linux.perf_event import ANY, SELF, Count
+from gatorpy.record.bridges import Bridges
 from gatorpy.record.cpu_group import CpuGroup
 from gatorpy.record.descriptions import describe_cpu
 from gatorpy.record.drain import Drain
@@ -37,6 +39,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         options: RecordOptions,
         recording: Recording,
         machine: Machine,
+        table: ProcessTable,
         drain: Drain,
         writer: Writer,
         notices: Notices,
@@ -46,7 +49,9 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._seen: set[int] = set()
         self._recording = recording
         self._machine = machine
+        self._table = table
         self._drain = drain
+        self._bridges = Bridges(table, drain, writer, notices)
         self._writer = writer
         self._notices = notices
         self._shortfalls = Shortfalls(notices, Prober(machine))
@@ -69,7 +74,7 @@ class Cpus(AbstractContextManager["Cpus"]):
             self._write_hotplug(cpu, now_ns(), online=False)
 
     def __exit__(self, *_: object) -> None:
-        with ExitStack() as stack:
+        with self._bridges, ExitStack() as stack:
             for resource in (*self._drain.rings.values(), *self._groups.values(), self._tasks):
                 if resource:
                     stack.enter_context(resource)
@@ -83,9 +88,14 @@ class Cpus(AbstractContextManager["Cpus"]):
         ongoing_ns = now_ns() - self._enabled_at_ns if self._enabled_at_ns else 0
         return (self._counted_ns + ongoing_ns) / 1e9
 
-    def follow(self, pids: list[int], table: ProcessTable, running: bool) -> None:
+    def follow(self, pids: list[int], running: bool) -> None:
         """Opens a workload's own events, where the system's are not wanted or not allowed."""
-        if not self._system:
+        if self._system:
+            for pid in pids:
+                self._table.add_workload(pid)
+            for cpu in self._absent:
+                self._bridges.open(cpu)
+        else:
             for cpu in self._machine.cpus:
                 self._drain.add(cpu, self._rings.make(cpu))
             plans = {cpu: self._plan(cpu) for cpu in self._machine.cpus}
@@ -94,7 +104,7 @@ class Cpus(AbstractContextManager["Cpus"]):
             def inherited() -> Callable[[int, int], bool]:
                 tasks.describe()
                 self._drain.take_sideband()
-                return table.knows
+                return self._table.knows
 
             if running:
                 attach_to_threads(
@@ -140,9 +150,12 @@ class Cpus(AbstractContextManager["Cpus"]):
         if self._system:
             self._drain.add(cpu, rings := self._rings.make(cpu))
             try:
-                group = CpuGroup(cpu, self._plan(cpu), rings, self._writer, self._shortfalls)
+                unbridge = partial(self._bridges.close, cpu)
+                plan = self._plan(cpu)
+                group = CpuGroup(cpu, plan, rings, self._writer, self._shortfalls, unbridge)
             except OSError:
                 self._drain.remove(cpu)
+                self._bridges.open(cpu)
                 raise
             self._groups[cpu] = group
             self._drain.counts_samples_of(group.sampler_ids)
@@ -162,6 +175,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._absent.add(cpu)
         self._write_hotplug(cpu, time_ns, online=False)
         if cpu in self._groups:
+            self._bridges.open(cpu)
             self._close(cpu, time_ns)
 
     def cpu_flickered(self, cpu: int, since_ns: int, until_ns: int) -> None:

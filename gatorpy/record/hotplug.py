@@ -67,6 +67,8 @@ class Hotplug(AbstractContextManager["Hotplug"]):
         self._online: dict[int, Pulse | None] = {}
         self._uevents: CpuUevents | None = None
         self._offline_at_ns: dict[int, int] = {}  # the last time that each was known to be
+        self._unfollowed: Counter[int] = Counter()  # arrivals announced, less those we opened
+        self._has_begun = False
         self._watching = trio.CancelScope()
 
     def __exit__(self, *_: object) -> None:
@@ -83,6 +85,7 @@ class Hotplug(AbstractContextManager["Hotplug"]):
                 f"polling for CPU hotplug every {POLL_S} s: {failure.strerror or failure}.",
             )
         self.look()
+        self._has_begun = True
         task_status.started()
         next_pulse = trio.current_time() + _PULSE_S
         with self._watching:
@@ -100,6 +103,7 @@ class Hotplug(AbstractContextManager["Hotplug"]):
 
     def look(self, take_pulses: bool = True) -> None:
         announced = self._uevents.arrivals() if self._uevents else Counter()
+        self._unfollowed.update(announced)
         online, time_ns = online_cpus(), now_ns()
         take_pulses |= bool(announced) or online != set(self._online)
         for cpu, pulse in list(self._online.items()):
@@ -115,11 +119,12 @@ class Hotplug(AbstractContextManager["Hotplug"]):
                 self._arrive(cpu, stopped_ns)
         for cpu in sorted({*online, *self._offline_at_ns} - set(self._online)):
             since_ns = self._offline_at_ns.get(cpu, time_ns)
-            if announced[cpu] > (cpu in online) and since_ns < time_ns:
+            if self._unfollowed[cpu] > (cpu in online) and since_ns < time_ns:
+                self._unfollowed[cpu] = cpu in online
                 self._follower.cpu_flickered(cpu, since_ns, time_ns)
-            self._offline_at_ns[cpu] = max(since_ns, time_ns)
+            self._offline_at_ns[cpu] = time_ns
             if cpu in online:
-                self._arrive(cpu, self._offline_at_ns[cpu])
+                self._arrive(cpu, time_ns)
         self._notices.flush()
 
     def _arrive(self, cpu: int, time_ns: int) -> None:
@@ -130,8 +135,8 @@ class Hotplug(AbstractContextManager["Hotplug"]):
             self._forget(cpu)
             if failure.errno != errno.ENODEV:
                 raise
-            self._offline_at_ns[cpu] = now_ns()
-            self._follower.cpu_flickered(cpu, time_ns, self._offline_at_ns[cpu])
+        else:
+            self._unfollowed[cpu] -= self._has_begun
 
     async def _next_chance(self) -> bool:
         if not self._uevents:

@@ -12,6 +12,7 @@ class ProcessTable:
     def __init__(self) -> None:
         self.on_mappings: Callable[[list[Mapping]], None] = lambda _: None
         self._threads: dict[int, set[int]] = {}
+        self._workload: set[int] = set()
         self._lock = threading.Lock()  # the snapshot adds to it from its own thread
 
     def __len__(self) -> int:
@@ -24,6 +25,14 @@ class ProcessTable:
         with self._lock:
             self._threads.setdefault(pid, set()).update(tids)
 
+    def add_workload(self, pid: int) -> None:
+        self.add(pid, [pid])
+        self._workload.add(pid)
+
+    def workload_threads(self) -> list[int]:
+        with self._lock:
+            return [tid for pid in self._workload for tid in self._threads.get(pid, ())]
+
     def apply(self, records: list[SideBand]) -> None:
         mappings = []
         for record in records:
@@ -31,6 +40,8 @@ class ProcessTable:
                 continue
             if isinstance(record, Fork):
                 self.add(record.pid, [record.tid])
+                if record.parent_pid in self._workload:
+                    self._workload.add(record.pid)
             elif isinstance(record, Exit):
                 self._remove(record.pid, record.tid)
             elif isinstance(record, Mapping) and record.is_file:
@@ -44,3 +55,4 @@ class ProcessTable:
             threads.discard(tid)
             if not threads:
                 self._threads.pop(pid, None)
+                self._workload.discard(pid)

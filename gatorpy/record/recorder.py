@@ -107,7 +107,7 @@ class _Recorder:
         self._table = ProcessTable()
         self._drain = Drain(writer, self._table, notices)
         self._snapshot = Snapshot(writer, self._table, notices, kernel=recording.sees_kernel)
-        self._cpus = Cpus(options, recording, machine, self._drain, writer, notices)
+        self._cpus = Cpus(options, recording, machine, self._table, self._drain, writer, notices)
         self._hotplug = Hotplug(self._cpus, notices, with_pulses=not access.rights.system)
         self._block, self._blocking = options.block, Blocking(self._drain, writer, notices)
         self._interrupts = Interrupts()
@@ -154,7 +154,7 @@ class _Recorder:
         if workload:
             await workload.spawn()
             pids = [workload.pid]
-        self._cpus.follow(pids, self._table, running=not workload)
+        self._cpus.follow(pids, running=not workload)
         if pids:
             self._describe_workload(pids)
         brake = self._brake(workload) if workload and self._block else None

@@ -22,7 +22,7 @@ def attach_to(monkeypatch):
             attached.append(tid)
 
         def read_threads(_):
-            return [processes.Thread(tid, b"", "R", 0, 0, 0) for tid in next(looks, [lasting])]
+            return [processes.Thread(tid, b"", "R", 0, 0, 0, ()) for tid in next(looks, [lasting])]
 
         monkeypatch.setattr(processes, "with_descendants", list)
         monkeypatch.setattr(processes, "read_threads", read_threads)
@@ -32,11 +32,17 @@ def attach_to(monkeypatch):
     return run
 
 
+def test_a_steady_thread_is_attached_once_with_nothing_to_say(attach_to):
+    assert attach_to(iter([]), lasting=7) == ([7], [])
+
+
 def test_a_chain_of_brief_threads_is_chased_until_one_is_caught(attach_to):
-    assert attach_to(iter([[1], [2], [], [4], [5], [6]]), lasting=7) == ([7], [])
+    attached, [notice] = attach_to(iter([[1], [2], [], [4], [5], [6]]), lasting=7)
+    assert attached == [7]
+    assert "may be followed only in part" in notice
 
 
 def test_a_chain_that_is_never_caught_is_said_to_be_missed(attach_to):
     attached, [notice] = attach_to(([tid] for tid in count(1)), lasting=None)
     assert attached == []
-    assert "may not be followed" in notice
+    assert "may be followed only in part" in notice
