@@ -47,7 +47,7 @@ class Bridges(AbstractContextManager["Bridges"]):
         if cpu in self._events or not 0 < len(tids) < own_process.free_descriptors() // 4:
             return
         self._events[cpu] = events = []
-        key = ~cpu  # beside the CPU's own rings, and kept for its next absence
+        key = ~cpu  # beside the CPU's own rings
         with suppress(OSError, GatorpyError):
             if key not in self._drain.rings:
                 self._drain.add(key, self._rings.make(cpu))
@@ -60,3 +60,8 @@ class Bridges(AbstractContextManager["Bridges"]):
     def close(self, cpu: int) -> None:
         for event in self._events.pop(cpu, ()):
             event.close()
+
+    def release(self, cpu: int) -> None:
+        """Drains and frees its rings, which is slower than `close` and can wait."""
+        if ~cpu in self._drain.rings:
+            self._drain.remove(~cpu)

@@ -161,6 +161,7 @@ class Cpus(AbstractContextManager["Cpus"]):
             self._drain.counts_samples_of(group.sampler_ids)
             if self._enabled_at_ns:
                 group.enable()
+            self._bridges.release(cpu)
         if cpu in self._absent:
             self._absent.discard(cpu)
             self._write_hotplug(cpu, time_ns, online=True)
