@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from gatorpy.cli import arguments, terminal
 from gatorpy.errors import GatorpyError
-from gatorpy.linux.machine import describes_a_machine, read_machine
+from gatorpy.linux.machine import read_machine
 from gatorpy.output.doctor import format_doctor
 
 
@@ -21,12 +21,12 @@ def parser() -> arguments.Parser:
 
 
 def run(given: Namespace) -> int:
-    if given.sysroot is not None and not describes_a_machine(given.sysroot):
+    machine = read_machine(given.sysroot or "")
+    if given.sysroot is not None and not machine.cpus:
         raise GatorpyError(
-            f"{given.sysroot} has neither proc/cpuinfo nor sys/devices/system/cpu.",
+            f"{given.sysroot} lists no CPU, in proc/cpuinfo or in sys/devices/system/cpu.",
             "Copy the board's /proc/cpuinfo to proc/cpuinfo in that directory.",
         )
-    machine = read_machine(given.sysroot or "")
     checks = []
     if given.sysroot is None:  # only a running kernel can be tried
         from gatorpy.record.checks import run_checks

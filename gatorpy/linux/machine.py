@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import asdict, dataclass, replace
 
 from gatorpy.formats.core_names import compatible_core_name, midr_core_name
@@ -106,7 +105,3 @@ def idle_state_names(cpu: int) -> list[str]:
 
 def frequency_khz(cpu: int) -> int | None:
     return read_int(f"{_CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq")
-
-
-def describes_a_machine(root: str) -> bool:
-    return os.path.isfile(f"{root}/proc/cpuinfo") or os.path.isdir(f"{root}{_CPUS}")

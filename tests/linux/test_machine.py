@@ -91,6 +91,7 @@ def test_an_offline_cpu_joins_the_cluster_of_its_pmu(tmp_path):
     assert [cpu.name for cpu in cpus] == ["Cortex-A53"] * 4 + ["Cortex-A72", None]
 
 
-def test_a_folder_that_describes_no_machine_is_refused(tmp_path, capsys):
-    assert main(["doctor", "--sysroot", str(tmp_path)]) == 1
+@pytest.mark.parametrize("files", [{}, {"proc/cpuinfo": ""}])
+def test_a_folder_that_describes_no_machine_is_refused(tmp_path, capsys, files):
+    assert main(["doctor", "--sysroot", write_tree(tmp_path, files)]) == 1
     assert "proc/cpuinfo" in capsys.readouterr().err
