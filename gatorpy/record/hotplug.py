@@ -112,19 +112,21 @@ class Hotplug(AbstractContextManager["Hotplug"]):
             if stopped_ns or (cpu not in online and not pulse):
                 log.info("CPU %d went offline", cpu)
                 self._forget(cpu)
-                self._offline_at_ns[cpu] = left_ns = stopped_ns or time_ns
+                left_ns = max(stopped_ns or time_ns, self._offline_at_ns.get(cpu, 0))
+                self._offline_at_ns[cpu] = left_ns
                 self._follower.cpu_left(cpu, left_ns)
             if stopped_ns and cpu in online:
                 # It came back unseen, so none of the time since is known to have been offline.
-                self._arrive(cpu, stopped_ns)
+                self._arrive(cpu, self._offline_at_ns[cpu])
         for cpu in sorted({*online, *self._offline_at_ns} - set(self._online)):
             since_ns = self._offline_at_ns.get(cpu, time_ns)
             if self._unfollowed[cpu] > (cpu in online) and since_ns < time_ns:
                 self._unfollowed[cpu] = cpu in online
                 self._follower.cpu_flickered(cpu, since_ns, time_ns)
-            self._offline_at_ns[cpu] = time_ns
+            # It may have left during this very look, and must not be said to return before that.
+            self._offline_at_ns[cpu] = max(since_ns, time_ns)
             if cpu in online:
-                self._arrive(cpu, time_ns)
+                self._arrive(cpu, self._offline_at_ns[cpu])
         self._notices.flush()
 
     def _arrive(self, cpu: int, time_ns: int) -> None:
