@@ -16,6 +16,8 @@ import pytest
 from tests.support import needs
 from tests.support.cli import finish, wait_for
 
+pytestmark = pytest.mark.slow
+
 GETPPID = "syscalls:sys_enter_getppid"
 CPUS = sorted(os.sched_getaffinity(0))
 

@@ -13,6 +13,8 @@ import gatorpy
 from tests.support import needs
 from tests.support.cli import wait_for
 
+pytestmark = pytest.mark.slow
+
 COUNTER = {"x86_64": "r12", "aarch64": "x19"}.get(platform.machine())
 CPU = max(os.sched_getaffinity(0))
 
