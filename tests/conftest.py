@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,14 @@ def _fail_skip_in_ci(report: Any) -> Any:
         if needs.EXCUSED not in reason:
             report.outcome, report.longrepr = "failed", f"CI allows no skip. {reason}"
     return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """No test reads or fills the developer's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GATORPY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -85,7 +93,8 @@ def user_cli(tmp_path: Path, programs_folder: Path) -> Cli:
     shutil.chown(tmp_path, "nobody")
     folders = (tmp_path, programs_folder, CHECKOUT, sys.prefix, sys.base_prefix)
     launcher = (sys.executable, "-IS", CHECKOUT / "tests/support/as_user.py")
-    return Cli(tmp_path, is_root=False).under(*launcher, "nobody", *folders, "--")
+    nobody = Cli(tmp_path, is_root=False).under(*launcher, "nobody", *folders, "--")
+    return nobody.with_env(GATORPY_CACHE_DIR=str(tmp_path / ".cache"))
 
 
 @pytest.fixture(params=["root", "user"])

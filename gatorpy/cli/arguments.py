@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from gatorpy.errors import UsageError
 from gatorpy.formats.cpu_list import parse_cpu_list
+from gatorpy.formats.roles import CallGraph
 
 DEFAULT_CAPTURE = "capture.gpy"
 _QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d{1,2})?\s*([^\d\s]*)\s*")
@@ -76,6 +77,18 @@ def count(text: str) -> int:
 
 def rate_hz(text: str) -> int:
     return _whole(text, _HERTZ, "a whole number of samples a second, such as 997", least=0)
+
+
+def call_graph(text: str) -> tuple[CallGraph, int | None]:
+    """The method, and the bytes of stack to copy if they are given."""
+    name, has_size, size = (part.strip() for part in word(text).partition(","))
+    if name not in [method.value for method in CallGraph] or (has_size and name != "dwarf"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not fp, dwarf, dwarf,SIZE or none")
+    stack_bytes = size_bytes(size) if has_size else None
+    if stack_bytes and not 64 <= stack_bytes <= 64 << 10:
+        raise argparse.ArgumentTypeError(f"the copy of the stack can be 64 to 64K, not {size}")
+    # A record's size has 16 bits, and the kernel wants whole words.
+    return CallGraph(name), stack_bytes and min(-(-stack_bytes // 8) * 8, 0xFFF8)
 
 
 def cpus(text: str) -> frozenset[int]:

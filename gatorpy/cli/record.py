@@ -8,12 +8,19 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from gatorpy import __version__
-from gatorpy.cli import arguments, targets, terminal
+from gatorpy.cli import arguments, pack, targets, terminal
 from gatorpy.cli.status_line import StatusLine
 from gatorpy.errors import UsageError
 from gatorpy.formats.registers import register_mask
+from gatorpy.formats.roles import CallGraph
 from gatorpy.formats.text import count_of, format_size
-from gatorpy.record.options import DEFAULT_RATE_HZ, DEFAULT_RING_BYTES, Reason, RecordOptions
+from gatorpy.record.options import (
+    DEFAULT_RATE_HZ,
+    DEFAULT_RING_BYTES,
+    DEFAULT_STACK_BYTES,
+    Reason,
+    RecordOptions,
+)
 
 if TYPE_CHECKING:
     from gatorpy.record.notices import Notice
@@ -40,15 +47,17 @@ def parser() -> arguments.Parser:
         help=f"samples a second (default: {DEFAULT_RATE_HZ}); 0 for none")
     add("-c", "--count", type=arguments.positive_count, metavar="PERIOD",
         help="take a sample every PERIOD events instead")
-    add("--call-graph", type=arguments.word, choices=("fp", "none"), default="fp",
-        help="call chains by frame pointer (the default), or none")
-    add("-g", dest="call_graph", action="store_const", const="fp", help="--call-graph fp")
+    add("--call-graph", type=arguments.call_graph, metavar="fp|dwarf[,SIZE]|none",
+        help="stacks by frame pointer (the default), or unwound from a copy of SIZE (8K)")
+    add("-g", dest="call_graph", action="store_const", const=(CallGraph.FP, None),
+        help="--call-graph fp")
     add("--regs", nargs="?", const="all", metavar="LIST", help="keep registers with each sample")
     add("-d", "--data-address", action="store_true", help="keep the address that was touched")
 
     add = parser.add_argument_group("the capture").add_argument
     add("-o", "--output", default=arguments.DEFAULT_CAPTURE, metavar="FILE",
         help=f"- for standard output (default: {arguments.DEFAULT_CAPTURE})")
+    add("--pack", action="store_true", help="put names and unwound stacks into the capture")
     add("--max-size", type=arguments.size_bytes, metavar="SIZE", help="stop at this size")
     add("--compress", type=arguments.word, choices=("zstd", "zlib", "none"),
         help="default: zstd where it is installed")
@@ -66,7 +75,10 @@ def parser() -> arguments.Parser:
 
 def run(given: Namespace) -> int:
     _check(given)
+    if given.pack:
+        pack.check_recording(given.output)
     registers = _registers(given.regs)
+    call_graph, stack_bytes = given.call_graph or (CallGraph.FP, None)
     given.workload_only |= given.on_full == "block"
     options = RecordOptions(
         targets.make_target(given, default=None),
@@ -76,7 +88,8 @@ def run(given: Namespace) -> int:
         sample=given.sample,
         rate_hz=given.freq,
         period=given.count,
-        call_chains=given.call_graph != "none",
+        call_graph=call_graph,
+        stack_bytes=stack_bytes or DEFAULT_STACK_BYTES,
         registers=registers,
         data_address=given.data_address,
         ring_bytes=given.ring_size,
@@ -90,6 +103,8 @@ def run(given: Namespace) -> int:
 
         outcome = record(options, helper, _Console(status))
     _summarise(outcome, given)
+    if given.pack:
+        pack.after_recording(given.output, given.compress)
     return targets.exit_status(outcome.reason, outcome.exit)
 
 

@@ -17,7 +17,7 @@ from gatorpy.formats.perf_abi import (
     ReadFormat,
     Sample,
 )
-from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.roles import CallGraph, Role, Scope
 from gatorpy.formats.tracepoint import Tracepoint
 from gatorpy.linux.machine import Machine
 
@@ -39,9 +39,11 @@ class Sampling:
     event: Event
     rate_hz: int = 0  # or else every `period` events
     period: int = 0
-    call_chains: bool = True
+    call_graph: CallGraph = CallGraph.FP
     registers: int = 0
     data_address: bool = False
+    user_registers: int = 0  # with `stack_bytes` of the user's stack, for the reader to unwind
+    stack_bytes: int = 0
     precise: int = 0  # the level to ask the kernel for
 
 
@@ -147,8 +149,10 @@ def sampler_attr(sampling: Sampling, event: Attr) -> Attr:
     # With PERIOD, the kernel samples every occurrence of a software event, whatever the period.
     if sampling.rate_hz or sampling.period == 1:
         fields |= Sample.PERIOD
-    if sampling.call_chains:
+    if sampling.call_graph is not CallGraph.NONE:
         fields |= Sample.CALLCHAIN
+    if sampling.user_registers:
+        fields |= Sample.REGS_USER | Sample.STACK_USER
     if sampling.registers:
         fields |= Sample.REGS_INTR
     if sampling.data_address:
@@ -156,7 +160,10 @@ def sampler_attr(sampling: Sampling, event: Attr) -> Attr:
     flags = event.flags | Flag.FREQ if sampling.rate_hz else event.flags
     if flags & Flag.EXCLUDE_KERNEL:
         flags |= Flag.EXCLUDE_CALLCHAIN_KERNEL
+    if sampling.call_graph is CallGraph.DWARF:
+        flags |= Flag.EXCLUDE_CALLCHAIN_USER
     attr = replace(event, period=sampling.rate_hz or sampling.period, flags=flags)
+    attr = replace(attr, regs_user=sampling.user_registers, stack_user=sampling.stack_bytes)
     return _writing(replace(attr, precise=sampling.precise, regs_intr=sampling.registers), fields)
 
 

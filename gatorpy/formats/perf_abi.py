@@ -42,6 +42,7 @@ class Sample(IntFlag):
     STREAM_ID = 1 << 9
     RAW = 1 << 10
     REGS_USER = 1 << 12
+    STACK_USER = 1 << 13
     IDENTIFIER = 1 << 16
     REGS_INTR = 1 << 18
 
@@ -70,6 +71,7 @@ class Flag(IntFlag):
     SAMPLE_ID_ALL = 1 << 18
     EXCLUDE_GUEST = 1 << 20
     EXCLUDE_CALLCHAIN_KERNEL = 1 << 21
+    EXCLUDE_CALLCHAIN_USER = 1 << 22
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25
@@ -138,15 +140,18 @@ class Attr:
     watermark: int = 0
     regs_user: int = 0
     regs_intr: int = 0
+    stack_user: int = 0  # bytes
+    max_stack: int = 0  # frames
 
     def pack(self) -> bytes:
         # An older kernel accepts a longer structure as long as the part it doesn't know is zero.
         return _ATTR.pack(
             *(self.type, _ATTR.size, self.config, self.period, self.sample_type),
             *(self.read_format, int(self.flags) | self.precise << _PRECISE_SHIFT),
-            *(self.watermark, self.bp_type, self.config1, self.config2, 0, self.regs_user, 0),
+            *(self.watermark, self.bp_type, self.config1, self.config2, 0, self.regs_user),
+            self.stack_user,
             CLOCK_MONOTONIC_RAW if self.flags & Flag.USE_CLOCKID else 0,
-            *(self.regs_intr, 0, 0, 0, 0, 0, 0, self.config3),
+            *(self.regs_intr, 0, self.max_stack, 0, 0, 0, 0, self.config3),
         )
 
 

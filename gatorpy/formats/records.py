@@ -13,6 +13,7 @@ from gatorpy.formats.perf_abi import Attr, Sample
 Array = NDArray[Any]
 _NOT_A_HEADER = np.uint64(0x0007_0000_FFFF_FF80)  # a type is small, and a size is whole words
 _SMALLEST = np.uint64(8 << 48)
+_TOO_LONG = np.uint64(1 << 16)  # for any field of a record
 
 
 def record_words(headers: Array) -> Array:
@@ -76,6 +77,10 @@ class SampleFields:
     chain_length: Array
     raw_start: Array  # in bytes
     raw_length: Array
+    user_abi: Array  # as `registers_abi`
+    user_start: Array
+    stack_start: Array  # in bytes
+    stack_bytes: Array
     registers_abi: Array  # 0 for none, 1 for a 32-bit task, 2 for a 64-bit one
     registers_start: Array
 
@@ -94,9 +99,15 @@ def decode_samples(words: Array, starts: Array, attr: Attr) -> SampleFields:
 
     def take_list(field: Sample) -> tuple[Array, Array]:
         nonlocal cursor
-        length = np.minimum(take(field), np.uint64(1 << 16)).astype(np.int64)
+        length = np.minimum(take(field), _TOO_LONG).astype(np.int64)
         cursor = cursor + length
         return cursor - length, length
+
+    def take_registers(field: Sample, mask: int) -> tuple[Array, Array]:
+        nonlocal cursor
+        abi, start = take(field).astype(np.int64), cursor
+        cursor = cursor + (abi != 0) * mask.bit_count()
+        return abi, start
 
     def skip(fields: Sample) -> None:
         nonlocal cursor
@@ -117,11 +128,17 @@ def decode_samples(words: Array, starts: Array, attr: Attr) -> SampleFields:
         raw_length = words.take(cursor, mode="clip").astype(np.uint32).astype(np.int64)
         raw_start = cursor * 8 + 4
         cursor = cursor + (raw_length + 11) // 8
-    abi = take(Sample.REGS_INTR).astype(np.int64)
-    whole = cursor + (abi != 0) * attr.regs_intr.bit_count() <= ends
-    return SampleFields(
-        whole, ip, address, period, *group, *chain, raw_start, raw_length, abi, cursor
-    )
+    user = take_registers(Sample.REGS_USER, attr.regs_user)
+    stack_start = stack_bytes = absent
+    if attr.sample_type & Sample.STACK_USER:
+        room = np.minimum(take(Sample.STACK_USER), _TOO_LONG).astype(np.int64)
+        stack_start = cursor * 8
+        cursor = cursor + room // 8 + (room > 0)  # how much of the room is used comes last
+        stack_bytes = np.minimum(words.take(cursor - 1, mode="clip"), _TOO_LONG).astype(np.int64)
+        stack_bytes = np.minimum(stack_bytes, room)
+    registers = take_registers(Sample.REGS_INTR, attr.regs_intr)
+    varying = (*group, *chain, raw_start, raw_length, *user, stack_start, stack_bytes, *registers)
+    return SampleFields(cursor <= ends, ip, address, period, *varying)
 
 
 def raw_integers(words: Array, starts: Array, size: int, signed: bool) -> Array:

@@ -13,8 +13,15 @@ class Role(str, Enum):
     FREQUENCY = "frequency"
     WAKEUP = "wakeup"
     TRACEPOINT = "tracepoint"  # one that the user asked for
+    THREAD_END = "thread_end"  # from the ptrace engine: a thread's times since its last sample
 
 
 class Scope(str, Enum):
     SYSTEM = "system"
     WORKLOAD = "workload"
+
+
+class CallGraph(str, Enum):
+    FP = "fp"
+    DWARF = "dwarf"
+    NONE = "none"

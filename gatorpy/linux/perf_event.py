@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from gatorpy.formats.perf_abi import Attr
+from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.syscalls import syscall
 
 ANY = -1  # as a pid, every task; as a CPU, wherever the task runs
@@ -87,3 +88,8 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
     def _read(self) -> tuple[int, ...]:
         data = os.read(self.fd, 16384)
         return struct.unpack(f"={len(data) // 8}Q", data)
+
+
+def deepest_chain() -> int:
+    """The frames, kernel's and user's together, at which the kernel stops walking a stack."""
+    return kernel_setting("perf_event_max_stack") or 127

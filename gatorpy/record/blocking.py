@@ -5,18 +5,18 @@ from __future__ import annotations
 import trio
 
 from gatorpy.events.plan import Recording
+from gatorpy.formats.roles import CallGraph
 from gatorpy.formats.stream import Kind
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.machine import Machine
-from gatorpy.linux.perf_event import ANY
+from gatorpy.linux.perf_event import ANY, deepest_chain
 from gatorpy.record.drain import Drain
 from gatorpy.record.notices import Notices
 from gatorpy.record.opening import with_instruction_length
 from gatorpy.record.writer import Writer
 from gatorpy.tracer.messages import Brake, Paused
 
-_FIXED_WORDS = 16  # a sample's own fields, its chain's markers, and the switch records of a pause
+_FIXED_WORDS = 19  # a sample's own fields, its chain's markers, and the switch records of a pause
 _RETRY_S = 0.005
 
 
@@ -47,8 +47,9 @@ class Blocking:
 def plan_brake(recording: Recording, machine: Machine, ring_bytes: int) -> Brake:
     sampling = recording.sampling
     assert sampling
-    depth = (kernel_setting("perf_event_max_stack") or 127) * sampling.call_chains
-    largest_sample = 8 * (_FIXED_WORDS + depth + sampling.registers.bit_count())
+    depth = deepest_chain() * (sampling.call_graph is not CallGraph.NONE)
+    registers = sampling.registers.bit_count() + sampling.user_registers.bit_count()
+    largest_sample = 8 * (_FIXED_WORDS + depth + registers) + sampling.stack_bytes
     attrs = {cpu: sampling.event.attr_on(machine, cpu) for cpu in machine.cpus}
     if not sampling.event.is_hardware:  # one will do, where no cluster has its own PMU for it
         attrs = {ANY: next(iter(attrs.values()))}

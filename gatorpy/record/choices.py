@@ -12,8 +12,8 @@ from gatorpy.events.event import BEST_PRECISE, Event
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
 from gatorpy.formats.cpu_list import name_cpus
-from gatorpy.formats.registers import kernel_family
-from gatorpy.formats.roles import Scope
+from gatorpy.formats.registers import kernel_family, unwinding_mask
+from gatorpy.formats.roles import CallGraph, Scope
 from gatorpy.formats.tracepoint import Tracepoint
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.machine import Machine
@@ -25,6 +25,7 @@ from gatorpy.record.options import DEFAULT_RATE_HZ, RecordOptions
 from gatorpy.record.probing import Prober
 
 _SHORTEST_TIMER_NS = 10_000
+_LEAF_BYTES = 128  # of the stack: enough for the return address of nearly any frameless function
 _DEFAULT_EVENTS = ("cycles,instructions",)
 
 
@@ -113,8 +114,10 @@ class Choices:
                 "period_raised", f"sampling every {period} ns, the kernel's shortest."
             )
         rate_hz = 0 if period else self._limited_rate()
-        wanted = Sampling(
-            event, rate_hz, period, options.call_chains, options.registers, options.data_address
+        wanted = self._with_stack(
+            Sampling(
+                event, rate_hz, period, options.call_graph, options.registers, options.data_address
+            )
         )
         reasons = {cpu: self._sampler_refusal(wanted, cpu, why) for cpu, why in dead.items()}
         failed = {cpu: why for cpu, why in reasons.items() if why}
@@ -134,6 +137,18 @@ class Choices:
             )
         clock = self._allowed(self._names.one("cpu-clock")).excluding(event.exclusions)
         return replace(wanted, event=clock), (event.text, why)
+
+    def _with_stack(self, sampling: Sampling) -> Sampling:
+        machine = os.uname().machine
+        if sampling.call_graph is CallGraph.DWARF:
+            if not (mask := unwinding_mask(machine)):
+                raise GatorpyError(f"can't unwind on {machine}.", "Use --call-graph fp.")
+            return replace(sampling, user_registers=mask, stack_bytes=self._options.stack_bytes)
+        # These fields would come before those of --regs, where existing readers expect none.
+        if sampling.call_graph is CallGraph.FP and not sampling.registers:
+            mask = unwinding_mask(machine, leaf_only=True)
+            return replace(sampling, user_registers=mask, stack_bytes=_LEAF_BYTES * bool(mask))
+        return sampling
 
     def _sampler_refusal(self, sampling: Sampling, cpu: int, dead: str | None) -> str | None:
         event = sampling.event

@@ -9,10 +9,12 @@ import sys
 from dataclasses import asdict
 
 from gatorpy.events.plan import Planned, Recording
+from gatorpy.formats.roles import CallGraph
 from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, Body, Kind
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, frequency_khz, idle_state_names
+from gatorpy.linux.perf_event import deepest_chain
 from gatorpy.linux.ring import PAGE_BYTES
 from gatorpy.record.writer import Writer
 
@@ -47,7 +49,9 @@ def write_header(
             "event": sampling.event.text,
             "rate_hz": sampling.rate_hz or None,
             "period": sampling.period or None,
-            "call_chains": sampling.call_chains,
+            "call_chains": sampling.call_graph is not CallGraph.NONE,
+            "call_graph": sampling.call_graph.value,
+            "max_stack": deepest_chain(),
             "precise": precise,
         },
     }

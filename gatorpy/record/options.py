@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from gatorpy.formats.roles import Scope
+from gatorpy.formats.roles import CallGraph, Scope
 from gatorpy.tracer.command import Command
 
 DEFAULT_RATE_HZ = 997  # a prime, so as not to run in step with timers
 DEFAULT_RING_BYTES = 4 << 20
+DEFAULT_STACK_BYTES = 8 << 10
 
 
 class Reason(Enum):
@@ -47,7 +48,8 @@ class RecordOptions:
     sample: str | None = None
     rate_hz: int | None = None
     period: int | None = None
-    call_chains: bool = True
+    call_graph: CallGraph = CallGraph.FP
+    stack_bytes: int = DEFAULT_STACK_BYTES  # copied with each sample, for `CallGraph.DWARF`
     registers: int = 0  # a bit for each
     data_address: bool = False
     ring_bytes: int | None = None

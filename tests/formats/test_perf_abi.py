@@ -64,6 +64,8 @@ def test_each_field_and_flag_of_an_attr_lies_where_the_header_has_it(evaluate):
     cases = {
         ".type = 6": {"type": 6},
         ".bp_type = 3": {"bp_type": 3},
+        ".sample_stack_user = 0x11223344": {"stack_user": 0x1122_3344},
+        ".sample_max_stack = 0x1122": {"max_stack": 0x1122},
         ".precise_ip = 3": {"precise": 3},
         ".wakeup_watermark = 0x11223344": {"watermark": 0x1122_3344},
         **{f".sample_{f} = {wide}": {f: wide} for f in ("period", "regs_user", "regs_intr")},
