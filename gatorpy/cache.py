@@ -1,0 +1,239 @@
+"""Files kept between runs, above all the executables that were recorded. Bounded, and private.
+
+Each entry is one file, written under another name and then renamed. So there are no locks, and
+nobody ever sees part of one. Its time of change says when it was last used.
+"""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import re
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
+
+BINARY = "binary"
+DEBUG = "debug"
+_DEFAULT_BYTES = 1 << 30
+_MOST_ENTRIES = 4096  # since each store lists them all
+_ABANDONED_S = 600
+_SHELF = "kept"  # the folder itself holds other things too
+_OURS = re.compile(r"[\w-]+-[0-9a-f]{32}(\.\d+|\.partial)?")
+_SIZE = re.compile(r"(\d{1,20}\.?\d*|\.\d+) *(?:([kmgt])i?)?b?")
+
+
+def folder() -> str | None:
+    return next(iter(_folders()), None)
+
+
+def parse_size(text: str) -> int | None:
+    """500M, 2 GB, 1.5GiB or a number of bytes. As in gatorpy's flags, a K is 1024."""
+    text = text.strip().lower()
+    if found := _SIZE.fullmatch(text):
+        return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+    return 0 if text in ("off", "no", "none") else None
+
+
+def bound_bytes() -> int:
+    size = parse_size(os.environ.get("GATORPY_CACHE_SIZE", ""))
+    return _DEFAULT_BYTES if size is None else size
+
+
+def build_key(path: bytes, build_id: bytes | None, size: int | None, mtime_ns: int | None) -> str:
+    if build_id:
+        return build_id.hex()
+    return f"{path.removesuffix(b' (deleted)').hex()} {size} {mtime_ns}"
+
+
+def kept_files(
+    path: bytes, build_id: bytes | None, size: int | None, mtime_ns: int | None
+) -> list[str]:
+    """Copies of that build, marked as just used: the very file, then any other with its build ID
+    (stripping keeps that), then debug files. With a build ID, the caller still checks it."""
+    key = build_key(path, build_id, size, mtime_ns)
+    binary, debug = _name(BINARY, key), _name(DEBUG, key)
+    found = []
+    for shelf in _trusted_shelves():
+        with suppress(OSError):
+            for name in os.listdir(shelf):
+                stem, _, length = name.partition(".")
+                if stem in (binary, debug) and length.isdecimal():
+                    rank = (stem == debug, int(length) != size, -int(length))
+                    found.append((rank, os.path.join(shelf, name), int(length)))
+    return [path for _, path, length in sorted(found) if _use(path, length)]
+
+
+def find(kind: str, key: str, size: int | None = None) -> str | None:
+    """An entry's path, marked as just used. `size` is as it was given to `put`."""
+    paths = (os.path.join(shelf, _name(kind, key, size)) for shelf in _trusted_shelves())
+    return next((path for path in paths if _use(path, size)), None)
+
+
+def store(kind: str, key: str, write: Callable[[BinaryIO], None]) -> str | None:
+    """The new entry's path, or None if it can't be stored."""
+    try:
+        return put(kind, key, write)
+    except OSError:
+        return None
+
+
+def put(kind: str, key: str, write: Callable[[BinaryIO], None], size: int | None = None) -> str:
+    """As `store`, but an OSError says why not. A `size` that is known becomes part of the name,
+    which gives away an entry that a power cut has left short."""
+    base, bound, name = folder(), bound_bytes(), _name(kind, key, size)
+    if not base:
+        raise OSError(errno.ENOENT, "there is no home folder")
+    too_large = OSError(errno.EFBIG, "it is larger than the cache")
+    if not bound or (size or 0) > bound:
+        raise too_large
+    with _writable(os.path.join(base, _SHELF)) as shelf:
+        if size:
+            _prune(shelf, bound - size)
+        partial = os.path.join(shelf, f"new-{os.urandom(16).hex()}.partial")
+        try:
+            with open(partial, "xb", opener=lambda at, flags: os.open(at, flags, 0o600)) as file:
+                _hand_over(file.fileno())
+                write(file)
+            if os.path.getsize(partial) > bound:
+                raise too_large
+            os.replace(partial, os.path.join(shelf, name))
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(partial)
+            raise
+        _prune(shelf, bound, spare=name)
+    return os.path.join(base, _SHELF, name)
+
+
+def _name(kind: str, key: str, size: int | None = None) -> str:
+    digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:32]
+    return re.sub(r"\W", "-", kind) + f"-{digest}" + ("" if size is None else f".{size}")
+
+
+def _use(path: str, size: int | None) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    if not stat.S_ISREG(status.st_mode) or size not in (None, status.st_size):
+        return False
+    with suppress(OSError):  # a cache that can't be written can still be read
+        os.utime(path, follow_symlinks=os.utime not in os.supports_follow_symlinks)
+    return True
+
+
+def _prune(shelf: str, room: int, spare: str = "") -> None:
+    entries = []
+    for name in filter(_OURS.fullmatch, os.listdir(shelf)):
+        with suppress(OSError):  # another run may be pruning too
+            status = os.lstat(os.path.join(shelf, name))
+            age_s = time.time() - status.st_mtime
+            # From the future means from before the clock was set back, as on many boards at boot.
+            age_s = age_s if age_s > -_ABANDONED_S else float("inf")
+            if not name.endswith(".partial"):
+                entries.append((name != spare, age_s, status.st_size, name))
+            elif age_s > _ABANDONED_S:
+                os.unlink(os.path.join(shelf, name))
+    for count, (_, _, size, name) in enumerate(sorted(entries)):
+        room -= size
+        if room < 0 or count >= _MOST_ENTRIES:
+            with suppress(OSError):
+                os.unlink(os.path.join(shelf, name))
+
+
+def _folders() -> list[str]:
+    """Where entries are stored, and then where else they may be: sudo drops XDG_CACHE_HOME."""
+    if chosen := os.environ.get("GATORPY_CACHE_DIR"):
+        return [os.path.abspath(os.path.expanduser(chosen))]
+    bases = [os.environ.get("XDG_CACHE_HOME", "")]
+    home = os.path.expanduser("~")
+    if sys.platform != "win32" and (invoker := _invoker()):
+        import pwd
+
+        try:
+            home = pwd.getpwuid(invoker[0]).pw_dir
+        except KeyError:
+            home = ""
+        if _owner(bases[0]) != invoker[0] and not (home and bases[0].startswith(home + "/")):
+            bases.clear()  # root's own
+    if os.path.isdir(home):
+        bases.append(os.path.join(home, ".cache"))
+    return [os.path.join(base, "gatorpy") for base in dict.fromkeys(bases) if os.path.isabs(base)]
+
+
+def _trusted_shelves() -> list[str]:
+    shelves = [os.path.join(base, _SHELF) for base in _folders()]
+    return [shelf for shelf in shelves if _is_ours(shelf)]
+
+
+def _is_ours(shelf: str) -> bool:
+    """Whoever owns it chooses the names in our reports."""
+    if sys.platform == "win32":
+        return True
+    invoker = _invoker()
+    return _owner(shelf) == (invoker[0] if invoker else os.geteuid())
+
+
+def _owner(path: str) -> int | None:
+    try:
+        return os.stat(path).st_uid
+    except OSError:
+        return None
+
+
+def _invoker() -> tuple[int, int] | None:
+    """The user and group that ran sudo."""
+    with suppress(KeyError, ValueError):
+        if sys.platform != "win32" and os.geteuid() == 0 and int(os.environ["SUDO_UID"]):
+            return int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1))
+    return None
+
+
+def _hand_over(fd: int) -> None:
+    if sys.platform != "win32" and (invoker := _invoker()):
+        os.fchown(fd, *invoker)
+
+
+@contextmanager
+def _writable(shelf: str) -> Iterator[str]:
+    with ExitStack() as descriptors:
+        if invoker := _invoker():
+            # By descriptor, so that what was checked can't be swapped for a link.
+            shelf = f"/proc/self/fd/{_make_for(invoker[0], shelf, descriptors)}"
+        else:
+            os.makedirs(os.path.dirname(shelf), 0o700, exist_ok=True)
+            os.makedirs(shelf, 0o700, exist_ok=True)
+        if not _is_ours(shelf):
+            raise OSError(errno.EACCES, "it belongs to another user")
+        yield shelf
+
+
+def _make_for(uid: int, path: str, descriptors: ExitStack) -> int:
+    """Makes and opens a folder for the user that ran sudo. Their links may lead anywhere, so past
+    a link root makes nothing except in a folder of theirs."""
+
+    def enter(name: str, parent: int | None, flags: int = 0) -> int:
+        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | flags, dir_fd=parent)
+        descriptors.callback(os.close, fd)
+        return fd
+
+    fd, past_link = enter("/", None), False
+    for name in filter(None, path.split("/")):
+        try:
+            fd = enter(name, fd, os.O_NOFOLLOW)
+        except FileNotFoundError:
+            if past_link and os.fstat(fd).st_uid != uid:
+                raise OSError(errno.EACCES, "a link leads to another user's folder") from None
+            with suppress(FileExistsError):
+                os.mkdir(name, 0o700, dir_fd=fd)
+            fd = enter(name, fd, os.O_NOFOLLOW)
+            if not os.listdir(fd):  # else it is not the one just made
+                _hand_over(fd)
+        except OSError:
+            fd, past_link = enter(name, fd), True
+    return fd
