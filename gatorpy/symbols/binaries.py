@@ -1,103 +1,163 @@
-"""Finds the file behind a map, and uses it only if it is the very build that ran."""
+"""What is known of one binary, from whichever files of its build know the most."""
 
 from __future__ import annotations
 
-import io
-import os
-import stat
-from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import IO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 
-from gatorpy.formats.build_id import read_build_id
+import numpy as np
+
 from gatorpy.formats.records import Array
-from gatorpy.formats.text import decode_name
-from gatorpy.symbols.elf import Elf, ElfSymbols
+from gatorpy.symbols.elf import DYNSYM, SYMTAB, Elf, Segment
+from gatorpy.symbols.files import Changed, Damaged
+from gatorpy.symbols.lines import Source
+from gatorpy.symbols.places import MOST_ENTRIES, Places
+from gatorpy.symbols.search import Binary, Miss, Search
+from gatorpy.symbols.symtab import Functions, SymbolTable, read_mini_debug_info, read_table
 
-_DEBUG_FOLDER = "/usr/lib/debug/.build-id"
+__all__ = ["Binary", "BinarySymbols", "Places"]
 
-
-@dataclass(frozen=True)
-class Binary:
-    """As it was when it ran. With no `size`, the recorder could not look at the file."""
-
-    path: bytes
-    build_id: bytes | None = None
-    size: int | None = None
-    mtime_ns: int | None = None
-    image: bytes | None = None  # the whole file, where the capture holds it
-
-    @property
-    def name(self) -> str:
-        return decode_name(self.path).removesuffix(" (deleted)")
+_GIVE_IT = "give the build that ran with --symbols DIR"
+_ELSEWHERE = f"{_GIVE_IT} or --sysroot DIR, or run gatorpy pack on the machine that recorded"
+_MISSES = {
+    Miss.ABSENT: f"it is not on this machine; {_ELSEWHERE}",
+    Miss.NOT_REGULAR: f"it is no longer a regular file; {_GIVE_IT}",
+    Miss.UNREADABLE: f"it can't be read; read the capture as a user who can, or {_GIVE_IT}",
+    Miss.OTHER_BUILD: f"the file here is another build than the one that ran; {_ELSEWHERE}",
+    Miss.OTHER_TIME: "it has no build ID, and by its time the file here is another build; "
+    f"{_GIVE_IT}, copied with its time (cp -p), or link with -Wl,--build-id",
+    Miss.DAMAGED: "it is damaged, or is not an ELF file; give a good copy with --symbols DIR",
+}
+_UNIDENTIFIED = (
+    "it was gone or had changed before the recorder could identify it; "
+    "record again, and leave it in place while it runs"
+)
+_STRIPPED = (
+    "it is stripped; install its debug symbols, or give an unstripped copy with --symbols DIR"
+)
+_ONLY_DEBUG_FILE = f"its debug file is not enough without the binary itself; {_ELSEWHERE}"
+_CHANGED = "it changed while it was being read; try again"
+_NO_LZMA = "its symbols are compressed with xz; use a Python that has the lzma module"
 
 
 class BinarySymbols:
-    """`problem` says why there are no names, where that is not the binary's own doing."""
+    """Reads nothing until asked, and never raises. Addresses are the file's own, as linked."""
 
-    def __init__(self, binary: Binary) -> None:
-        self.problem: str | None = None
-        self._elf: Elf | None = None
-        self._symbols: ElfSymbols | None = None
-        try:
-            with ExitStack() as files:
-                self._load(binary, files)
-        except _Unusable as reason:
-            self.problem = str(reason)
-        except Exception:  # pyelftools lets all kinds through, and none may cost more than names
-            self.problem = "it is damaged, or is not an ELF file"
+    def __init__(self, binary: Binary, places: Places = Places()) -> None:  # noqa: B008
+        self._binary = binary
+        self._places = places
+        self._files = Search(binary, places)
+        self._failure: str | None = None
+        self._is_full = False
+
+    @property
+    def problem(self) -> str | None:
+        """Why names are missing or partial, and what would mend it."""
+        binary = self._binary
+        if not (binary.image or binary.build_id or binary.path.startswith(b"/")):
+            return None
+        if not (binary.image or binary.build_id) and binary.size is None:
+            return _UNIDENTIFIED
+        if self._functions and self._segments and self._is_full:
+            return None if self._code else _ONLY_DEBUG_FILE
+        problem = self._failure or self._shortfall()
+        for tree in self._places.trees:
+            if tree.is_cut:
+                problem += f" (only {MOST_ENTRIES:,} files of {tree.top} were searched)"
+        return problem
+
+    @property
+    def is_found(self) -> bool:
+        """The right build's code is at hand."""
+        return self._code is not None
 
     def names(self, offsets: Array) -> list[str | None]:
-        if not (self._elf and self._symbols):
-            return [None] * len(offsets)
-        return self._symbols.names(self._elf.addresses(offsets))
+        return self._functions.names(self.addresses(offsets))
 
-    def _load(self, binary: Binary, files: ExitStack) -> None:
-        if binary.image:
-            file: IO[bytes] = io.BytesIO(binary.image)
-        elif not binary.path.startswith(b"/"):
-            return
-        elif binary.size is None:
-            raise _Unusable("it was gone or had changed before the recorder could identify it")
-        else:
-            file = files.enter_context(_open_same_build(binary.path, binary))
-        self._elf = Elf(file)
-        self._symbols = self._elf.symbols()
-        if binary.build_id and not (self._symbols and self._symbols.is_full):
-            name = binary.build_id.hex()
-            path = os.fsencode(f"{_DEBUG_FOLDER}/{name[:2]}/{name[2:]}.debug")
-            try:
-                debug = Elf(files.enter_context(_open_same_build(path, binary)))
-            except _Unusable:
-                return
-            self._symbols = debug.symbols() or self._symbols
+    def sources(self, offsets: Array) -> list[tuple[Source, ...]]:
+        """Innermost first: each inlined function, and last the real one. Empty with no DWARF."""
+        return [()] * len(offsets)
 
+    def addresses(self, offsets: Array) -> Array:
+        """From offsets in the file. 0 outside the code."""
+        offsets = offsets.astype(np.uint64, copy=False)
+        addresses = np.zeros_like(offsets)
+        for segment in self._segments:
+            within = offsets - np.uint64(segment.offset)
+            is_inside = within < np.uint64(segment.size)
+            addresses = np.where(is_inside, within + np.uint64(segment.address), addresses)
+        return addresses
 
-class _Unusable(Exception):
-    pass
+    def section(self, name: str) -> tuple[int, bytes] | None:
+        """Its address and contents, from the binary or else a debug file."""
+        for elf in self._files:
+            if section := elf.section(name):
+                with self._noting_failure():
+                    return section.address, elf.contents(section)
+        return None
 
+    def read(self, address: int, size: int) -> bytes:
+        """Loaded bytes. Shorter or empty where there are none."""
+        if self._code:
+            with self._noting_failure():
+                return self._code.loaded(address, size)
+        return b""
 
-def _open_same_build(path: bytes, binary: Binary) -> IO[bytes]:
-    try:
-        status = os.stat(path)
-        # Opening a pipe can block, and opening a device can do anything.
-        if not stat.S_ISREG(status.st_mode):
-            raise _Unusable("it is no longer a regular file")
-        file = open(path, "rb")  # noqa: SIM115
-    except FileNotFoundError:
-        raise _Unusable("it is not on this machine") from None
-    except (OSError, ValueError):
-        raise _Unusable("it can't be read") from None
+    def function_start(self, address: int) -> int | None:
+        """Of the symbol that covers it, with bit 0 set for Thumb."""
+        return self._functions.start(address) if 0 <= address < 1 << 64 else None
 
-    def read(size: int, offset: int) -> bytes:
-        file.seek(min(offset, status.st_size))
-        return file.read(size)
+    @cached_property
+    def _code(self) -> Elf | None:
+        damaged = None
+        for elf in self._files:
+            if not elf.is_debug_file and elf.code():
+                if not elf.is_damaged:
+                    return elf
+                damaged = damaged or elf
+        return damaged
 
-    if binary.build_id:
-        same = read_build_id(read) == binary.build_id
-    else:
-        same = (status.st_size, status.st_mtime_ns) == (binary.size, binary.mtime_ns)
-    if not same:
-        file.close()
-        raise _Unusable("the file here is another build than the one that ran")
-    return file
+    @cached_property
+    def _segments(self) -> list[Segment]:
+        files = [self._code] if self._code else self._files
+        return next((code for elf in files if (code := elf.code())), [])
+
+    @cached_property
+    def _functions(self) -> Functions:
+        partial: list[SymbolTable | None] = []
+        for elf in self._files:
+            with self._noting_failure():
+                table = read_table(elf, SYMTAB)
+                if table and table.is_full:
+                    self._is_full = True
+                    return Functions([table])
+                partial.append(table)
+        if self._code:
+            with self._noting_failure():
+                partial.append(read_table(self._code, DYNSYM))
+            with self._noting_failure():
+                partial.append(mini := read_mini_debug_info(self._code))
+                self._is_full = mini is not None
+        return Functions([table for table in partial if table])
+
+    def _shortfall(self) -> str:
+        if self._code:
+            return _MISSES[Miss.DAMAGED] if self._code.is_damaged else _STRIPPED
+        if found := list(self._files):
+            is_debug_file = any(elf.is_debug_file for elf in found)
+            return _ONLY_DEBUG_FILE if is_debug_file else _MISSES[Miss.DAMAGED]
+        return _MISSES[self._files.miss]
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (Changed, FileNotFoundError):
+            self._failure = _CHANGED
+        except OSError:
+            self._failure = _MISSES[Miss.UNREADABLE]
+        except (Damaged, MemoryError):
+            self._failure = _MISSES[Miss.DAMAGED]
+        except ImportError:
+            self._failure = _NO_LZMA

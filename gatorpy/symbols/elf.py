@@ -1,106 +1,197 @@
-"""Function names from an ELF file's symbol tables."""
+"""An ELF file's headers and contents. No count or size in it is trusted."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import IO
+import zlib
+from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.elf.elffile import ELFFile
 
+from gatorpy.formats.build_id import _find_note as find_note
+from gatorpy.formats.compression import _zstd as zstd
 from gatorpy.formats.records import Array
-from gatorpy.formats.text import decode_name
-from gatorpy.symbols.demangle import demangle
-from gatorpy.symbols.table import find_ranges, first_at_each_address
+from gatorpy.symbols.files import Damaged, File, Image, read
 
-_SYMBOL = {
-    32: "name:u4 value:u4 size:u4 info:u1 other:u1 section:u2",
-    64: "name:u4 info:u1 other:u1 section:u2 value:u8 size:u8",
-}
-_NOTYPE, _FUNC, _IFUNC = 0, 2, 10
-_LOCAL, _GLOBAL = 0, 1
-_EXECUTABLE_SECTION, _EXECUTABLE_SEGMENT = 4, 1
+I386, ARM, X86_64, AARCH64 = 3, 40, 62, 183
+SYMTAB, RELA, NOTE, NOBITS, REL, DYNSYM = 2, 4, 7, 8, 9, 11
+_ALLOCATED, _EXECUTABLE_SECTION, _COMPRESSED = 2, 4, 0x800
+_LOAD, _NOTE_SEGMENT = 1, 4
+_EXECUTABLE_SEGMENT, _WRITABLE_SEGMENT = 1, 2
+_ZLIB, _ZSTD = 1, 2
+
+LARGEST_SECTION = 512 << 20
+_MOST_SEGMENTS, _MOST_SECTIONS, _LONGEST_SECTION_NAME, _LARGEST_NOTES = 256, 0xFF00, 64, 1 << 16
+_BEST_COMPRESSION = 1000
+
+# Each field's size in bytes, or `w` for a word. Where the two classes differ, 32 bits is first.
+_HEADER = (
+    "type:2 machine:2 version:4 entry:w segments_at:w sections_at:w flags:4 size:2"
+    " segment_size:2 segments:2 section_size:2 sections:2 names:2"
+)
+_SECTION = "name:4 type:4 flags:w address:w offset:w size:w link:4 info:4 align:w entry_size:w"
+_SEGMENT = (
+    "type:4 offset:4 address:4 physical:4 size:4 memory_size:4 flags:4 align:4",
+    "type:4 flags:4 offset:8 address:8 physical:8 size:8 memory_size:8 align:8",
+)
+_COMPRESSION = ("type:4 size:4 align:4", "type:4 reserved:4 size:8 align:8")
 
 
-@dataclass(frozen=True)
-class ElfSymbols:
-    starts: Array
-    ends: Array
-    name_offsets: Array
-    strings: bytes
-    is_full: bool  # from .symtab; .dynsym has only what is exported
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    align: int
+    entry_size: int
 
-    def names(self, addresses: Array) -> list[str | None]:
-        found = find_ranges(self.starts, self.ends, addresses).tolist()
-        names = {index: self._name(index) if index >= 0 else None for index in set(found)}
-        return [names[index] for index in found]
+    @property
+    def is_code(self) -> bool:
+        return bool(self.flags & _EXECUTABLE_SECTION)
 
-    def _name(self, index: int) -> str:
-        start = int(self.name_offsets[index])
-        return demangle(decode_name(self.strings[start : self.strings.find(b"\0", start)]))
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    size: int
+    memory_size: int
+    align: int
 
 
 class Elf:
-    """Raises one of many kinds of exception if the file is damaged."""
+    """Raises Damaged or OSError, here or in any method that reads."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._elf = elf = ELFFile(file)
-        self._size = file.seek(0, 2)
-        self._sections = [section.header for section in elf.iter_sections()]
-        self._code = [
-            (segment["p_offset"], segment["p_filesz"], segment["p_vaddr"])
-            for segment in elf.iter_segments("PT_LOAD")
-            if segment["p_flags"] & _EXECUTABLE_SEGMENT
+    def __init__(self, source: File | Image) -> None:
+        self.source = source
+        head = read(source, 0, 64).ljust(64, b"\0")
+        if not head.startswith(b"\x7fELF") or head[4] not in (1, 2) or head[5] not in (1, 2):
+            raise Damaged("not an ELF file")
+        self.word_bytes = 4 * head[4]
+        self.order = "<" if head[5] == 1 else ">"
+        self._header = header = self.table(head[16:], _HEADER)[0]
+        self.machine = int(header["machine"])
+        count = min(int(header["segments"]), _MOST_SEGMENTS)
+        rows = self._table_at(int(header["segments_at"]), count, _SEGMENT)
+        self._segments = [Segment(*row) for row in rows[list(Segment._fields)].tolist()]
+        self.loads = [segment for segment in self._segments if segment.type == _LOAD]
+        self.sections = self._read_sections()
+        self._by_name = {s.name: s for s in self.sections if s.type != NOBITS and s.size}
+        self.build_id = self._read_build_id()
+        # A debug file keeps the sections of code, but empty.
+        self.is_debug_file = any(s.is_code and s.type == NOBITS for s in self.sections)
+        self.is_damaged = bool(header["sections_at"] and not self.sections) or any(
+            s.type != NOBITS and s.offset + s.size > source.size for s in self.sections[1:]
+        )
+
+    def table(self, data: bytes, fields: str | tuple[str, str]) -> Array:
+        layout = self._layout(fields)
+        return np.frombuffer(data, layout, len(data) // layout.itemsize)
+
+    def section(self, name: str) -> Section | None:
+        """Only one that has contents in this file."""
+        return self._by_name.get(name) or self._by_name.get(name.replace(".debug_", ".zdebug_"))
+
+    def contents(self, section: Section) -> bytes:
+        if section.type == NOBITS:
+            return b""
+        if section.size > min(LARGEST_SECTION, self.source.size - section.offset):
+            raise Damaged(f"{section.name} is too large")
+        data = read(self.source, section.offset, section.size)
+        if section.flags & _COMPRESSED:
+            header = self.table(data[:24].ljust(24, b"\0"), _COMPRESSION)[0]
+            return _expand(int(header["type"]), data[header.itemsize :], int(header["size"]))
+        if section.name.startswith(".zdebug_"):
+            return _expand(_ZLIB, data[12:], int.from_bytes(data[4:12], "big"))
+        return data
+
+    def loaded(self, address: int, size: int) -> bytes:
+        for segment in self.loads:
+            if 0 <= (within := address - segment.address) < segment.size:
+                return read(self.source, segment.offset + within, min(size, segment.size - within))
+        return b""
+
+    def code(self) -> list[Segment]:
+        """The executable segments, as they lie in the binary that ran."""
+        loads = self._binarys_loads() if self.is_debug_file else self.loads
+        return [segment for segment in loads if segment.flags & _EXECUTABLE_SEGMENT]
+
+    def _binarys_loads(self) -> list[Segment]:
+        """A debug file keeps each segment's address, but objcopy rewrites its offset.
+
+        Linkers put the first segment at offset 0, and each later one at the first offset that
+        agrees with its address modulo the alignment. This stops at any sign of another layout.
+        """
+        header = self._header
+        headers_size = int(header["size"]) + int(header["segments"]) * int(header["segment_size"])
+        first = min((s.address for s in self.sections if s.flags & _ALLOCATED), default=0)
+        if not self.loads or first - self.loads[0].address < headers_size:
+            return []
+        loads, offset, end = [], 0, self.loads[0].address
+        for segment in self.loads:
+            align = max(segment.align, 1)
+            pages, padding = divmod(segment.address - end, align)
+            # lld skips a page of addresses, so that segments can share a page of the file.
+            is_usual = pages == 0 or (pages == 1 and segment.address % align)
+            if not is_usual or segment.flags & _WRITABLE_SEGMENT or offset + padding >= 1 << 63:
+                break
+            loads.append(segment._replace(offset=offset + padding, size=segment.memory_size))
+            offset += padding + segment.memory_size
+            end = segment.address + segment.memory_size
+        return loads
+
+    def _layout(self, fields: str | tuple[str, str]) -> np.dtype[Any]:
+        text = fields if isinstance(fields, str) else fields[self.word_bytes == 8]
+        pairs = (field.split(":") for field in text.replace(":w", f":{self.word_bytes}").split())
+        return np.dtype([(name, f"{self.order}u{size}") for name, size in pairs])
+
+    def _table_at(self, offset: int, count: int, fields: str | tuple[str, str]) -> Array:
+        return self.table(read(self.source, offset, count * self._layout(fields).itemsize), fields)
+
+    def _read_sections(self) -> list[Section]:
+        count, names_index = int(self._header["sections"]), int(self._header["names"])
+        rows = self._table_at(
+            int(self._header["sections_at"]), min(count, _MOST_SECTIONS), _SECTION
+        )
+        if len(rows) != count or names_index >= count:
+            return []
+        place = rows[names_index]
+        names = read(self.source, int(place["offset"]), min(int(place["size"]), 1 << 24))
+        return [
+            Section(string_at(names, name, _LONGEST_SECTION_NAME).decode("latin-1"), *rest)
+            for name, *rest in rows.tolist()
         ]
 
-    def addresses(self, offsets: Array) -> Array:
-        """From offsets in the file to the addresses that symbols have. 0 outside the code."""
-        addresses = np.zeros_like(offsets)
-        for offset, size, address in self._code:
-            within = offsets - np.uint64(offset)
-            addresses = np.where(within < np.uint64(size), within + np.uint64(address), addresses)
-        return addresses
+    def _read_build_id(self) -> bytes | None:
+        # Sections come first, since a debug file's segments can point anywhere.
+        notes: list[Section | Segment] = [s for s in self.sections if s.type == NOTE]
+        notes = notes or [s for s in self._segments if s.type == _NOTE_SEGMENT]
+        for note in notes[:32]:
+            data = read(self.source, note.offset, min(note.size, _LARGEST_NOTES))
+            if found := find_note(data, self.order, 8 if note.align == 8 else 4):
+                return found
+        return None
 
-    def symbols(self) -> ElfSymbols | None:
-        tables = {section["sh_type"]: section for section in self._sections}
-        table = tables.get("SHT_SYMTAB") or tables.get("SHT_DYNSYM")
-        if not table:
-            return None
-        order = "<" if self._elf.little_endian else ">"
-        fields = (field.split(":") for field in _SYMBOL[self._elf.elfclass].split())
-        layout = np.dtype([(name, order + kind) for name, kind in fields])
-        data = self._read(table["sh_offset"], table["sh_size"])
-        linked = self._sections[table["sh_link"]]
-        strings = self._read(linked["sh_offset"], linked["sh_size"]) + b"\0"
-        entries = np.frombuffer(data, layout, len(data) // layout.itemsize)
-        return self._functions(entries, strings, table["sh_type"] == "SHT_SYMTAB")
 
-    def _read(self, offset: int, size: int) -> bytes:
-        self._file.seek(min(offset, self._size))
-        return self._file.read(min(size, self._size))
+def string_at(strings: bytes, start: int, longest: int = 1 << 16) -> bytes:
+    end = strings.find(b"\0", start, start + longest)
+    return strings[start : end if end >= 0 else start + longest]
 
-    def _functions(self, entries: Array, strings: bytes, is_full: bool) -> ElfSymbols:
-        section_ends = np.zeros(1 << 16, np.uint64)  # of the sections that hold code
-        for index, section in enumerate(self._sections[:0xFF00]):
-            if section["sh_flags"] & _EXECUTABLE_SECTION:
-                section_ends[index] = section["sh_addr"] + section["sh_size"]
-        initial = np.frombuffer(strings, np.uint8).take(entries["name"], mode="clip")
-        keep = np.isin(entries["info"] & 15, (_NOTYPE, _FUNC, _IFUNC))
-        keep &= (section_ends[entries["section"]] > 0) & ((entries["size"] > 0) | is_full)
-        keep &= (initial != 0) & (initial != ord("$"))  # ARM marks its code and data with $x, $d
-        entries, initial = entries[keep], initial[keep]
 
-        starts, sizes = entries["value"].astype(np.uint64), entries["size"].astype(np.uint64)
-        if self._elf["e_machine"] == "EM_ARM":
-            starts &= ~np.uint64(1)  # the low bit says Thumb
-        binding = entries["info"] >> 4
-        worse = (sizes == 0, binding == _LOCAL, initial == ord("_"), binding != _GLOBAL)
-        best = first_at_each_address(starts, *worse)
-        # A label from assembly has no size. Inside a function it is dropped; elsewhere it runs to
-        # the next symbol, which is safe because a full table leaves none out.
-        covered_to = np.maximum.accumulate(starts[best] + sizes[best])
-        best = best[(sizes[best] > 0) | (covered_to <= starts[best])]
-        entries, starts, sizes = entries[best], starts[best], sizes[best]
-        ends = np.where(sizes > 0, starts + sizes, section_ends[entries["section"]])
-        return ElfSymbols(starts, ends, entries["name"], strings, is_full)
+def _expand(method: int, data: bytes, size: int) -> bytes:
+    if not 0 < size <= min(LARGEST_SECTION, len(data) * _BEST_COMPRESSION):
+        raise Damaged("a compressed section is too large")
+    try:
+        if method == _ZSTD:
+            expanded = zstd().ZstdDecompressor().decompress(data, size)
+        else:
+            expanded = zlib.decompressobj().decompress(data, size)
+    except Exception as error:  # each has its own kind, and zstd may be missing
+        raise Damaged("a compressed section can't be expanded") from error
+    if len(expanded) != size:
+        raise Damaged("a compressed section is cut short")
+    return bytes(expanded)

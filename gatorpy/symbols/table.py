@@ -19,3 +19,31 @@ def first_at_each_address(addresses: Array, *worse: Array) -> Array:
     """Indices in address order, one for each address: the alias that is least by `worse`."""
     order: Array = np.lexsort((*reversed(worse), addresses))
     return order[np.unique(addresses[order], return_index=True)[1]]
+
+
+def flatten(starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+    """Ranges that may nest, as `find_ranges` needs them, and the index that each piece came from.
+
+    They are sorted by start, and then the longest first. An outer one resumes where an inner ends.
+    """
+    owners = np.arange(len(starts))
+    overlaps = np.flatnonzero(np.maximum.accumulate(ends)[:-1] > starts[1:])
+    if not len(overlaps):
+        return starts, ends, owners
+    involved = np.union1d(overlaps, overlaps + 1)
+    resumed: list[tuple[int, int, int]] = []
+    enclosing: list[tuple[int, int]] = []  # end and index, the innermost last
+    rows = zip(starts[involved].tolist(), ends[involved].tolist(), involved.tolist(), strict=True)
+    for start, end, index in (*rows, (1 << 64, 0, -1)):
+        while enclosing and enclosing[-1][0] <= start:
+            closed_at, _ = enclosing.pop()
+            if enclosing:
+                resumed.append((closed_at, *enclosing[-1]))
+        while enclosing and enclosing[-1][0] <= end:
+            enclosing.pop()
+        enclosing.append((end, index))
+    more = np.array(resumed, np.uint64).reshape(-1, 3)
+    # Of pieces that start together the last is found, so a resumed one goes first.
+    starts, ends = np.append(more[:, 0], starts), np.append(more[:, 1], ends)
+    order = np.argsort(starts, kind="stable")
+    return starts[order], ends[order], np.append(more[:, 2].astype(np.intp), owners)[order]

@@ -119,10 +119,10 @@ def test_a_stripped_binary_names_its_exports_and_gives_offsets_for_the_rest(tmp_
 
 
 def test_a_stripped_binary_is_named_from_the_build_id_folder(app, tmp_path, monkeypatch):
-    monkeypatch.setattr("gatorpy.symbols.binaries._DEBUG_FOLDER", str(tmp_path))
+    monkeypatch.setattr("gatorpy.symbols.search._DEBUG_FOLDER", str(tmp_path))
     name = build_id(app).hex()
-    (tmp_path / name[:2]).mkdir()
-    output("objcopy", "--only-keep-debug", app, tmp_path / name[:2] / f"{name[2:]}.debug")
+    (folder := tmp_path / ".build-id" / name[:2]).mkdir(parents=True)
+    output("objcopy", "--only-keep-debug", app, folder / f"{name[2:]}.debug")
     output("strip", app, "-o", tmp_path / "app")
     assert stacks(ran(tmp_path / "app", *ends_of(app, ["hidden"]))) == [["hidden"]] * 2
 

@@ -1,0 +1,119 @@
+"""The folders that the user names, and the paths in them where a file may be."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from gatorpy.symbols.elf import Elf
+from gatorpy.symbols.files import Damaged, File
+
+MOST_ENTRIES = 200_000
+_MOST_LINKS = 40
+_ID_BYTES = 20  # perf pads or cuts every build ID to this
+_DEBUG_SUFFIXES = ("", ".debug", ".dbg", ".sym", ".unstripped")
+# Most of a build tree, and never worth opening.
+_NOT_BINARIES = tuple(
+    f".{suffix}"
+    for suffix in "a c cc cmake cmd cpp d dwo h hpp html js json md o py pyc rlib rmeta rs txt".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Places:
+    """--sysroot, and each --symbols. Share one among binaries: it lists each folder only once."""
+
+    sysroot: str | None = None
+    symbols: tuple[str, ...] = ()
+
+    @cached_property
+    def trees(self) -> list[Tree]:
+        return [Tree(top) for top in self.symbols]
+
+
+class Tree:
+    """A folder laid out in any way, or one file."""
+
+    def __init__(self, top: str) -> None:
+        self.top = top
+        self.is_cut = False  # it has more than MOST_ENTRIES
+
+    def named(self, name: str) -> list[str]:
+        return [path for suffix in _DEBUG_SUFFIXES for path in self._by_name.get(name + suffix, ())]
+
+    def with_build_id(self, build_id: bytes) -> list[str]:
+        return self._by_build_id.get(comparable(build_id), [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self._walk() if os.path.isdir(self.top) else [self.top]:
+            found.setdefault(os.path.basename(path), []).append(path)
+        return found
+
+    @cached_property
+    def _by_build_id(self) -> dict[bytes, list[str]]:
+        found: dict[bytes, list[str]] = {}
+        for name, paths in self._by_name.items():
+            for path in () if name.endswith(_NOT_BINARIES) else paths:
+                with suppress(OSError, Damaged):
+                    if build_id := Elf(File.at(path)).build_id:
+                        found.setdefault(comparable(build_id), []).append(path)
+        return found
+
+    def _walk(self) -> Iterator[str]:
+        """The shallowest first, so that the limit costs the deepest."""
+        folders, linked, left = deque([self.top]), deque[str](), MOST_ENTRIES
+        seen = set()
+        while folders or linked:
+            folder = (folders or linked).popleft()
+            with suppress(OSError):
+                status = os.stat(folder)
+                if (status.st_dev, status.st_ino) in seen:
+                    continue
+                seen.add((status.st_dev, status.st_ino))
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        if (left := left - 1) < 0:
+                            self.is_cut = True
+                            return
+                        if not os.path.isdir(entry) if entry.is_symlink() else not entry.is_dir():
+                            yield entry.path
+                        elif not entry.is_symlink():
+                            folders.append(entry.path)
+                        elif folder == self.top:  # as Bazel and Nix leave their results
+                            linked.append(entry.path)
+
+
+def comparable(build_id: bytes) -> bytes:
+    return build_id[:_ID_BYTES].ljust(_ID_BYTES, b"\0")
+
+
+def inside(root: str, path: str) -> str:
+    """Where `path` is for a process whose root is `root`: no link or `..` leads out of it."""
+    done: list[str] = []
+    ahead, links = path.split("/")[::-1], 0
+    while ahead:
+        part = ahead.pop()
+        if part == "..":
+            del done[-1:]
+        elif part not in ("", "."):
+            if os.path.basename(part) != part:  # a drive or a backslash, on Windows
+                return ""
+            try:
+                target = os.readlink(os.path.join(root, *done, part))
+            except (FileNotFoundError, ValueError):
+                return ""
+            except OSError:
+                done.append(part)
+                continue
+            if (links := links + 1) > _MOST_LINKS:
+                return ""
+            if target.startswith("/"):
+                done.clear()
+            ahead += target.replace(os.sep, "/").split("/")[::-1]
+    return os.path.join(root, *done)

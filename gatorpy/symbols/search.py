@@ -1,0 +1,198 @@
+"""Finds the files of the very build that ran: the binary, its copies and its debug files."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+from gatorpy import cache
+from gatorpy.formats.text import decode_name
+from gatorpy.symbols.elf import Elf, string_at
+from gatorpy.symbols.files import Damaged, File, Image, NotRegular
+from gatorpy.symbols.places import Places, comparable, inside
+
+_DEBUG_FOLDER = "/usr/lib/debug"
+_LONGEST_PATH = 4096
+# What is left of a time in a copy: through NTFS, through tools that keep microseconds, and through
+# scp, tar or a small inode. FAT's two seconds, in local time, prove too little.
+_TIME_GRAINS_NS = (1, 100, 1000, 10**9)
+
+
+@dataclass(frozen=True)
+class Binary:
+    """As it was when it ran. With no `size`, the recorder could not look at the file."""
+
+    path: bytes
+    build_id: bytes | None = None
+    size: int | None = None
+    mtime_ns: int | None = None
+    image: bytes | None = None  # the whole file, where the capture holds it
+    pid: int | None = None  # only of anonymous memory, which that process's JIT map names
+
+    @property
+    def name(self) -> str:
+        return decode_name(self.path).removesuffix(" (deleted)")
+
+
+class Miss(IntEnum):
+    """Why a file was of no use. The greater says more."""
+
+    ABSENT = 0
+    NOT_REGULAR = 1
+    UNREADABLE = 2
+    OTHER_BUILD = 3
+    OTHER_TIME = 4
+    DAMAGED = 5
+
+
+class Search:
+    """Goes only as far as it is asked to, the cheapest places first."""
+
+    def __init__(self, binary: Binary, places: Places) -> None:
+        self.miss = Miss.ABSENT
+        self.build_id = binary.build_id
+        self._binary = binary
+        self._places = places
+        self._path = _as_path(binary.path.removesuffix(b" (deleted)"))
+        self._roots = [root for root in (places.sysroot, os.name == "posix" and "/") if root]
+        self._found: list[Elf] = []
+        self._seen: set[tuple[int, int]] = set()
+        self._rest = self._search()
+
+    def __iter__(self) -> Iterator[Elf]:
+        index = 0
+        while True:
+            if index == len(self._found):
+                if (found := next(self._rest, None)) is None:
+                    return
+                self._found.append(found)
+            yield self._found[index]
+            index += 1
+
+    def _search(self) -> Iterator[Elf]:
+        binary = self._binary
+        if binary.image:
+            try:
+                image = Elf(Image(binary.image))
+            except Damaged:
+                self.miss = Miss.DAMAGED
+                return
+            self.build_id = image.build_id
+            yield image
+        if not self.build_id and binary.size is None:
+            return
+        yield from self._those(self._recorded_paths(), self._is_same_build)
+        kept = cache.kept_files(binary.path, self.build_id, binary.size, binary.mtime_ns)
+        yield from self._those(iter(kept), self._is_same_build if self.build_id else _is_any)
+        yield from self._those(self._paths_by_build_id(), self._is_same_build)
+        name = posixpath.basename(self._path)
+        for tree in self._places.trees:
+            yield from self._those(iter(tree.named(name)), self._is_same_build)
+        for elf in list(self._found):
+            yield from self._linked_from(elf)
+        for tree in self._places.trees if self.build_id else ():
+            paths = tree.with_build_id(self.build_id or b"")
+            yield from self._those(iter(paths), self._is_same_build)
+
+    def _recorded_paths(self) -> Iterator[str]:
+        if self._path.startswith("/"):
+            for root in (*self._roots, *self._places.symbols):
+                yield inside(root, self._path)
+
+    def _paths_by_build_id(self) -> Iterator[str]:
+        for build_id in _unpadded(self.build_id or b""):
+            entry = f".build-id/{build_id[:1].hex()}/{build_id[1:].hex()}"
+            for root in self._roots:
+                yield inside(root, f"{_DEBUG_FOLDER}/{entry}.debug")
+            # perf's cache has a folder for each build, and once had a file.
+            for top in (os.path.expanduser("~/.debug"), *self._places.symbols):
+                for ending in ("/elf", "/vdso", "/debug", ".debug", ""):
+                    if os.path.isfile(path := os.path.join(top, entry + ending)):
+                        yield path
+
+    def _linked_from(self, elf: Elf) -> Iterator[Elf]:
+        try:
+            section = elf.section(".gnu_debuglink")
+            link = elf.contents(section) if section else b""
+        except (OSError, Damaged):
+            return
+        name = posixpath.basename(_as_path(string_at(link, 0, _LONGEST_PATH)))
+        if not name:
+            return
+        checksum = int.from_bytes(link[-4:], "little" if elf.order == "<" else "big")
+        folder = posixpath.dirname(self._path)
+        nearby = (folder, f"{folder}/.debug", _DEBUG_FOLDER + folder)
+        paths = [inside(root, f"{near}/{name}") for root in self._roots for near in nearby]
+        paths += [path for tree in self._places.trees for path in tree.named(name)]
+
+        def is_linked(file: File, debug: Elf) -> bool:
+            if self.build_id and debug.build_id:
+                return self._is_same_build(file, debug)
+            return _checksum(file) == checksum
+
+        yield from self._those(iter(paths), is_linked)
+
+    def _those(self, paths: Iterator[str], is_right: Callable[[File, Elf], bool]) -> Iterator[Elf]:
+        for path in paths:
+            try:
+                file = File.at(path)
+                if file.inode in self._seen:
+                    continue
+                elf = Elf(file)
+                if is_right(file, elf):
+                    self._seen.add(file.inode)
+                    yield elf
+                    continue
+                miss = self._why_not(file, elf)
+            except (FileNotFoundError, NotADirectoryError):
+                miss = Miss.ABSENT
+            except NotRegular:
+                miss = Miss.NOT_REGULAR
+            except OSError:
+                miss = Miss.UNREADABLE
+            except Damaged:
+                miss = Miss.DAMAGED
+            self.miss = max(self.miss, miss)
+
+    def _is_same_build(self, file: File, elf: Elf) -> bool:
+        if self.build_id:
+            return bool(elf.build_id and comparable(elf.build_id) == comparable(self.build_id))
+        time_ns = self._binary.mtime_ns
+        if file.size != self._binary.size or time_ns is None:
+            return False
+        return any(file.mtime_ns == time_ns - time_ns % grain for grain in _TIME_GRAINS_NS)
+
+    def _why_not(self, file: File, elf: Elf) -> Miss:
+        if elf.is_damaged and not elf.build_id:
+            return Miss.DAMAGED
+        has_same_size = not self.build_id and file.size == self._binary.size
+        return Miss.OTHER_TIME if has_same_size else Miss.OTHER_BUILD
+
+
+def _is_any(file: File, elf: Elf) -> bool:
+    return True
+
+
+def _as_path(name: bytes) -> str:
+    try:
+        return os.fsdecode(name) if len(name) < _LONGEST_PATH else ""
+    except ValueError:  # Windows has no such name
+        return ""
+
+
+def _unpadded(build_id: bytes) -> list[bytes]:
+    """Each ID that this may stand for, given that perf pads those of 8 and 16 bytes."""
+    shorter = [build_id[:size] for size in (16, 8) if build_id[size:] and not any(build_id[size:])]
+    return [build_id, *shorter] if 2 <= len(build_id) <= 64 else []
+
+
+def _checksum(file: File) -> int:
+    checksum = 0
+    with file.open() as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -1,0 +1,145 @@
+"""Function names from ELF symbol tables."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gatorpy.formats.records import Array
+from gatorpy.formats.text import decode_name
+from gatorpy.symbols.demangle import demangle
+from gatorpy.symbols.elf import ARM, SYMTAB, Elf, Section, string_at
+from gatorpy.symbols.files import Damaged, Image
+from gatorpy.symbols.table import find_ranges, flatten
+
+_SYMBOL = (
+    "name:4 value:4 size:4 info:1 other:1 section:2",
+    "name:4 info:1 other:1 section:2 value:8 size:8",
+)
+_FUNCTION = np.dtype(
+    [(name, "u8") for name in ("start", "size", "section_end", "name")]
+    + [(name, "u1") for name in ("type", "binding", "thumb")]
+)
+_NOTYPE, _FUNC, _IFUNC = 0, 2, 10
+_LOCAL, _GLOBAL = 0, 1
+_LARGEST_MINI_DEBUG_INFO = 128 << 20
+
+
+class SymbolTable:
+    """One table's entries, and of those the ones that name code."""
+
+    def __init__(self, elf: Elf, section: Section) -> None:
+        if section.link >= len(elf.sections):
+            raise Damaged("a symbol table has no strings")
+        self.entries = entries = elf.table(elf.contents(section), _SYMBOL)
+        self.strings = elf.contents(elf.sections[section.link]) + b"\0"
+        bounds = np.zeros((1 << 16, 2), np.uint64)
+        for index, code in enumerate(elf.sections):
+            if code.is_code and code.address + code.size < 1 << 64:
+                bounds[index] = code.address, code.address + code.size
+        low, high = bounds[entries["section"]].T
+        in_code = np.isin(entries["info"] & 15, (_NOTYPE, _FUNC, _IFUNC))
+        in_code &= (low <= entries["value"]) & (entries["value"] < high)
+        entries, high = entries[in_code], high[in_code]
+        # `strip -x` leaves a .symtab, but with no local function in it.
+        has_locals = (entries["info"] >> 4 == _LOCAL).any() or not entries["size"].any()
+        self.is_full = bool(section.type == SYMTAB and len(entries) and has_locals)
+
+        functions = np.zeros(len(entries), _FUNCTION)
+        functions["type"], functions["binding"] = entries["info"] & 15, entries["info"] >> 4
+        if elf.machine == ARM:
+            functions["thumb"] = entries["value"] & 1
+        functions["start"] = entries["value"] - functions["thumb"]
+        functions["size"] = np.minimum(entries["size"], high - functions["start"])
+        functions["section_end"], functions["name"] = high, entries["name"]
+        initial = _initials(self.strings, entries["name"])
+        # ARM marks its code and data with $x, $a, $t and $d.
+        keep = (initial != 0) & ((initial != ord("$")) | (functions["type"] != _NOTYPE))
+        self.functions: Array = functions[keep & ((functions["size"] > 0) | self.is_full)]
+
+    def name(self, index: int) -> str:
+        return _spelt(self.strings, int(self.entries["name"][index]))
+
+
+def read_table(elf: Elf, kind: int) -> SymbolTable | None:
+    section = next((section for section in elf.sections if section.type == kind), None)
+    return section and SymbolTable(elf, section)
+
+
+def read_mini_debug_info(elf: Elf) -> SymbolTable | None:
+    """The functions that .dynsym lacks, as a small ELF file in xz. Raises ImportError too."""
+    if not (section := elf.section(".gnu_debugdata")):
+        return None
+    import lzma  # a Python can be built without it
+
+    expander = lzma.LZMADecompressor(lzma.FORMAT_XZ, _LARGEST_MINI_DEBUG_INFO)
+    data = elf.contents(section)
+    try:
+        image = expander.decompress(data, min(_LARGEST_MINI_DEBUG_INFO, len(data) * 1000))
+    except lzma.LZMAError as error:
+        raise Damaged("its MiniDebugInfo can't be expanded") from error
+    if not expander.eof:
+        raise Damaged("its MiniDebugInfo is cut short or too large")
+    return read_table(Elf(Image(image)), SYMTAB)
+
+
+class Functions:
+    """Several tables as one. An address belongs to the innermost symbol that covers it."""
+
+    def __init__(self, tables: list[SymbolTable]) -> None:
+        self._strings = b"".join(table.strings for table in tables) or b"\0"
+        parts, base = [np.zeros(0, _FUNCTION)], 0
+        for table in tables:
+            parts.append(table.functions.copy())
+            parts[-1]["name"] += np.uint64(base)
+            base += len(table.strings)
+        self._functions = found = _without_inner_labels(self._best_aliases(np.concatenate(parts)))
+        # A label from assembly has no size. It runs to the next symbol, which is safe because a
+        # full table leaves none out.
+        following = np.append(found["start"][1:], ~np.uint64(0))
+        label_ends = np.minimum(found["section_end"], following)
+        ends = np.where(found["size"] > 0, found["start"] + found["size"], label_ends)
+        self._starts, self._ends, self._owners = flatten(found["start"].copy(), ends)
+
+    def names(self, addresses: Array) -> list[str | None]:
+        found = find_ranges(self._starts, self._ends, addresses).tolist()
+        names = {index: self._name(index) if index >= 0 else None for index in set(found)}
+        return [names[index] for index in found]
+
+    def start(self, address: int) -> int | None:
+        """With bit 0 set for Thumb."""
+        [index] = find_ranges(self._starts, self._ends, np.array([address], np.uint64))
+        if index < 0:
+            return None
+        function = self._functions[self._owners[index]]
+        return int(function["start"]) | int(function["thumb"])
+
+    def _name(self, index: int) -> str:
+        return _spelt(self._strings, int(self._functions["name"][self._owners[index]]))
+
+    def _best_aliases(self, found: Array) -> Array:
+        """In order of address, the longest first, and one for each range."""
+        worse = (
+            found["type"] != _FUNC,
+            found["binding"] == _LOCAL,
+            _initials(self._strings, found["name"]) == ord("_"),
+            found["binding"] != _GLOBAL,
+        )
+        found = found[np.lexsort((*reversed(worse), ~found["size"], found["start"]))]
+        is_first = np.ones(len(found), bool)
+        is_first[1:] = (np.diff(found["start"]) != 0) | (np.diff(found["size"]) != 0)
+        best: Array = found[is_first]
+        return best
+
+
+def _without_inner_labels(found: Array) -> Array:
+    covered_to = np.maximum.accumulate(found["start"] + found["size"])
+    kept: Array = found[(found["size"] > 0) | (covered_to <= found["start"])]
+    return kept
+
+
+def _initials(strings: bytes, offsets: Array) -> Array:
+    return np.frombuffer(strings, np.uint8).take(offsets.astype(np.intp), mode="clip")
+
+
+def _spelt(strings: bytes, offset: int) -> str:
+    return demangle(decode_name(string_at(strings, offset)))
