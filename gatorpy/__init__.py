@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-import os
-
 from gatorpy.errors import CaptureError
 
 TYPE_CHECKING = False  # importing `typing` would slow every command's start
 if TYPE_CHECKING:
-    from gatorpy.analysis.capture import Capture
+    from collections.abc import Iterable
+
+    from gatorpy.analysis.capture import Capture, StrPath
 
 __version__ = "0.1.0"
 __all__ = ["CaptureError", "open"]
 
 
-def open(path: str | os.PathLike[str] = "capture.gpy") -> Capture:
-    """Open a capture, or standard input for `-`. Raises `CaptureError` if it can't be read."""
-    from gatorpy.analysis.capture import Capture  # here, so that recording never loads numpy
+def open(
+    path: StrPath = "capture.gpy",
+    *,
+    sysroot: StrPath | None = None,
+    symbols: StrPath | Iterable[StrPath] = (),
+) -> Capture:
+    """Open a capture or a perf.data file, or standard input for `-`. Binaries are also looked for
+    under `sysroot` and in `symbols`. Raises `CaptureError` if it can't be read."""
+    # Here, so that recording never loads numpy.
+    from gatorpy.analysis.capture import Capture, checked_places
 
-    return Capture(path)
+    return Capture(path, checked_places(sysroot, symbols))

@@ -9,15 +9,15 @@ import numpy as np
 from gatorpy.analysis.facts import Description, Facts
 from gatorpy.analysis.marks import Mark
 from gatorpy.analysis.ordering import Block
-from gatorpy.analysis.stacks import Stacks
+from gatorpy.analysis.samples import Depth, Samples
 from gatorpy.analysis.switches import Switches, tracepoint_field
 from gatorpy.analysis.table import Table, empty_table, merged
 from gatorpy.analysis.tasks import UNKNOWN, Tasks
 from gatorpy.formats import sideband
-from gatorpy.formats.perf_abi import Misc, Record
+from gatorpy.formats.perf_abi import Record
 from gatorpy.formats.records import Array, SampleFields, high_half, low_half
-from gatorpy.formats.registers import kernel_family
 from gatorpy.formats.roles import Role
+from gatorpy.symbols.binaries import Places
 
 NOT_IDLE = -1
 _LEAVING_IDLE = 0xFFFFFFFF
@@ -28,7 +28,9 @@ class Batch:
     """Each table has `row` (its place among the batch's records), `time_ns` and `cpu`."""
 
     block: Block
-    samples: Table  # pid, tid, label, stack, weight, exact_ip, address, registers_abi and _start
+    samples: Table  # see `Samples`
+    chains: Array  # what `chain_start` and `chain_length` of the samples refer to
+    thread_ends: Table  # from the ptrace engine: label, weight, and the fields of a tick
     switches: Table  # prev_ and next_tid, prev_ and next_label, sequence, counts
     idle: Table  # state, or NOT_IDLE
     frequency: Table  # khz
@@ -41,18 +43,18 @@ class Batch:
 
 
 class BatchMaker:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, places: Places) -> None:
         self.tasks = Tasks(facts)
-        self.stacks = Stacks(thumb=kernel_family(facts.machine) in ("arm", "aarch64"))
         self.switches = Switches(facts)
+        self.samples = Samples(facts, self.tasks, self.switches, places)
 
-    def make(self, block: Block, marks: list[Mark], whole_stacks: bool) -> Batch:
+    def make(self, block: Block, marks: list[Mark], depth: Depth) -> Batch:
         side = block.of_type(*sideband.TYPES)
         decoded = (sideband.decode(block.record_bytes(start)) for start in side.start.tolist())
         tasks = [(row, one) for row, one in zip(side.row.tolist(), decoded, strict=True) if one]
         self.tasks.apply(block, tasks)
         switches = self.switches.decode(block)
-        samples = self._samples(block, whole_stacks)
+        samples, chains = self.samples.decode(block, depth)
         idle = self._power(block, Role.IDLE, "state")
         idle.state[idle.state == _LEAVING_IDLE] = NOT_IDLE
         lost = block.of_type(Record.LOST, Record.LOST_SAMPLES)
@@ -60,6 +62,8 @@ class BatchMaker:
         return Batch(
             block,
             samples,
+            chains,
+            self.samples.thread_ends(block),
             self._labelled(switches),
             idle,
             self._power(block, Role.FREQUENCY, "khz"),
@@ -79,38 +83,6 @@ class BatchMaker:
             prev_label=self.tasks.labels_at(switches.prev_pid, switches.prev_tid, switches.row),
             next_label=self.tasks.labels_at(next_pids, switches.next_tid, switches.row),
         )
-
-    def _samples(self, block: Block, whole_stacks: bool) -> Table:
-        parts = [self._sample_columns(*found[1:]) for found in block.samples(Role.SAMPLER)]
-        if not parts:
-            names = "row time_ns cpu pid tid label stack weight exact_ip address"
-            return empty_table(f"{names} registers_abi registers_start")
-        samples = merged(parts)
-        tids = self.switches.running(samples)
-        labels = self.tasks.labels_at(samples.pid, tids, samples.row)
-        pids = np.where(tids > 0, samples.pid, tids)
-        for index in np.flatnonzero((tids > 0) & (samples.pid <= 0)).tolist():
-            pids[index] = self.tasks.labels[labels[index]][0].process.pid
-        chains = Table(
-            **samples[["ip", "chain_start"]],
-            chain_length=samples.chain_length * whole_stacks,
-            in_kernel=samples.misc & Misc.CPUMODE_MASK != Misc.USER,
-            space=self.tasks.spaces_at(pids, samples.row),
-        )
-        return Table(
-            **samples[["row", "time_ns", "cpu", "weight", "address"]],
-            **samples[["registers_abi", "registers_start"]],
-            pid=pids,
-            tid=tids,
-            label=labels,
-            stack=self.stacks.intern(block.words, chains, self.tasks.spaces),
-            exact_ip=samples.misc & Misc.EXACT_IP != 0,
-        )
-
-    def _sample_columns(self, records: Table, fields: SampleFields) -> Table:
-        wanted = "ip address chain_start chain_length registers_abi registers_start"
-        columns = {name: getattr(fields, name) for name in wanted.split()}
-        return Table(**records, **columns, weight=fields.period.astype(np.int64))
 
     def _power(self, block: Block, role: Role, column: str) -> Table:
         tables = [empty_table(f"row time_ns cpu {column}")]

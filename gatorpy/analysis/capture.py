@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gatorpy.analysis.names import NamedStack
 from gatorpy.analysis.plain_events import plain_events
+from gatorpy.analysis.question import BY_CODE, BY_CPU, BY_TASK, Question, Time
 from gatorpy.analysis.reader import Reader
-from gatorpy.analysis.reports import BY_CODE, BY_CPU, BY_TASK, make_info, make_report
+from gatorpy.analysis.reports import make_info, make_report
+from gatorpy.analysis.samples import Depth
 from gatorpy.analysis.table import Table, joined
 from gatorpy.errors import CaptureError
+from gatorpy.symbols.binaries import Places
 
+StrPath = str | os.PathLike[str]
 _COLUMNS = {
     "samples": ["time_ns", "cpu", "pid", "tid", "weight", "stack"],
     "switches": ["time_ns", "cpu", "prev_tid", "next_tid"],
@@ -27,35 +32,51 @@ _COLUMNS = {
 class Capture:
     """Each method reads the capture afresh, in bounded memory. Columns are read once, and kept."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: StrPath, places: Places) -> None:
         self._path = os.fspath(path)
-        self._unread: Reader | None = Reader(self._path)  # so that a bad file fails here
+        self._places = places
+        self._unread: Reader | None = Reader(
+            self._path, self._places
+        )  # so that a bad file fails here
         self._is_stream = self._unread.source.is_stream
         self._warnings: list[str] | None = None
+        self._named_stacks: dict[bool, list[NamedStack]] = {}
 
     def info(self) -> dict[str, Any]:
         """As `gatorpy info --json`."""
-        reader = self._reader(whole_stacks=False)
+        reader = self._reader(Depth.LEAVES)
         info = make_info(reader)
         self._warnings = reader.warnings()
         return info
 
     def report(
-        self, by: str = "function", *, system: bool = False, children: bool = True
+        self,
+        by: str = "function",
+        *,
+        system: bool = False,
+        children: bool = True,
+        event: str | None = None,
+        off_cpu: bool = False,
+        wall: bool = False,
+        inline: bool = True,
     ) -> dict[str, Any]:
         """As `gatorpy report --json`."""
         choices = (*BY_CODE, *BY_TASK, *BY_CPU)
         if by not in choices:
             raise ValueError(f"by must be one of {', '.join(choices)}, not {by!r}")
-        reader = self._reader(whole_stacks=children and by in BY_CODE)
-        report = make_report(reader, by, system, children)
+        if off_cpu and wall:
+            raise ValueError("off_cpu and wall can't both be set")
+        time = Time.WALL if wall else Time.BLOCKED if off_cpu else Time.RUNNING
+        depth = Depth.WHOLE if system else Depth.WORKLOAD
+        reader = self._reader(depth if children and by in BY_CODE else Depth.LEAVES)
+        report = make_report(reader, Question(by, system, children, event, time, inline))
         self._warnings = reader.warnings()
         return report
 
-    def events(self) -> Iterator[dict[str, Any]]:
+    def events(self, *, inline: bool = True) -> Iterator[dict[str, Any]]:
         """As `gatorpy dump`: one map for each event, in time order."""
-        reader = self._reader(whole_stacks=True)
-        for events in plain_events(reader):
+        reader = self._reader(Depth.WHOLE)
+        for events in plain_events(reader, inline):
             yield from events
         self._warnings = reader.warnings()
 
@@ -86,16 +107,18 @@ class Capture:
     def wakeups(self) -> Table:
         return self._whole[1]["wakeups"]
 
-    def stack(self, stack: int) -> list[str]:
+    def stack(self, stack: int, *, inline: bool = True) -> list[str]:
         """The function names of one value of `samples.stack`, leaf first."""
         reader = self._whole[0]
         if not 0 <= stack < len(reader.stacks):
             raise IndexError(f"there is no stack {stack}")
-        return reader.names.stack(int(stack))
+        if inline not in self._named_stacks:  # all at once, which is far cheaper than one by one
+            self._named_stacks[inline] = reader.names.stacks(np.arange(len(reader.stacks)), inline)
+        return self._named_stacks[inline][stack].names.copy()
 
     @cached_property
     def _whole(self) -> tuple[Reader, dict[str, Table]]:
-        reader = self._reader(whole_stacks=True)
+        reader = self._reader(Depth.WHOLE)
         parts: dict[str, list[Table]] = {name: [] for name in _COLUMNS}
         for batch in reader.batches():
             for name, columns in _COLUMNS.items():
@@ -116,10 +139,27 @@ class Capture:
         self._warnings = reader.warnings()
         return reader, tables
 
-    def _reader(self, whole_stacks: bool) -> Reader:
+    def _reader(self, depth: Depth) -> Reader:
         reader, self._unread = self._unread, None
         if not reader and self._is_stream:
             raise CaptureError("a pipe can be read only once.", "Save the capture to a file first.")
-        reader = reader or Reader(self._path)
-        reader.whole_stacks = whole_stacks
+        reader = reader or Reader(self._path, self._places)
+        reader.depth = depth
         return reader
+
+
+def checked_places(sysroot: StrPath | None, symbols: StrPath | Iterable[StrPath]) -> Places:
+    """A folder that is mistyped would otherwise pass for one that lacks the binaries."""
+
+    def checked(given: StrPath, flag: str, exists: Callable[[str], bool]) -> str:
+        # A shell leaves the ~ in --flag=~/folder.
+        for path in (os.fspath(given), os.path.expanduser(os.fspath(given).strip())):
+            if exists(path):
+                return os.path.abspath(path)
+        raise CaptureError(f"{flag}: there is no folder {os.fspath(given)}.", "Check its name.")
+
+    several = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
+    return Places(
+        None if sysroot is None else checked(sysroot, "--sysroot", os.path.isdir),
+        tuple(checked(path, "--symbols", os.path.exists) for path in several),
+    )

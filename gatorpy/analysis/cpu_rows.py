@@ -59,17 +59,19 @@ class CpuRows:
         length = self._length_ns * len(cpus)
         known = max(cpus, default=0) + 1
         samples = int(profile.by_cpu.samples.first(known)[cpus].sum())
+        share = profile.share(float(profile.by_cpu.weight.first(known)[cpus].sum()))
+        timed, ours = facts.sees_switches, sum(total.workload_ns for total in totals)
         return {
-            "samples": samples if facts.sampling else None,
-            "self_pct": profile.share(float(profile.by_cpu.weight.first(known)[cpus].sum())),
-            "busy_s": busy / 1e9,
+            "samples": samples if facts.sampling and profile.knows_cpus else None,
+            "self_pct": share if profile.knows_cpus else None,
+            "busy_s": busy / 1e9 if timed else None,
             "idle_s": idle / 1e9 if facts.sees_idle else None,
-            "offline_s": offline / 1e9,
+            "offline_s": offline / 1e9 if timed else None,
             "unknown_s": max(0, length - busy - idle - offline) / 1e9,
-            "workload_s": sum(t.workload_ns for t in totals) / 1e9 if facts.workload else None,
+            "workload_s": ours / 1e9 if facts.workload and timed else None,
             "idle_states_s": self._power.idle_states_s(cpus),
             "frequency_s": self._power.frequency_s(cpus),
-            "switches": sum(total.switches for total in totals),
+            "switches": sum(total.switches for total in totals) if timed else None,
             "counts": {name: self._count(name, cpus) for name in facts.asked},
         }
 
@@ -98,4 +100,4 @@ class CpuRows:
 
 
 def _busiest_first(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (-(row["self_pct"] or 0), -row["busy_s"]))
+    return sorted(rows, key=lambda row: (-(row["self_pct"] or 0), -(row["busy_s"] or 0)))

@@ -2,56 +2,35 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from itertools import filterfalse
-from typing import Any, TypeVar
+from typing import Any
 
+from gatorpy.analysis.code_facts import CodeFacts
+from gatorpy.analysis.values import (
+    amount,
+    binary_value,
+    cpu_if_known,
+    cpu_number,
+    number,
+    optional,
+    task_id,
+    word,
+)
 from gatorpy.formats import tracepoint
-from gatorpy.formats.compression import decompress
-from gatorpy.formats.cpu_list import MAX_CPU
 from gatorpy.formats.perf_abi import Attr
-from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.roles import CallGraph, Role, Scope
 from gatorpy.formats.sideband import Mapping
 from gatorpy.formats.stream import Body
 from gatorpy.formats.text import decode_name
-from gatorpy.symbols.binaries import Binary
 
-_Value = TypeVar("_Value")
-
-
-def number(value: object, limit: int = 2**63 - 1) -> int:
-    if type(value) is not int or not 0 <= value <= limit:
-        raise ValueError(f"{value!r} is out of range")
-    return value
-
-
-def optional(convert: Callable[[Any], _Value], value: object) -> _Value | None:
-    return None if value is None else convert(value)
-
-
-def binary_value(value: Any) -> bytes:
-    return bytes(memoryview(value))
-
-
-def task_id(value: object) -> int:
-    return number(value, 2**31 - 1)
-
-
-def cpu_number(value: object) -> int:
-    return number(value, MAX_CPU)
-
-
-def word(value: object) -> int:
-    return number(value, 2**64 - 1)
-
-
-def _seconds(value: float) -> float:
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{value!r} is out of range")
-    return float(value)
+MOST_FRAMES = 2048  # of an unwound stack, which must fit in a record once it is packed
+_KERNELS_DEEPEST_CHAIN = 127
+_PACE = (
+    "asked_hz reached_hz ticks missed_ticks stops held_ns held_per_sample_ns run_ns"
+    " run_without_holds_ns"
+)
 
 
 @dataclass(frozen=True)
@@ -104,10 +83,18 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class StackFacts:
+    call_graph: CallGraph = CallGraph.NONE
+    max_stack: int = _KERNELS_DEEPEST_CHAIN  # where the kernel's walk stops
+    max_frames: int = MOST_FRAMES  # where ours is to
+    scan: bool = False
+
+
+@dataclass(frozen=True)
 class Trailer:
-    reason: str
+    reason: str | None
     lost: int
-    recorder_cpu_s: float
+    recorder_cpu_s: float | None
     exit_code: int | None
 
 
@@ -125,6 +112,8 @@ class Facts:
     counters: list[str] = field(default_factory=list)  # those that this machine has
     uncore: list[str] = field(default_factory=list)  # and of those, the ones outside the cores
     sampling: dict[str, Any] | None = None
+    stacks: StackFacts = StackFacts()
+    is_packed: bool = False
     cpus: dict[int, CpuFacts] = field(default_factory=dict)
     tracepoints: dict[str, tracepoint.Tracepoint] = field(default_factory=dict)
     descriptions: list[Description] = field(default_factory=list)
@@ -132,10 +121,8 @@ class Facts:
     workload: Workload | None = None
     processes: list[ProcessSnapshot] = field(default_factory=list)
     scans: list[RunningScan] = field(default_factory=list)
-    files: dict[tuple[bytes, int], list[tuple[int, Binary]]] = field(default_factory=dict)
-    kallsyms: list[bytes] = field(default_factory=list)
-    modules: dict[str, tuple[int, int]] = field(default_factory=dict)
-    vdso: bytes = b""
+    code: CodeFacts = field(default_factory=CodeFacts)
+    pace: dict[str, Any] | None = None  # how the ptrace engine kept up
     totals: dict[str, list[tuple[int | None, int, int]]] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     notice_codes: set[str] = field(default_factory=set)
@@ -146,10 +133,18 @@ class Facts:
         return str(self.host["machine"])
 
     @property
+    def is_ptrace(self) -> bool:
+        return self.engine == "ptrace"
+
+    @property
+    def sees_switches(self) -> bool:
+        return self.has_role(Role.SWITCH) or self.has_role(Role.SWITCH_RECORDS)
+
+    @property
     def sees_idle(self) -> bool:
         # In a pid namespace, only a tracepoint tells idle from a task outside.
         told_apart = not self.pid_namespace or "sched:sched_switch" in self.tracepoints
-        return self.scope is Scope.SYSTEM and told_apart
+        return self.scope is Scope.SYSTEM and told_apart and self.sees_switches
 
     def has_role(self, role: Role) -> bool:
         return any(description.role == role for description in self.descriptions)
@@ -186,10 +181,24 @@ class Facts:
             [str(name) for name in body[key]] for key in ("asked", "counters", "uncore")
         )
         if sampling := body.get("sampling"):
-            self.sampling = {"event": str(sampling["event"])}
-            for key in ("rate_hz", "period", "precise"):
-                self.sampling[key] = optional(number, sampling.get(key))
-            self.sampling["call_chains"] = bool(sampling.get("call_chains"))
+            self._read_sampling(sampling)
+        self.is_packed = bool(body.get("packed"))
+
+    def _read_sampling(self, sampling: Body) -> None:
+        has_chains = bool(sampling.get("call_chains"))
+        self.stacks = StackFacts(
+            CallGraph(sampling.get("call_graph") or ("fp" if has_chains else "none")),
+            number(sampling.get("max_stack") or _KERNELS_DEEPEST_CHAIN),
+            number(sampling.get("max_frames") or MOST_FRAMES),
+            bool(sampling.get("scan_stack")),
+        )
+        self.sampling = {
+            "event": str(sampling["event"]),
+            "rate_hz": optional(amount, sampling.get("rate_hz")),
+            **{key: optional(number, sampling.get(key)) for key in ("period", "precise")},
+            "call_chains": has_chains,
+            "call_graph": self.stacks.call_graph.value,
+        }
 
     def read_cpu(self, body: Body) -> None:
         cpu = cpu_number(body["cpu"])
@@ -212,7 +221,7 @@ class Facts:
         description = Description(
             str(body["name"]),
             str(body["role"]),
-            cpu_number(body["cpu"]),
+            cpu_if_known(body["cpu"]),
             Attr(**values),
             self.tracepoints.get(body.get("tracepoint") or ""),
             tuple(map(str, body.get("members", ()))),
@@ -246,31 +255,16 @@ class Facts:
         times = number(body["time_ns"]), number(body["end_ns"])
         self.scans.append(RunningScan(*times, dict(tids), bool(body["complete"])))
 
-    def read_file(self, body: Body) -> None:
-        binary = Binary(
-            binary_value(body["path"]),
-            optional(binary_value, body.get("build_id")),
-            optional(number, body.get("size")),
-            optional(int, body.get("mtime_ns")),
-        )
-        versions = self.files.setdefault((binary.path, word(body["inode"])), [])
-        versions.append((number(body["time_ns"]), binary))
-        versions.sort(key=lambda version: version[0])
-
-    def read_kallsyms(self, body: Body) -> None:
-        self.kallsyms.append(decompress(body["codec"], body["data"]))
-
-    def read_modules(self, body: Body) -> None:
-        self.modules |= {str(name): (word(at), word(size)) for name, at, size in body["modules"]}
-
-    def read_vdso(self, body: Body) -> None:
-        self.vdso = decompress(body["codec"], body["data"])
-
     def read_totals(self, body: Body) -> None:
         self.totals[str(body["name"])] = [
             (optional(task_id, tid), cpu_number(cpu), word(value))
             for tid, cpu, value in body["values"]
         ]
+
+    def read_pace(self, body: Body) -> None:
+        signals = {str(name): number(count) for name, count in body["signals"].items()}
+        self.pace = {key: optional(amount, body.get(key)) for key in _PACE.split()}
+        self.pace["signals"] = signals
 
     def read_notice(self, body: Body) -> None:
         self.notices.append(str(body["text"]))
@@ -278,8 +272,8 @@ class Facts:
 
     def read_trailer(self, body: Body) -> None:
         self.trailer = Trailer(
-            str(body["reason"]),
+            optional(str, body["reason"]),
             number(body["lost"]),
-            _seconds(body["recorder_cpu_s"]),
+            optional(amount, body["recorder_cpu_s"]),
             optional(number, body.get("exit_code")),
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gatorpy.analysis.facts import cpu_number, number, optional, task_id
+from gatorpy.analysis.values import cpu_number, number, optional, task_id
 from gatorpy.formats.stream import Body, Kind
 
 # Beyond what reading the clocks one after another, or NTP's slewing, can explain.

@@ -1,72 +1,96 @@
-"""The function of each frame, looked up once, when something first asks."""
+"""The functions and lines of each frame, looked up once, when something first asks."""
 
 from __future__ import annotations
 
 import posixpath
 from array import array
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from gatorpy.analysis.facts import Facts
-from gatorpy.analysis.spaces import KERNEL, UNMAPPED, Binaries
+from gatorpy.analysis.lookup import Lookup
+from gatorpy.analysis.spaces import FIRST_BINARY, KERNEL
 from gatorpy.analysis.stacks import Stacks
 from gatorpy.analysis.table import groups
 from gatorpy.formats.records import Array
-from gatorpy.symbols.binaries import BinarySymbols
-from gatorpy.symbols.kernel import KernelSymbols
+from gatorpy.symbols.lines import Source
+
+
+@dataclass(frozen=True)
+class NamedStack:
+    names: list[str]  # leaf first
+    inlined: list[int]  # places among the names
+    guessed: list[int]
 
 
 class Names:
-    def __init__(self, facts: Facts, binaries: Binaries, stacks: Stacks) -> None:
+    def __init__(self, lookup: Lookup, stacks: Stacks) -> None:
         self.functions: list[tuple[str, str]] = []  # name and binary
         self._function_ids: dict[tuple[str, str], int] = {}
+        self._unnamed: set[int] = set()  # the functions that are only an address
         self._of_frame = array("q")
-        self._symbols: dict[int, BinarySymbols] = {}
-        self._facts = facts
-        self._binaries = binaries
+        self._sources: dict[int, tuple[Source, ...]] = {}  # by frame
+        self._lookup = lookup
         self._stacks = stacks
 
     def functions_of(self, frames: Array) -> Array:
-        """Indices into `functions`."""
+        """Indices into `functions`: of the function whose code it is, not of one inlined there."""
         self._of_frame.extend([-1] * (len(self._stacks.frame_offsets) - len(self._of_frame)))
         of_frame = np.frombuffer(self._of_frame, np.int64)
-        unnamed = np.unique(frames[of_frame[frames] < 0])
-        binaries = np.frombuffer(self._stacks.frame_binaries, np.int64)[unnamed]
-        offsets = np.frombuffer(self._stacks.frame_offsets, np.uint64)[unnamed]
-        for binary, indices in groups(binaries):
-            of_frame[unnamed[indices]] = list(
-                map(self._id, self._look_up(binary, offsets[indices]))
-            )
+        for binary, new, offsets in self._by_binary(np.unique(frames[of_frame[frames] < 0])):
+            of_frame[new] = self._look_up(binary, offsets)
         return of_frame[frames]
 
-    def stack(self, stack: int) -> list[str]:
-        frames = self._stacks.frames[self._stacks.starts[stack] : self._stacks.starts[stack + 1]]
-        known = self._of_frame
-        if any(frame >= len(known) or known[frame] < 0 for frame in frames):
-            self.functions_of(np.arange(len(self._stacks.frame_offsets)))
-        return [self.functions[known[frame]][0] for frame in frames]
+    def are_unnamed(self, frames: Array) -> Array:
+        return np.isin(self.functions_of(frames), list(self._unnamed))
 
-    def problem(self, binary: int) -> str | None:
-        return self._symbols[binary].problem if binary in self._symbols else None
+    def sources_of(self, frames: Array) -> list[tuple[Source, ...]]:
+        """For each frame, any functions inlined there from the innermost, and then its own."""
+        asked = frames.tolist()
+        unknown = np.array([frame for frame in set(asked) if frame not in self._sources], np.int64)
+        for binary, new, offsets in self._by_binary(unknown):
+            found = self._lookup.sources(binary, offsets)
+            self._sources.update(zip(new.tolist(), found, strict=True))
+        return [self._sources[frame] for frame in asked]
 
-    @cached_property
-    def _kernel(self) -> KernelSymbols:
-        return KernelSymbols(b"".join(self._facts.kallsyms), self._facts.modules)
-
-    def _look_up(self, number: int, offsets: Array) -> list[tuple[str, str]]:
-        binary = self._binaries.all[number]
-        if number == KERNEL:
-            return self._kernel.names(offsets)
-        if number == UNMAPPED:
-            return [(binary.name, binary.name)] * len(offsets)
-        if number not in self._symbols:
-            self._symbols[number] = BinarySymbols(binary)
-        path, names = binary.name, self._symbols[number].names(offsets)
-        return [
-            (name or f"{posixpath.basename(path)}+{offset:#x}", path)
-            for name, offset in zip(names, offsets.tolist(), strict=True)
+    def stacks(self, stacks: Array, inline: bool) -> list[NamedStack]:
+        frames, lengths = self._stacks.frames_of(stacks)
+        distinct, repeats = np.unique(frames, return_inverse=True)
+        sources = self.sources_of(distinct) if inline else [()] * len(distinct)
+        spelt = [
+            [*(one.function for one in found[:-1] if one.function), self.functions[function][0]]
+            for found, function in zip(sources, self.functions_of(distinct).tolist(), strict=True)
         ]
+        guessed = self._stacks.places_of(distinct).guessed.tolist()
+        in_order = iter(repeats.tolist())
+        named = [NamedStack([], [], []) for _ in stacks]
+        for stack, length in zip(named, lengths.tolist(), strict=True):
+            for _, frame in zip(range(length), in_order, strict=False):
+                places = range(len(stack.names), len(stack.names) + len(spelt[frame]))
+                stack.names.extend(spelt[frame])
+                stack.inlined.extend(places[:-1])
+                stack.guessed.extend(places if guessed[frame] else ())
+        return named
+
+    def _by_binary(self, frames: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Each binary, with its frames and their offsets."""
+        places = self._stacks.places_of(frames)
+        for binary, indices in groups(places.binary):
+            yield binary, frames[indices], places.offset[indices]
+
+    def _look_up(self, binary: int, offsets: Array) -> list[int]:
+        title = self._lookup.title(binary)
+        if binary == KERNEL:
+            return list(map(self._id, self._lookup.kernel.names(offsets)))
+        if binary < FIRST_BINARY:
+            return [self._id((title, title))] * len(offsets)
+        ids = []
+        for name, offset in zip(self._lookup.names(binary, offsets), offsets.tolist(), strict=True):
+            ids.append(self._id((name or f"{posixpath.basename(title)}+{offset:#x}", title)))
+            if not name:
+                self._unnamed.add(ids[-1])
+        return ids
 
     def _id(self, function: tuple[str, str]) -> int:
         if function not in self._function_ids:

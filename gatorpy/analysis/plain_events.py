@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from gatorpy.analysis.batches import NOT_IDLE, Batch
+from gatorpy.analysis.plain_samples import Event, Placed, PlainSamples, plain_rows
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.switches import NOT_COUNTED
 from gatorpy.analysis.table import Table
 from gatorpy.analysis.tasks import public_id
-from gatorpy.formats.perf_abi import Sample
-from gatorpy.formats.registers import register_names
 from gatorpy.formats.roles import Role, Scope
 from gatorpy.formats.sideband import Comm, Exit, Fork
 from gatorpy.formats.text import decode_name
 
-Event = dict[str, Any]
-_Placed = Iterator[tuple[int, Event]]  # each with its row, which settles ties in time
 
-
-def plain_events(reader: Reader) -> Iterator[list[Event]]:
+def plain_events(reader: Reader, inline: bool) -> Iterator[list[Event]]:
     """One list for each batch."""
-    floor_ns = 0
+    floor_ns, samples = 0, PlainSamples(reader, inline)
     for batch in reader.batches():
         placed = [
             *((-1, {"type": m.type, "time_ns": m.time_ns} | m.fields) for m in batch.marks),
-            *_samples(reader, batch),
+            *samples.of(batch),
             *_switches(reader, batch),
             *_tracepoints(reader, batch),
             *_tasks(batch),
@@ -39,39 +34,11 @@ def plain_events(reader: Reader) -> Iterator[list[Event]]:
         yield [event for _, event in placed]
 
 
-def _rows(table: Table, kind: str, names: str) -> Iterator[tuple[int, Event, list[Any]]]:
-    columns = [table[name].tolist() for name in f"row time_ns cpu {names}".split()]
-    for row, time_ns, cpu, *rest in zip(*columns, strict=True):
-        yield row, {"type": kind, "time_ns": time_ns, "cpu": cpu}, rest
-
-
-def _samples(reader: Reader, batch: Batch) -> _Placed:
-    attr = next((d.attr for d in batch.block.descriptions if d.role == Role.SAMPLER), None)
-    stacks = {stack: reader.names.stack(stack) for stack in set(batch.samples.stack.tolist())}
-    names = "pid tid label stack weight exact_ip address registers_abi registers_start"
-    for row, event, values in _rows(batch.samples, "sample", names):
-        pid, tid, label, stack, weight, exact_ip, address, abi, start = values
-        event |= {
-            "pid": public_id(pid),
-            "tid": public_id(tid),
-            "name": reader.tasks.labels[label][1],
-        }
-        event |= {"weight": weight, "exact_ip": exact_ip, "stack": stacks[stack].copy()}
-        if attr and attr.sample_type & Sample.ADDR:
-            event["data_address"] = address or None  # an event that has none gives 0
-        if attr and attr.regs_intr:
-            known = register_names(reader.facts.machine, is_32_bit=abi == 1)
-            bits = [bit for bit in range(64) if attr.regs_intr >> bit & 1]
-            pairs = zip(bits, batch.block.words[start : start + len(bits)].tolist(), strict=False)
-            event["regs"] = {known[bit]: v for bit, v in pairs if bit in known} if abi else None
-        yield row, event
-
-
-def _switches(reader: Reader, batch: Batch) -> _Placed:
+def _switches(reader: Reader, batch: Batch) -> Placed:
     labels, counters = reader.tasks.labels, reader.facts.counters
     names = "prev_tid next_tid prev_label next_label counts"
     is_system = reader.facts.scope is Scope.SYSTEM
-    for row, event, (*tids, prev, following, counts) in _rows(batch.switches, "switch", names):
+    for row, event, (*tids, prev, following, counts) in plain_rows(batch.switches, "switch", names):
         for side, tid, label in zip(("prev", "next"), tids, (prev, following), strict=True):
             event[f"{side}_tid"] = public_id(tid)
             event[f"{side}_name"] = labels[label][1] if is_system or tid > 0 else None
@@ -81,7 +48,7 @@ def _switches(reader: Reader, batch: Batch) -> _Placed:
         yield row, event
 
 
-def _tracepoints(reader: Reader, batch: Batch) -> _Placed:
+def _tracepoints(reader: Reader, batch: Batch) -> Placed:
     data = batch.block.words.view("u1")
     for description, records, fields in batch.block.samples(Role.TRACEPOINT):
         known = description.tracepoint.fields if description.tracepoint else {}
@@ -92,14 +59,16 @@ def _tracepoints(reader: Reader, batch: Batch) -> _Placed:
             start=fields.raw_start,
             size=fields.raw_length,
         )
-        for row, event, (pid, tid, start, size) in _rows(table, "tracepoint", "pid tid start size"):
+        for row, event, (pid, tid, start, size) in plain_rows(
+            table, "tracepoint", "pid tid start size"
+        ):
             payload = data[start : start + size].tobytes()
             event |= {"event": description.name, "pid": public_id(pid if tid > 0 else tid)}
             values = {name: field.decode(payload) for name, field in own.items()}
             yield row, event | {"tid": public_id(tid), "fields": values}
 
 
-def _tasks(batch: Batch) -> _Placed:
+def _tasks(batch: Batch) -> Placed:
     for row, record in batch.tasks:
         if not isinstance(record, Comm | Fork | Exit) or record.pid <= 0:
             continue
@@ -114,14 +83,14 @@ def _tasks(batch: Batch) -> _Placed:
         yield row, event
 
 
-def _simple(batch: Batch) -> _Placed:
-    for row, event, (state,) in _rows(batch.idle, "idle", "state"):
+def _simple(batch: Batch) -> Placed:
+    for row, event, (state,) in plain_rows(batch.idle, "idle", "state"):
         yield row, event | {"state": None if state == NOT_IDLE else state}
-    for row, event, (khz,) in _rows(batch.frequency, "frequency", "khz"):
+    for row, event, (khz,) in plain_rows(batch.frequency, "frequency", "khz"):
         yield row, event | {"khz": khz}
-    for row, event, (tid, waker) in _rows(batch.wakeups, "wakeup", "tid waker_tid"):
+    for row, event, (tid, waker) in plain_rows(batch.wakeups, "wakeup", "tid waker_tid"):
         yield row, event | {"tid": public_id(tid), "waker_tid": public_id(waker)}
-    for row, event, (count,) in _rows(batch.lost, "lost", "count"):
+    for row, event, (count,) in plain_rows(batch.lost, "lost", "count"):
         yield row, event | {"count": count}
-    for row, event, _ in _rows(batch.throttles, "throttle", ""):
+    for row, event, _ in plain_rows(batch.throttles, "throttle", ""):
         yield row, event

@@ -1,110 +1,152 @@
-"""A fold over samples, and the report's rows by function and by binary."""
+"""A fold over samples: their number and weight by stack, thread and CPU."""
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from gatorpy.analysis.batches import Batch
+from gatorpy.analysis.question import Question, Time
 from gatorpy.analysis.reader import Reader
-from gatorpy.analysis.table import Sums
-from gatorpy.formats.records import Array, ragged
+from gatorpy.analysis.spaces import UNSAMPLED
+from gatorpy.analysis.table import Sums, Table, groups
+from gatorpy.errors import CaptureError
+from gatorpy.formats.records import Array
+from gatorpy.formats.roles import Role
+from gatorpy.formats.ticks import TickFlag
 
 Row = dict[str, Any]
-_BINARIES_NAMED = 5
+_RUNNING = ord("R")
 
 
 class Weights:
-    """Samples, and the sum of their periods, by some key."""
+    """Samples, and the sum of their weights, by some key."""
 
     def __init__(self) -> None:
         self.samples = Sums()
         self.weight = Sums(np.float64)
 
-    def add(self, keys: Array, weights: Array) -> None:
-        self.samples.add(keys)
+    def add(self, keys: Array, weights: Array, samples: int) -> None:
+        self.samples.add(keys, samples)
         self.weight.add(keys, weights)
 
 
 class Profile:
-    def __init__(self, reader: Reader, workload_only: bool) -> None:
+    """Of one event."""
+
+    def __init__(self, event: str | None, workload_only: bool) -> None:
+        self.event = event
+        self.workload_only = workload_only
         self.by_stack, self.by_label, self.by_cpu = Weights(), Weights(), Weights()
+        self.waits_ns: Counter[tuple[int, ...]] = Counter()  # by stack, state, syscall, is_32_bit
         self.samples = 0
         self.weight = 0.0
-        self._reader = reader
-        self._workload_only = workload_only
+        self.knows_cpus = True
 
-    @property
-    def workload_only(self) -> bool:
-        return self._workload_only and self._reader.facts.workload is not None
-
-    def add(self, batch: Batch) -> None:
-        samples = batch.samples[["stack", "label", "cpu", "weight"]]
-        if self.workload_only:
-            samples = samples[self._reader.tasks.in_workload(samples.label)]
-        weights = samples.weight.astype(np.float64)
-        self.by_stack.add(samples.stack, weights)
-        self.by_label.add(samples.label, weights)
-        self.by_cpu.add(samples.cpu, weights)
-        self.samples += len(samples)
+    def add(self, table: Table, weights: Array, samples: int = 1) -> None:
+        """Each row counts as that many `samples`."""
+        weights, placed = weights.astype(np.float64), table.cpu >= 0
+        self.by_stack.add(table.stack, weights, samples)
+        self.by_label.add(table.label, weights, samples)
+        self.by_cpu.add(table.cpu[placed], weights[placed], samples)
+        self.knows_cpus &= bool(placed.all()) or not samples
+        self.samples += len(table) * samples
         self.weight += float(weights.sum())
+
+    def add_waits(self, ticks: Table) -> None:
+        is_32_bit = ticks.flags & TickFlag.IS_32_BIT != 0
+        keys = np.column_stack((ticks.stack, ticks.state, ticks.syscall, is_32_bit))
+        distinct, repeats = np.unique(keys, axis=0, return_inverse=True)
+        totals = np.bincount(repeats.ravel(), ticks.wall_ns, len(distinct))
+        for key, total in zip(distinct.tolist(), totals.tolist(), strict=True):
+            self.waits_ns[tuple(key)] += int(total)
 
     def share(self, weight: float) -> float | None:
         return round(100 * weight / self.weight, 4) if self.weight else None
 
-    def code_rows(self, by_function: bool, children: bool) -> list[Row]:
-        stacks, frames, lengths = self._sampled_stacks()
-        keys, names = self._reader.names.functions_of(frames), self._reader.names.functions
-        headings = [{"function": function, "binary": binary} for function, binary in names]
-        if not by_function:
-            numbers: dict[str, int] = {}
-            of_function = [numbers.setdefault(binary, len(numbers)) for _, binary in names]
-            keys = np.array(of_function, np.int64)[keys]
-            headings = [{"binary": binary} for binary in numbers]
-        count = len(headings)
-        weights = self.by_stack.weight.first(len(self._reader.stacks))[stacks]
-        leaves = keys[np.cumsum(lengths) - lengths]
-        own = np.bincount(leaves, weights, count)
-        samples = np.bincount(
-            leaves, self.by_stack.samples.first(len(self._reader.stacks))[stacks], count
-        )
-        # Once for each stack, however often a function recurs in it.
-        pairs = np.unique(np.repeat(np.arange(len(stacks)), lengths) * count + keys)
-        totals = np.bincount(pairs % max(count, 1), weights[pairs // max(count, 1)], count)
-        order = sorted(range(count), key=lambda k: (-own[k], -totals[k], *headings[k].values()))
-        return [
-            headings[key]
-            | {
-                "samples": int(samples[key]),
-                "self_pct": self.share(float(own[key])),
-                "total_pct": self.share(float(totals[key])) if children else None,
-            }
-            for key in order
-        ]
+    def stacks(self, count: int) -> Table:
+        """Of the `count` that there are, those that were seen: `stack`, `samples` and `weight`."""
+        samples, weight = self.by_stack.samples.first(count), self.by_stack.weight.first(count)
+        table = Table(stack=np.arange(count), samples=samples, weight=weight)
+        return table[(samples > 0) | (weight > 0)]
 
-    def name_warnings(self) -> list[str]:
-        """Call after `code_rows`."""
-        stacks, frames, lengths = self._sampled_stacks()
-        binaries = np.array(self._reader.stacks.frame_binaries, np.int64)[frames]
-        known = self._reader.tasks.binaries.all
-        weights = self.by_stack.weight.first(len(self._reader.stacks))[stacks]
-        own = np.bincount(binaries[np.cumsum(lengths) - lengths], weights, len(known))
-        warnings = [
-            f"no names for {known[binary].name}"
-            f" ({self.share(own[binary]) or 0:.1f}% of the samples): {problem}."
-            for binary in np.argsort(-own, kind="stable").tolist()
-            if own[binary] and (problem := self._reader.names.problem(binary))
-        ]
-        if len(warnings) > _BINARIES_NAMED + 1:
-            more = len(warnings) - _BINARIES_NAMED
-            warnings[_BINARIES_NAMED:] = [f"no names for {more} more binaries with fewer samples."]
-        return warnings
 
-    def _sampled_stacks(self) -> tuple[Array, Array, Array]:
-        """Those with samples: their ids, all their frames, and their lengths."""
-        interned = self._reader.stacks
-        stacks = np.flatnonzero(self.by_stack.samples.first(len(interned)))
-        starts = np.array(interned.starts, np.int64)
-        lengths = np.diff(starts)[stacks]
-        return stacks, np.array(interned.frames, np.int64)[ragged(starts[stacks], lengths)], lengths
+class Profiles:
+    """One for each event, since the weights of two can't be added."""
+
+    def __init__(self, reader: Reader, question: Question) -> None:
+        self._reader = reader
+        self._question = question
+        self._by_event: dict[str | None, Profile] = {}
+
+    def add(self, batch: Batch) -> None:
+        facts = self._reader.facts
+        if facts.is_ptrace:
+            self._add_ticks(batch)
+            return
+        samples = batch.samples[["event", "stack", "label", "cpu", "weight"]]
+        if self._workload_only:
+            samples = samples[self._reader.tasks.in_workload(samples.label)]
+        for event, indices in groups(samples.event):
+            self._of(facts.descriptions[event].name).add(samples[indices], samples.weight[indices])
+
+    def chosen(self) -> Profile:
+        """That of the event that was asked for, or else of the first that has samples."""
+        events, asked = self._events(), self._question.event
+        if asked is None:
+            sampled = [event for event in events if self._of(event).samples]
+            return self._of(next(iter(sampled or events), None))
+        for spelling in (str, str.lower, _bare):
+            matches = [event for event in events if spelling(event) == spelling(asked.strip())]
+            if len(matches) == 1:
+                return self._of(matches[0])
+            if matches:
+                raise CaptureError(f"{asked} could be {' or '.join(matches)}.", "Name one in full.")
+        has = f"It has: {', '.join(events)}." if events else "It was recorded without sampling."
+        raise CaptureError(f"this capture has no samples of {asked}.", has)
+
+    def warnings(self) -> list[str]:
+        shown = self.chosen().event
+        others = [event for event in self._events() if event != shown and self._of(event).samples]
+        if self._question.event is not None or not others:
+            return []
+        return [f"this shows only {shown}. Pick another with --event: {', '.join(others)}."]
+
+    @property
+    def _workload_only(self) -> bool:
+        return not self._question.system and self._reader.facts.workload is not None
+
+    def _events(self) -> list[str]:
+        facts = self._reader.facts
+        named = [d.name for d in facts.descriptions if d.role == Role.SAMPLER]
+        return list(dict.fromkeys([facts.sampling["event"], *named])) if facts.sampling else []
+
+    def _of(self, event: str | None) -> Profile:
+        if event not in self._by_event:
+            self._by_event[event] = Profile(event, self._workload_only)
+        return self._by_event[event]
+
+    def _add_ticks(self, batch: Batch) -> None:
+        if not (events := self._events()):
+            return
+        profile, time = self._of(events[0]), self._question.time
+        ticks, ends = batch.samples, batch.thread_ends
+        is_blocked = ticks.state != _RUNNING
+        if time is not Time.RUNNING:
+            profile.add_waits(ticks[is_blocked])
+        if time is not Time.WALL:
+            ticks = ticks[is_blocked == (time is Time.BLOCKED)]
+        column = "weight" if time is Time.RUNNING else "wall_ns"
+        profile.add(ticks, ticks[column])
+        if time is not Time.BLOCKED and len(ends := ends[ends[column] > 0]):
+            stack = np.full(len(ends), self._reader.stacks.stand_in(UNSAMPLED))
+            profile.add(Table(**ends, stack=stack), ends[column], samples=0)
+
+
+def _bare(event: str) -> str:
+    """Without its modifiers, and without its PMU and terms: `cpu/cycles,period=9/u` is cycles."""
+    name = event.lower().split("/")[1] if "/" in event else event.lower()
+    name, _, rest = name.partition(",")[0].partition(":")
+    return name if set(rest) <= set("ukhigpsdwe") else f"{name}:{rest}"

@@ -6,17 +6,21 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gatorpy.analysis.batches import Batch, BatchMaker
-from gatorpy.analysis.facts import Facts, cpu_number, number
+from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.gaps import Gaps
 from gatorpy.analysis.marks import Mark, MarkReader
 from gatorpy.analysis.names import Names
 from gatorpy.analysis.ordering import Sorter
+from gatorpy.analysis.samples import Depth
 from gatorpy.analysis.source import Source
+from gatorpy.analysis.table import groups
+from gatorpy.analysis.values import cpu_if_known, number
 from gatorpy.analysis.windows import Windows
 from gatorpy.errors import CaptureError
 from gatorpy.formats.compression import decompress
 from gatorpy.formats.stream import Frame, Kind
 from gatorpy.formats.text import count_of
+from gatorpy.symbols.binaries import Places
 
 BATCH_BYTES = 8 << 20
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
@@ -25,37 +29,49 @@ _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, Overf
 class Reader:
     """Reads once. The header is read at once, and the tallies are whole after the last batch."""
 
-    def __init__(self, path: str) -> None:
-        self.whole_stacks = True  # else only the leaf of each, which is faster
+    def __init__(self, path: str, places: Places) -> None:
+        self.depth = Depth.WHOLE
         self.facts = facts = Facts()
         self.source = Source(path)
         self._frames = self.source.frames()
+        self.header = next(self._frames).body
         try:
-            facts.read_header(next(self._frames).body)
+            facts.read_header(self.header)
         except _MALFORMED:
             raise CaptureError(f"the header of {self.source.name} is damaged.") from None
-        self._maker = BatchMaker(facts)
-        self.tasks, self.stacks = self._maker.tasks, self._maker.stacks
+        self._maker = BatchMaker(facts, places)
+        self.tasks, self.stacks = self._maker.tasks, self._maker.samples.stacks
         self.switches = self._maker.switches
-        self.names = Names(facts, self.tasks.binaries, self.stacks)
+        self.lookup = self._maker.samples.lookup
+        self.names = Names(self.lookup, self.stacks)
         self.windows = Windows()
         self.end_ns = 0  # the last moment that anything is known of
         self.flushed_ns = 0  # the last moment that everything is known of
         self.tally: Counter[str] = Counter()
+        self.samples_by_event: Counter[str] = Counter()
         self.gaps = Gaps(lambda: self.source.missing_frames + self.tally["malformed"])
         self._sorter = Sorter(facts)
         self._mark_reader = MarkReader()
         self._marks: list[Mark] = []
 
     def batches(self) -> Iterator[Batch]:
+        steps = self.steps(eagerly=self.source.is_stream)
+        return (step for step in steps if isinstance(step, Batch))
+
+    def steps(self, eagerly: bool) -> Iterator[Batch | Frame]:
+        """The batches, and between them each sound frame that is not data. A marker comes only
+        after a batch, which `eagerly` makes at every one."""
         for frame in self._frames:
             try:
                 flushed_ns = self._take_in(frame)
             except _MALFORMED:
                 self.tally["malformed"] += 1
                 continue
-            if flushed_ns and (self.source.is_stream or self._sorter.new_bytes >= BATCH_BYTES):
+            if flushed_ns and (eagerly or self._sorter.new_bytes >= BATCH_BYTES):
                 yield self._batch(flushed_ns)
+                yield frame
+            elif frame.kind not in (Kind.DATA, Kind.FLUSH):
+                yield frame
         yield self._batch(None)
 
     @property
@@ -95,13 +111,13 @@ class Reader:
             )
         if self.tally["clock_step"]:
             found.append("the wall clock was stepped; the capture's own times are not affected.")
-        return found + self.facts.notices
+        return found + self._maker.samples.chains.warnings() + self.facts.notices
 
     def _take_in(self, frame: Frame) -> int | None:
         """For a marker that may be acted on, its time."""
         kind, body = frame.kind, frame.body
         if kind == Kind.DATA:
-            self._sorter.add(cpu_number(body["cpu"]), decompress(body["codec"], body["data"]))
+            self._sorter.add(cpu_if_known(body["cpu"]), decompress(body["codec"], body["data"]))
         elif kind == Kind.FLUSH:
             time_ns = number(body["time_ns"])
             self.gaps.marker(time_ns)
@@ -109,7 +125,8 @@ class Reader:
             self.end_ns = max(self.end_ns, time_ns)
             return None if self.facts.splits_snapshot(time_ns) else time_ns
         elif kind != Kind.HEADER:
-            getattr(self.facts, f"read_{kind}", lambda _: None)(body)
+            for facts in (self.facts, self.facts.code):
+                getattr(facts, f"read_{kind}", lambda _: None)(body)
             self._marks += self._mark_reader.read(kind, body)
         return None
 
@@ -117,7 +134,7 @@ class Reader:
         self._marks.sort(key=lambda mark: mark.time_ns)
         due = sum(before_ns is None or mark.time_ns < before_ns for mark in self._marks)
         marks, self._marks = self._marks[:due], self._marks[due:]
-        batch = self._maker.make(self._sorter.take(before_ns), marks, self.whole_stacks)
+        batch = self._maker.make(self._sorter.take(before_ns), marks, self.depth)
         for mark in marks:
             if mark.type == "counting":
                 self.windows.turn(mark.fields["on"], mark.time_ns)
@@ -128,6 +145,8 @@ class Reader:
         last_ns = [*batch.block.records.time_ns[-1:].tolist(), *(m.time_ns for m in marks[-1:])]
         self.end_ns = max(self.end_ns, *last_ns, 0)
         self.tally["samples"] += len(batch.samples)
+        for event, indices in groups(batch.samples.event):
+            self.samples_by_event[self.facts.descriptions[event].name] += len(indices)
         self.tally["lost"] += int(batch.lost.count.sum())
         self.tally["throttles"] += len(batch.throttles)
         return batch

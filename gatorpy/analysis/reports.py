@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from typing import Protocol
 
+from gatorpy.analysis.batches import Batch
+from gatorpy.analysis.code_rows import CodeRows
 from gatorpy.analysis.cpu_rows import CpuRows
 from gatorpy.analysis.exit_counts import ExitCounts
 from gatorpy.analysis.power_states import PowerStates
-from gatorpy.analysis.profile import Profile, Row
+from gatorpy.analysis.profile import Profile, Profiles, Row
+from gatorpy.analysis.quality import Quality
+from gatorpy.analysis.question import BY_CODE, BY_CPU, BY_TASK, Question, Time
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.schedule import Schedule
 from gatorpy.analysis.task_rows import task_rows
+from gatorpy.analysis.tick_times import TickTimes
 from gatorpy.analysis.waits import Waits
-from gatorpy.formats.roles import Role, Scope
+from gatorpy.errors import CaptureError
+from gatorpy.formats.roles import CallGraph, Role, Scope
 
-BY_CODE = ("function", "binary")
-BY_TASK = ("thread", "process")
-BY_CPU = ("cpu", "cluster")
+
+class _Fold(Protocol):
+    def add(self, batch: Batch) -> None: ...
 
 
 def make_info(reader: Reader) -> Row:
@@ -34,7 +41,8 @@ def make_info(reader: Reader) -> Row:
         "scope": facts.scope.value,
         "duration_s": _duration_s(reader),
         "samples": reader.tally["samples"],
-        "switches": events["switches"],
+        "samples_by_event": dict(reader.samples_by_event),
+        "switches": events["switches"] if facts.sees_switches else None,
         "idle_events": events["idle"] if facts.has_role(Role.IDLE) else None,
         "frequency_events": events["frequency"] if facts.has_role(Role.FREQUENCY) else None,
         "wakeups": events["wakeups"] if facts.has_role(Role.WAKEUP) else None,
@@ -44,6 +52,8 @@ def make_info(reader: Reader) -> Row:
         "recorder_cpu_s": trailer.recorder_cpu_s if trailer else None,
         "ended_by": trailer.reason if trailer else None,
         "sampling": facts.sampling,
+        "pace": facts.pace,
+        "packed": facts.is_packed,
         "counters": facts.counters,
         "workload": _workload(reader),
         "host": facts.host | {"pid_namespace": facts.pid_namespace},
@@ -55,54 +65,85 @@ def make_info(reader: Reader) -> Row:
     }
 
 
-def make_report(reader: Reader, by: str, system: bool, children: bool) -> Row:
-    profile = Profile(reader, workload_only=not system)
-    schedule, exits = Schedule(reader), ExitCounts(reader)
-    waits, power = Waits(reader), PowerStates(reader)
+def make_report(reader: Reader, question: Question) -> Row:
+    facts, by = reader.facts, question.by
+    if question.time is not Time.RUNNING and not facts.is_ptrace:
+        raise CaptureError(
+            "this capture has no stacks of threads that were waiting.",
+            "Record with --engine ptrace. For the times alone, see --by thread.",
+        )
+    profiles, schedule, exits = Profiles(reader, question), Schedule(reader), ExitCounts(reader)
+    waits, ticks, power = Waits(reader), TickTimes(), PowerStates(reader)
+    folds: list[_Fold] = [profiles]
+    if by in BY_TASK:
+        folds += [ticks] if facts.is_ptrace else [schedule, exits, waits]
+    elif by in BY_CPU:
+        folds += [schedule, power]
     for batch in reader.batches():
-        profile.add(batch)
-        if by not in BY_CODE:
-            schedule.add(batch)
-        if by in BY_TASK:
-            exits.add(batch)
-            waits.add(batch)
-        elif by in BY_CPU:
-            power.add(batch)
+        for fold in folds:
+            fold.add(batch)
     schedule.finish()
-    facts, warnings = reader.facts, reader.warnings()
-    extra = {}
+    profile, warnings = profiles.chosen(), reader.warnings() + profiles.warnings()
     if by in BY_CODE:
-        has_chains = bool(facts.sampling and facts.sampling["call_chains"])
-        rows = profile.code_rows(by == "function", children and has_chains)
-        warnings += profile.name_warnings() + _why_no_samples(reader, profile)
+        found = _by_code(reader, profile, question, warnings)
     elif by in BY_TASK:
-        rows = task_rows(reader, profile, schedule, exits, waits, by == "thread")
-        warnings += _why_no_counts(reader, rows)
+        times = ticks if facts.is_ptrace else None
+        found = {"rows": task_rows(reader, profile, schedule, exits, waits, times, by == "thread")}
+        warnings += _why_no_counts(reader, found["rows"])
     else:
         power.finish()
         cpus = CpuRows(reader, profile, schedule, power)
-        rows, extra = cpus.by_cpu() if by == "cpu" else cpus.by_cluster(), {"total": cpus.total()}
-    if system and facts.scope is Scope.WORKLOAD:
+        found = {"rows": cpus.by_cpu() if by == "cpu" else cpus.by_cluster(), "total": cpus.total()}
+        if not profile.knows_cpus:
+            warnings.append(
+                "its samples don't say which CPU they are from. Give perf --sample-cpu."
+            )
+    if question.system and facts.scope is Scope.WORKLOAD:
         warnings.append("this capture holds only the workload, so --system shows no more.")
     return {
         "by": by,
         "scope": "workload" if profile.workload_only else facts.scope.value,
         "workload": _workload(reader),
         "duration_s": _duration_s(reader),
-        "weight": facts.sampling["event"] if facts.sampling else None,
+        "weight": profile.event
+        and (profile.event if question.time is Time.RUNNING else question.time.value),
         "samples": profile.samples,
-        "rows": rows,
-        **extra,
+        **found,
         "warnings": warnings,
     }
 
 
-def _why_no_samples(reader: Reader, profile: Profile) -> list[str]:
+def _by_code(reader: Reader, profile: Profile, question: Question, warnings: list[str]) -> Row:
+    code, quality = CodeRows(reader, profile, question), Quality(reader, profile)
+    found: Row = {"rows": code.rows()}
+    if question.time is not Time.RUNNING:
+        found["waits"] = code.waits()
+    has_stacks = question.children and reader.facts.stacks.call_graph is not CallGraph.NONE
+    found["unnamed"] = quality.unnamed()
+    found["broken_stacks_pct"] = quality.broken_pct() if has_stacks else None
+    warnings += quality.name_warnings() + (quality.stack_warnings() if has_stacks else [])
+    warnings += _why_no_samples(reader, profile, question.time)
+    if question.by == "line":
+        lineless = sum(row["self_pct"] or 0 for row in found["rows"] if row["line"] is None)
+        if lineless > 50:
+            warnings.append(
+                f"{lineless:.0f}% of the samples have no line. Build with -g, or name the folder"
+                " that has the debug files with --symbols."
+            )
+    return found
+
+
+def _why_no_samples(reader: Reader, profile: Profile, time: Time) -> list[str]:
     if not reader.facts.sampling:
         return ["there are no samples, since this was recorded with -F 0. Try --by thread."]
     if profile.samples:
         return []
-    others = " Others did: see --system." if reader.tally["samples"] else ""
+    if reader.facts.is_ptrace and reader.tally["samples"]:
+        if time is Time.BLOCKED:
+            return ["no thread was ever found waiting."]
+        return ["no thread was ever found running. To see where they waited, use --off-cpu."]
+    has_others = profile.workload_only and reader.samples_by_event[profile.event or ""]
+    others = " Others did: see --system." if has_others else ""
     subject = "the workload" if profile.workload_only else "nothing"
     verb = "did not run" if profile.workload_only else "ran"
     return [f"there are no samples: {subject} {verb} long enough to be sampled.{others}"]

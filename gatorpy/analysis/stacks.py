@@ -6,10 +6,12 @@ from array import array
 
 import numpy as np
 
-from gatorpy.analysis.spaces import KERNEL, UNMAPPED, Space
-from gatorpy.analysis.table import Table, groups
+from gatorpy.analysis.spaces import CUT, GAP, KERNEL, UNMAPPED, Atlas
+from gatorpy.analysis.table import Table
+from gatorpy.formats.chain_marks import ChainMark
 from gatorpy.formats.perf_abi import Context
 from gatorpy.formats.records import Array, ragged
+from gatorpy.symbols.unwind.walk import strip_authentication
 
 _U = np.uint64
 
@@ -17,71 +19,99 @@ _U = np.uint64
 class Stacks:
     """Stack n is `frames[starts[n]:starts[n + 1]]`, leaf first."""
 
-    def __init__(self, thumb: bool) -> None:
+    def __init__(self, family: str) -> None:
         self.frame_binaries = array("q")
         self.frame_offsets = array("Q")
+        self.frame_guessed = array("B")
         self.frames = array("q")
         self.starts = array("q", [0])
         self._frame_ids: dict[int, int] = {}
         self._stack_ids: dict[int, int] = {}
-        self._return_mask = ~_U(thumb)  # a Thumb return address has its low bit set
+        self._signs_returns = family == "aarch64"
+        self._return_mask = ~_U(family in ("arm", "aarch64"))  # in Thumb code, the low bit is set
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def intern(self, words: Array, samples: Table, spaces: list[Space]) -> Array:
+    def frames_of(self, stacks: Array) -> tuple[Array, Array]:
+        """All their frames, and how many each has."""
+        starts = np.frombuffer(self.starts, np.int64)
+        lengths = starts[stacks + 1] - starts[stacks]
+        return np.frombuffer(self.frames, np.int64)[ragged(starts[stacks], lengths)], lengths
+
+    def places_of(self, frames: Array) -> Table:
+        return Table(
+            binary=np.frombuffer(self.frame_binaries, np.int64)[frames],
+            offset=np.frombuffer(self.frame_offsets, _U)[frames],
+            guessed=np.frombuffer(self.frame_guessed, bool)[frames],
+        )
+
+    def stand_in(self, binary: int) -> int:
+        """The stack whose one frame is that stand-in."""
+        frames = self._intern_frames(np.array([binary]), np.zeros(1, _U), np.zeros(1, bool))
+        return int(self._intern_stacks(frames, np.ones(1, np.int64))[0])
+
+    def intern(self, words: Array, samples: Table, atlas: Atlas) -> Array:
         """`samples` has ip, in_kernel, space, chain_start and chain_length."""
-        if not len(samples):
-            return np.zeros(0, np.int64)
         # Most samples repeat another's very addresses, so only the distinct ones are looked into.
         chains = words[ragged(samples.chain_start, samples.chain_length)]
         keys = _hash_runs(chains, samples.chain_length) + _mix(samples.ip + _mix(samples.space))
         _, firsts, repeats = np.unique(keys, return_index=True, return_inverse=True)
-        samples = Table(**{name: samples[name][firsts] for name in samples})
-        owners, addresses, in_kernel = self._addresses(words, samples)
+        samples = samples[firsts]
+        found = self._addresses(words, samples)
 
-        binaries, offsets = np.full(len(owners), KERNEL), addresses.copy()
-        user = np.flatnonzero(~in_kernel)
-        for space, indices in groups(samples.space[owners[user]]):
-            found = user[indices]
-            binaries[found], offsets[found] = spaces[space].locate(addresses[found])
+        binaries, offsets = np.full(len(found), KERNEL), found.address.copy()
+        user = np.flatnonzero(~found.in_kernel)
+        spaces = samples.space[found.owner[user]]
+        binaries[user], offsets[user] = atlas.locate(spaces, found.address[user])
+        for mark, binary in ((ChainMark.CUT, CUT), (ChainMark.GAP, GAP)):
+            marked = found.address == _U(mark)
+            binaries[marked], offsets[marked], found.guessed[marked] = binary, 0, False
 
         # Code without frame pointers leads the kernel's walk into data. From the first return
         # address that points at no code, the rest of a chain is noise.
-        begins = np.searchsorted(owners, np.arange(len(samples)))
+        begins = np.searchsorted(found.owner, np.arange(len(samples)))
         astray = binaries == UNMAPPED
         astray[begins] = False
         strays = np.cumsum(astray)
-        keep = strays == strays[begins][owners]
-        frames = self._intern_frames(binaries[keep], offsets[keep])
-        return self._intern_stacks(frames, np.bincount(owners[keep]))[repeats]
+        keep = (strays == strays[begins][found.owner]) | (binaries == CUT)
+        frames = self._intern_frames(binaries[keep], offsets[keep], found.guessed[keep])
+        return self._intern_stacks(frames, np.bincount(found.owner[keep]))[repeats]
 
-    def _addresses(self, words: Array, samples: Table) -> tuple[Array, Array, Array]:
-        """Every frame, leaf first: its sample, its address, and whether that is the kernel's."""
+    def _addresses(self, words: Array, samples: Table) -> Table:
+        """Every frame, leaf first: its sample (`owner`), `address`, `in_kernel` and `guessed`."""
         entries = words[ragged(samples.chain_start, samples.chain_length)]
         owners = np.repeat(np.arange(len(samples)), samples.chain_length)
-        is_marker = entries >= _U(Context.MAX)
         places = np.arange(len(entries))
-        marker_at = np.maximum.accumulate(np.where(is_marker, places, 0))
-        in_kernel = entries[marker_at] == _U(Context.KERNEL)
+        begins = (np.cumsum(samples.chain_length) - samples.chain_length)[owners]
+        is_hole = (entries == _U(ChainMark.CUT)) | (entries == _U(ChainMark.GAP))
+        begins_guesses = entries == _U(ChainMark.GUESSES)
+        is_context = (entries >= _U(Context.MAX)) & ~is_hole & ~begins_guesses
+        context_at = np.maximum.accumulate(np.where(is_context, places, 0))
+        in_kernel = entries[context_at] == _U(Context.KERNEL)
+        guessed = np.maximum.accumulate(np.where(begins_guesses, places, -1)) >= begins
         # The first address of a context is where it was interrupted. The others are where calls
         # return to, which can be past the end of the function that made the call.
-        interrupted = places == marker_at + 1
-        addresses = np.where(interrupted, entries, (entries & self._return_mask) - _U(1))
+        returns = entries & self._return_mask
+        if self._signs_returns:
+            returns = np.where(in_kernel, returns, strip_authentication(returns))
+        addresses = np.where((places == context_at + 1) | is_hole, entries, returns - _U(1))
         # The sample's own address stands for the chain's first, and is the precise one.
-        chain_begins = np.cumsum(samples.chain_length) - samples.chain_length
-        repeats_ip = (places == chain_begins[owners] + 1) & (in_kernel == samples.in_kernel[owners])
-        keep = ~is_marker & ~repeats_ip
-        owners = np.concatenate((np.arange(len(samples)), owners[keep]))
-        order = np.argsort(owners, kind="stable")
-        addresses = np.concatenate((samples.ip, addresses[keep]))
-        in_kernel = np.concatenate((samples.in_kernel, in_kernel[keep]))
-        return owners[order], addresses[order], in_kernel[order]
+        repeats_ip = (places == begins + 1) & (in_kernel == samples.in_kernel[owners]) & ~is_hole
+        keep = ~is_context & ~begins_guesses & ~repeats_ip
+        found = Table(
+            owner=np.concatenate((np.arange(len(samples)), owners[keep])),
+            address=np.concatenate((samples.ip, addresses[keep])),
+            in_kernel=np.concatenate((samples.in_kernel, in_kernel[keep])),
+            guessed=np.concatenate((np.zeros(len(samples), bool), guessed[keep])),
+        )
+        return found[np.argsort(found.owner, kind="stable")]
 
-    def _intern_frames(self, binaries: Array, offsets: Array) -> Array:
-        ids, new = _intern(self._frame_ids, _mix(offsets + _mix(binaries)))
+    def _intern_frames(self, binaries: Array, offsets: Array, guessed: Array) -> Array:
+        ids, new = _intern(self._frame_ids, _mix(offsets + _mix(2 * binaries + guessed)))
         self.frame_binaries.frombytes(binaries[new].astype(np.int64).tobytes())
         self.frame_offsets.frombytes(offsets[new].tobytes())
+        self.frame_guessed.frombytes(guessed[new].tobytes())
         return ids
 
     def _intern_stacks(self, frames: Array, lengths: Array) -> Array:

@@ -11,6 +11,7 @@ from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.schedule import Schedule
 from gatorpy.analysis.table import Sums
 from gatorpy.analysis.tasks import IDLE, Process, Thread, public_id
+from gatorpy.analysis.tick_times import TickTimes
 from gatorpy.analysis.waits import Waits
 from gatorpy.formats.roles import Scope
 
@@ -23,8 +24,11 @@ def task_rows(
     schedule: Schedule,
     exits: ExitCounts,
     waits: Waits,
+    ticks: TickTimes | None,
     by_thread: bool,
 ) -> list[Row]:
+    """The times come from `ticks` where there are any, and else from the switches."""
+
     def task_of(thread: Thread) -> Task:
         return thread if by_thread else thread.process
 
@@ -38,10 +42,11 @@ def task_rows(
         return totals
 
     samples, weights = by_task(profile.by_label.samples), by_task(profile.by_label.weight)
-    cpu_ns, switches = by_task(schedule.cpu_ns), by_task(schedule.switches)
-    timed = by_task(schedule.turns)
-    waited = [by_task(sums) for sums in waits.totals()]
-    tasks = list({**samples, **cpu_ns, **switches})
+    times = ticks or schedule
+    cpu_ns, switches, timed = map(by_task, (times.cpu_ns, times.switches, times.turns))
+    knows_switches = ticks.knows_waits if ticks else reader.facts.sees_switches
+    waited = [by_task(sums) for sums in (ticks or waits).totals()]
+    tasks = list({**samples, **cpu_ns, **switches, **(timed if ticks else {})})
     counts: dict[str, dict[Task, int | None]] = {}
     for name in filter(reader.facts.is_per_thread, reader.facts.counters):
         if reader.facts.scope is Scope.SYSTEM:
@@ -55,7 +60,7 @@ def task_rows(
     def waiting(task: Task) -> Row:
         values: list[float | None] = [None, None]
         if waited and task in timed and _id(task) > 0:
-            values = [totals[task] / 1e9 for totals in waited]
+            values = [max(0, totals[task]) / 1e9 for totals in waited]
         return dict(zip(("runnable_s", "blocked_s"), values, strict=True))
 
     return [
@@ -65,7 +70,7 @@ def task_rows(
             "self_pct": profile.share(weights[task]),
             "cpu_s": cpu_ns[task] / 1e9 if task in timed else None,
             **waiting(task),
-            "switches": switches[task],
+            "switches": switches[task] if knows_switches else None,
             "counts": {name: counts.get(name, {}).get(task) for name in reader.facts.asked},
         }
         for task in tasks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from gatorpy.cli import arguments, terminal
+from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import UsageError
 
 
@@ -16,17 +16,18 @@ def parser() -> arguments.Parser:
     parser.add_argument(
         "--format", type=arguments.word, choices=forms, default="jsonl", help="default: jsonl"
     )
+    reading.add_no_inline(parser)
+    reading.add_places(parser)
     return parser
 
 
 def run(given: Namespace) -> int:
     from gatorpy.analysis.plain_events import plain_events
-    from gatorpy.analysis.reader import Reader
     from gatorpy.output.dump import write_events
 
     if given.format == "msgpack" and sys.stdout.isatty():
         raise UsageError("won't write msgpack to the terminal.", "Pipe it, or redirect it.")
-    reader = Reader(given.capture)
-    write_events(plain_events(reader), given.format, sys.stdout.buffer)
+    reader = reading.open_reader(given)
+    write_events(plain_events(reader, given.inline), given.format, sys.stdout.buffer)
     terminal.warn(reader.warnings())
     return 0

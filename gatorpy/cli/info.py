@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 import gatorpy
-from gatorpy.cli import arguments, terminal
+from gatorpy.cli import arguments, reading, terminal
 from gatorpy.output.info import format_info
 
 
@@ -13,11 +13,12 @@ def parser() -> arguments.Parser:
     parser = arguments.Parser("info", "Describe a capture: its machine, contents and quality.")
     parser.add_capture()
     parser.add_json()
+    reading.add_places(parser)
     return parser
 
 
 def run(given: Namespace) -> int:
-    info = gatorpy.open(given.capture).info()
+    info = gatorpy.open(given.capture, sysroot=given.sysroot, symbols=given.symbols).info()
     terminal.show([terminal.json_text(info)] if given.json else format_info(info))
     terminal.warn(info["warnings"])
     return 0

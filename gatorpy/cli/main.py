@@ -18,6 +18,7 @@ _COMMANDS = {
     "report": "show where the time went",
     "info": "describe a capture",
     "dump": "print a capture's events in time order",
+    "pack": "make a capture readable without its binaries",
     "doctor": "try each capability, and say how to get the missing ones",
 }
 _RECORDING = ("record", "stat", "list", "doctor")
@@ -93,7 +94,7 @@ def _load(name: str) -> ModuleType:
 
 
 def _say_missing(command: str, module: str) -> None:
-    package = {"elftools": "pyelftools"}.get(module.partition(".")[0], module)
+    package = module.partition(".")[0]
     elsewhere = [] if command in _RECORDING else ["Or copy the capture to a machine that has it."]
     say(
         f"{command} needs {package}, which is not installed.",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import Namespace
 
 import gatorpy
-from gatorpy.cli import arguments, terminal
+from gatorpy.cli import arguments, reading, terminal
 from gatorpy.output.report import format_report
 
-_BY = ("function", "binary", "thread", "process", "cpu", "cluster")
+_BY = ("function", "binary", "line", "thread", "process", "cpu", "cluster")
 
 
 def parser() -> arguments.Parser:
@@ -18,14 +18,28 @@ def parser() -> arguments.Parser:
     add("--by", type=arguments.word, choices=_BY, default="function", help="default: function")
     add("--system", action="store_true", help="everything that ran, not only the workload")
     add("--no-children", action="store_true", help="self shares only, which is faster")
+    add("-e", "--event", metavar="EVENT", help="which to show, where several were sampled")
+    time = parser.add_mutually_exclusive_group().add_argument
+    time("--off-cpu", action="store_true", help="where threads waited (from --engine ptrace)")
+    time("--wall", action="store_true", help="running and waiting together (likewise)")
+    reading.add_no_inline(parser)
     add("--limit", type=arguments.count, default=30, metavar="N", help="rows to show; 0 for all")
     parser.add_json()
+    reading.add_places(parser)
     return parser
 
 
 def run(given: Namespace) -> int:
-    capture = gatorpy.open(given.capture)
-    report = capture.report(given.by, system=given.system, children=not given.no_children)
+    capture = gatorpy.open(given.capture, sysroot=given.sysroot, symbols=given.symbols)
+    report = capture.report(
+        given.by,
+        system=given.system,
+        children=not given.no_children,
+        event=given.event,
+        off_cpu=given.off_cpu,
+        wall=given.wall,
+        inline=given.inline,
+    )
     if given.json:
         terminal.show([terminal.json_text(report)])
     else:

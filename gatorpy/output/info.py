@@ -18,18 +18,22 @@ _EVENTS = {
 
 def format_info(info: dict[str, Any]) -> list[str]:
     host, workload, cpu_s = info["host"], info["workload"], info["recorder_cpu_s"]
-    system = f"Linux {host['kernel']} on {host['machine']}"
+    system = f"Linux {host['kernel'] or '?'} on {host['machine'] or '?'}"
     paused_s = info["paused_s"]
     state = "complete" if info["complete"] else "incomplete"
+    state += ", packed" * info["packed"]
+    origin = f"format {info['format_version']}, {state}, {info['engine']} engine"
     events = [f"{info[key]:,} {name}" for key, name in _EVENTS.items() if info[key] is not None]
     fields = [
-        ("Capture", f"format {info['format_version']}, {state}, {info['engine']} engine"),
+        ("Capture", f"perf.data, {state}" if info["engine"] == "perf.data" else origin),
         ("Machine", ", ".join(filter(None, (host["hostname"], host["model"], system)))),
         *(("", line) for line in format_clusters(info["cpus"])),
         ("Scope", "the whole system" if info["scope"] == "system" else "the workload alone"),
         ("Workload", workload and _workload(workload)),
         ("Duration", f"{info['duration_s']:.3f} s"),
-        ("Samples", _samples(info["samples"], info["sampling"])),
+        ("Samples", _samples(info["samples_by_event"], info["sampling"])),
+        ("Stacks", info["sampling"] and info["sampling"]["call_graph"]),
+        ("Pace", info["pace"] and _pace(info["pace"])),
         ("Counters", ", ".join(info["counters"]) or "none"),
         ("Events", ", ".join(events)),
         ("Lost", count_of(info["lost"], "record")),
@@ -45,10 +49,22 @@ def _workload(workload: dict[str, Any]) -> str:
     return f"{format_command(workload['argv'])} (pid {workload['pid']}{ending})"
 
 
-def _samples(count: int, sampling: dict[str, Any] | None) -> str:
+def _samples(counts: dict[str, int], sampling: dict[str, Any] | None) -> str:
     if not sampling:
         return "none asked for"
+    if counts.keys() - {sampling["event"]}:
+        return ", ".join(f"{count:,} of {event}" for event, count in counts.items())
+    count = sum(counts.values())
     rate_hz, period = sampling["rate_hz"], sampling["period"] or 0
-    pace = f"at {rate_hz} Hz" if rate_hz else f"with a period of {period:,}"
+    pace = f"at {rate_hz:g} Hz" if rate_hz else f"with a period of {period:,}"
     precise = f", precise level {sampling['precise']}" if sampling["precise"] else ""
     return f"{count:,} of {sampling['event']} {pace}{precise}"
+
+
+def _pace(pace: dict[str, Any]) -> str:
+    parts = [
+        pace["reached_hz"] is not None and f"{pace['reached_hz']:.1f} Hz reached",
+        pace["missed_ticks"] is not None and f"{count_of(pace['missed_ticks'], 'tick')} missed",
+        pace["held_ns"] is not None and f"threads held for {pace['held_ns'] / 1e9:.3f} s in all",
+    ]
+    return ", ".join(part for part in parts if part)

@@ -37,20 +37,33 @@ _TASK: list[_Field] = [
     ("blocked_s", Column("Blocked s"), seconds),
     ("switches", Column("Switches"), whole),
 ]
+_FUNCTION: list[_Field] = [
+    ("function", Column("Function", is_text=True), _text),
+    ("binary", Column("Binary", is_text=True), _file_name),
+]
+_CODE: list[_Field] = [
+    _SELF,
+    _TOTAL,
+    ("guessed_pct", Column("Guessed"), percent),
+    _SAMPLES,
+    ("running_s", Column("Running s"), seconds),
+    ("blocked_s", Column("Blocked s"), seconds),
+]
+_WAIT_COLUMNS = [
+    Column("Blocked s"),
+    Column("State", is_text=True),
+    Column("System call", is_text=True),
+    Column("Stack, leaf first", is_text=True),
+]
 _TIMES: list[_Field] = [
     (f"{name.lower()}_s", Column(f"{name} s"), seconds)
     for name in ("Busy", "Idle", "Offline", "Unknown")
 ]
 # The fields before the counts, and those after them.
 _LAYOUTS: dict[str, tuple[list[_Field], list[_Field]]] = {
-    "function": (
-        [_SELF, _TOTAL, _SAMPLES],
-        [
-            ("function", Column("Function", is_text=True), _text),
-            ("binary", Column("Binary", is_text=True), _file_name),
-        ],
-    ),
-    "binary": ([_SELF, _TOTAL, _SAMPLES], [("binary", Column("Binary", is_text=True), _text)]),
+    "function": (_CODE, _FUNCTION),
+    "binary": (_CODE, [("binary", Column("Binary", is_text=True), _text)]),
+    "line": (_CODE, [("line", Column("Line", is_text=True), _text), *_FUNCTION]),
     "thread": ([_SHARE, _SAMPLES, *_TASK], [_PID, ("tid", Column("TID"), _text), _NAME]),
     "process": ([_SHARE, _SAMPLES, *_TASK], [_PID, _NAME]),
     "cpu": ([("cpu", Column("CPU"), _text), _SHARE, _SAMPLES, *_TIMES], [_CORE]),
@@ -68,16 +81,37 @@ def format_report(report: Row, limit: int | None, width: int | None) -> list[str
         rows, hidden = rows[:limit], len(rows[limit:])
     if not rows:
         return [_title(report)]
+    rows = list(map(_with_remarks, rows))
     rows = [row | {(name,): n for name, n in row.get("counts", {}).items()} for row in rows]
     counts = [((name,), Column(name), whole) for name in rows[0].get("counts", ())]
     before, after = _LAYOUTS[report["by"]]
     # A column with nothing measured in it is left out; the warnings say why.
-    fields = [f for f in (*before, *counts, *after) if any(row[f[0]] is not None for row in rows)]
+    fields = [
+        f for f in (*before, *counts, *after) if any(row.get(f[0]) is not None for row in rows)
+    ]
     cells = [[show(row[key]) for key, _, show in fields] for row in rows]
     lines = [_title(report), "", *format_table([field[1] for field in fields], cells, width)]
     if hidden:
         lines.append(f"... and {count_of(hidden, 'more row')}; see them with --limit 0")
-    return lines
+    return lines + _waits(report.get("waits", []), limit, width)
+
+
+def _with_remarks(row: Row) -> Row:
+    if row.get("inlined"):
+        return row | {"function": f"{row['function']} (inlined)"}
+    if row.get("line") is not None:
+        return row | {"line": f"{_file_name(row['file'] or '?')}:{row['line']}"}
+    return row
+
+
+def _waits(waits: list[Row], limit: int | None, width: int | None) -> list[str]:
+    shown = waits[: limit or None]
+    cells = [
+        [seconds(w["blocked_s"]), w["state"], _text(w["syscall"]), " < ".join(w["stack"])]
+        for w in shown
+    ]
+    more = [f"... and {count_of(len(waits) - len(shown), 'more stack')}"] * (shown != waits)
+    return ["", *format_table(_WAIT_COLUMNS, cells, width), *more] if waits else []
 
 
 def format_command(argv: list[str]) -> str:

@@ -6,7 +6,9 @@ import errno
 import os
 import stat
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from gatorpy.errors import GatorpyError, UsageError
 
@@ -32,26 +34,47 @@ class Destination:
         except OSError as failure:
             raise self.error(failure) from None
 
+    @property
+    def is_file(self) -> bool:
+        return self.path != STANDARD_OUTPUT and not _is_stream(self.path)
+
+    @contextmanager
+    def replacement(self, keep_old: bool) -> Iterator[BinaryIO]:
+        """A file takes its place only once it is whole, so it can be made from the one there."""
+        path, draft = os.path.realpath(self.path), None
+        try:
+            if self.is_file:
+                draft = os.path.join(os.path.dirname(path), f".gatorpy-{os.getpid()}")
+            with open(_create(draft) if draft else self.open(), "wb") as file:
+                yield file
+            if draft and keep_old:
+                _set_aside(path)
+            if draft:
+                os.replace(draft, path)
+        except BrokenPipeError:
+            raise
+        except OSError as failure:
+            raise self.error(failure) from None
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft or "")
+
     def open(self) -> int:
         if self.path == STANDARD_OUTPUT:
             return os.dup(1)
         if _is_stream(self.path):
             return os.open(self.path, os.O_WRONLY | os.O_APPEND)
         path = os.path.realpath(self.path)
-        with suppress(FileNotFoundError):
-            if os.path.getsize(path):
-                os.replace(path, path + ".old")
-            else:
-                os.unlink(path)
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _PRIVATE)
-        with suppress(OSError):  # some file systems have no modes or owners
-            os.fchmod(fd, _PRIVATE)
-        give_to_invoking_user(fd)
-        return fd
+        _set_aside(path)
+        return _create(path)
 
     def error(self, failure: OSError) -> GatorpyError:
         full = failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        fix = "Make room, or use --max-size." if full else "Choose another place with -o."
+        fix = (
+            "Make room, or record less, as with --max-size."
+            if full
+            else "Choose another place with -o."
+        )
         name = "standard output" if self.path == STANDARD_OUTPUT else self.path
         return GatorpyError(f"can't write {name}: {failure.strerror}.", fix)
 
@@ -80,9 +103,27 @@ def check_writable(path: str) -> None:
 
 def give_to_invoking_user(fd: int) -> None:
     """Under sudo, so that reading the result needs no sudo."""
-    with suppress(KeyError, ValueError, OSError):
+    with suppress(KeyError, ValueError, OSError, AttributeError):
         if os.geteuid() == 0:
             os.fchown(fd, int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1)))
+
+
+def _set_aside(path: str) -> None:
+    with suppress(FileNotFoundError):
+        if os.path.getsize(path):
+            os.replace(path, path + ".old")
+        else:
+            os.unlink(path)
+
+
+def _create(path: str) -> int:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), _PRIVATE)
+    with suppress(
+        OSError, AttributeError
+    ):  # some file systems have no modes or owners; nor Windows
+        os.fchmod(fd, _PRIVATE)
+    give_to_invoking_user(fd)
+    return fd
 
 
 def _try_creating_in(folder: str) -> None:

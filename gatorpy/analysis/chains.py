@@ -1,0 +1,144 @@
+"""Each sample's call chain in its final form: the kernel's, joined to what unwinding finds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gatorpy.analysis.facts import MOST_FRAMES, Facts
+from gatorpy.analysis.lookup import Lookup
+from gatorpy.analysis.ordering import Block
+from gatorpy.analysis.spaces import UNMAPPED, Atlas
+from gatorpy.analysis.table import Table, groups
+from gatorpy.formats.chain_marks import ChainMark
+from gatorpy.formats.perf_abi import Context
+from gatorpy.formats.records import Array, ragged
+from gatorpy.formats.registers import kernel_family, unwinding_mask
+from gatorpy.formats.roles import CallGraph
+from gatorpy.symbols.unwind.walk import (
+    Ending,
+    Method,
+    Threads,
+    Unwinder,
+    Walks,
+    strip_authentication,
+)
+
+_U = np.uint64
+_FEWEST_REGISTERS = 3  # perf on AArch64 takes the return register alone, which is no start
+# A chain is these runs of words, one after another. Any of them can be empty.
+_KERNEL, _WALKED, _GAP, _CALLERS, _CUT = range(5)
+
+
+class Chains:
+    def __init__(self, facts: Facts, lookup: Lookup) -> None:
+        self._facts = facts
+        self._lookup = lookup
+        self._family = kernel_family(facts.machine)
+        self._unwinder = Unwinder(lookup.code)
+
+    def warnings(self) -> list[str]:
+        return [
+            f"the unwind tables of {self._lookup.binary(number).name} are damaged, so stacks"
+            f" through it may be cut: {fault}."
+            for number, fault in self._unwinder.damaged.items()
+        ]
+
+    def build(
+        self, block: Block, samples: Table, wanted: Array, atlas: Atlas
+    ) -> tuple[Array, Table]:
+        """Words, and each sample's `chain_start` and `chain_length` in them."""
+        lengths = samples.chain_length * wanted
+        if self._facts.is_packed or not wanted.any():
+            return block.words, Table(chain_start=samples.chain_start, chain_length=lengths)
+        entries = block.words[ragged(samples.chain_start, lengths)]
+        pool = [np.array([ChainMark.GAP, ChainMark.CUT], _U), entries]
+        starts, counts = np.zeros((2, len(samples), 5), np.int64)
+        starts[:, _CUT] = 1
+        starts[:, _KERNEL], counts[:, _KERNEL] = 2 + np.cumsum(lengths) - lengths, lengths
+        counts[:, _CUT] = self._fills_the_limit(block, samples, entries, lengths)
+        user_at = _first_in_each(entries == _U(Context.USER), lengths)
+
+        for rows, walks in self._walks(block, samples, wanted, atlas):
+            words, walked = _as_chains(walks)
+            starts[rows, _WALKED] = sum(map(len, pool)) + np.cumsum(walked) - walked
+            counts[rows, _KERNEL], counts[rows, _WALKED] = user_at[rows], walked
+            pool.append(words)
+            # The kernel's user part is a marker, the pc, and then the return addresses.
+            starts[rows, _CALLERS] = starts[rows, _KERNEL] + user_at[rows] + 2
+            callers = (lengths[rows] - user_at[rows] - 2).clip(min=0)
+            first = np.append(entries, _U(0)).take(starts[rows, _CALLERS] - 2, mode="clip")
+            first = strip_authentication(first) if self._family == "aarch64" else first
+            joins = np.isin(walks.endings, (Ending.JOINS, Ending.GAP)) & (callers > 0)
+            joins &= atlas.locate(samples.space[rows], first)[0] != UNMAPPED
+            counts[rows, _CALLERS] = callers * joins
+            counts[rows, _GAP] = joins & (walks.endings == Ending.GAP)
+            counts[rows, _CUT] = np.where(joins, counts[rows, _CUT], walks.endings != Ending.ROOT)
+
+        totals = counts.sum(axis=1)
+        words = np.concatenate(pool)[ragged(starts.ravel(), counts.ravel())]
+        return words, Table(chain_start=np.cumsum(totals) - totals, chain_length=totals)
+
+    def _fills_the_limit(
+        self, block: Block, samples: Table, entries: Array, lengths: Array
+    ) -> Array:
+        limits = [d.attr.max_stack or self._facts.stacks.max_stack for d in block.descriptions]
+        frames = np.append(0, np.cumsum(entries < _U(Context.MAX)))
+        ends = np.cumsum(lengths)
+        return np.asarray(frames[ends] - frames[ends - lengths] >= np.array(limits)[samples.event])
+
+    def _walks(
+        self, block: Block, samples: Table, wanted: Array, atlas: Atlas
+    ) -> list[tuple[Array, Walks]]:
+        """For each set of samples with one layout of registers: their rows, and their stacks."""
+        stacks = self._facts.stacks
+        if stacks.call_graph is CallGraph.NONE:
+            return []
+        method = Method.TABLES
+        if stacks.call_graph is CallGraph.FP:
+            method = Method.FRAME_POINTERS if self._facts.is_ptrace else Method.LEAF
+        masks, layouts = np.unique(
+            np.array([d.attr.regs_user for d in block.descriptions], _U), return_inverse=True
+        )
+        needed = unwinding_mask(self._facts.machine, leaf_only=True)
+        with_registers = np.flatnonzero(wanted & (samples.user_abi != 0))
+        kinds = 2 * layouts[samples.event] + (samples.user_abi == 1)
+        found = []
+        for kind, indices in groups(kinds[with_registers]):
+            rows, mask = with_registers[indices], int(masks[kind // 2])
+            if (mask & needed).bit_count() < _FEWEST_REGISTERS:
+                continue
+            registers = block.words[samples.user_start[rows, None] + np.arange(mask.bit_count())]
+            stack = (
+                block.words.view(np.uint8),
+                samples.stack_start[rows],
+                samples.stack_bytes[rows],
+            )
+            threads = Threads(self._family, bool(kind % 2), mask, registers, *stack)
+
+            def locate(
+                which: Array, addresses: Array, spaces: Array = samples.space[rows]
+            ) -> tuple[Array, Array]:
+                binaries, offsets = atlas.locate(spaces[which], addresses)
+                return np.where(binaries == UNMAPPED, -1, binaries), offsets
+
+            deepest = min(stacks.max_frames, MOST_FRAMES)
+            found.append((rows, self._unwinder.walk(threads, locate, method, stacks.scan, deepest)))
+        return found
+
+
+def _first_in_each(flags: Array, lengths: Array) -> Array:
+    """In each run, the place of the first flag that is set; or the run's length."""
+    begins = np.cumsum(lengths) - lengths
+    set_at = np.append(np.flatnonzero(flags), len(flags))
+    return np.asarray(np.minimum(set_at[np.searchsorted(set_at, begins)] - begins, lengths))
+
+
+def _as_chains(walks: Walks) -> tuple[Array, Array]:
+    """Their words, with markers, and how many each has."""
+    words = np.empty((len(walks.addresses), 3), _U)
+    words[:, 0], words[:, 1], words[:, 2] = ChainMark.GUESSES, Context.USER, walks.addresses
+    present = np.ones(words.shape, bool)
+    present[:, 0] = walks.guessed & ~np.roll(walks.guessed, 1)
+    present[:, 1] = walks.interrupted
+    begins = np.cumsum(walks.lengths) - walks.lengths
+    return words[present], np.add.reduceat(present.sum(axis=1), begins)

@@ -1,0 +1,142 @@
+"""The report's rows by function, by binary and by line."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from gatorpy.analysis.profile import Profile, Row
+from gatorpy.analysis.question import Question, Time
+from gatorpy.analysis.reader import Reader
+from gatorpy.formats.records import Array, ragged
+from gatorpy.formats.syscall_names import syscall_name
+from gatorpy.symbols.lines import Source
+
+_Heading = tuple[Any, ...]
+_HEADINGS = {
+    "function": ("function", "binary"),
+    "binary": ("binary",),
+    "line": ("file", "line", "function", "binary"),
+}
+
+
+class CodeRows:
+    """A frame belongs to one row, and with the functions that are inlined there, to more."""
+
+    def __init__(self, reader: Reader, profile: Profile, question: Question) -> None:
+        self._reader = reader
+        self._profile = profile
+        self._question = question
+        self._has_callers = question.children and bool(
+            (reader.facts.sampling or {}).get("call_chains")
+        )
+        self._stacks = profile.stacks(len(reader.stacks))
+        frames, lengths = reader.stacks.frames_of(self._stacks.stack)
+        distinct, repeats = np.unique(frames, return_inverse=True)
+
+        self._numbers: dict[_Heading, int] = {}
+        of_frames = [list(map(self._number, headings)) for headings in self._headings(distinct)]
+        counts = np.array(list(map(len, of_frames)), np.int64)
+        firsts = np.cumsum(counts) - counts
+        numbers = np.array([number for some in of_frames for number in some], np.int64)
+        self._owners = set(numbers[firsts].tolist())
+        self._leaves = numbers[firsts[repeats[np.cumsum(lengths) - lengths]]]
+        # For each row that each frame of each stack belongs to:
+        self._rows = numbers[ragged(firsts[repeats], counts[repeats])]
+        self._places = np.repeat(np.repeat(np.arange(len(lengths)), lengths), counts[repeats])
+        self._guessed = np.repeat(reader.stacks.places_of(frames).guessed, counts[repeats])
+
+    def rows(self) -> list[Row]:
+        count, stacks, share = len(self._numbers), self._stacks, self._profile.share
+        own = np.bincount(self._leaves, stacks.weight, count).tolist()
+        samples = np.bincount(self._leaves, stacks.samples, count).tolist()
+        totals = self._totals(stacks.weight, np.ones_like(self._guessed))
+        rows = [
+            dict(zip(_HEADINGS[self._question.by], heading, strict=True))
+            | {
+                "samples": int(samples[number]),
+                "self_pct": share(own[number]),
+                "total_pct": share(totals[number]) if self._has_callers else None,
+            }
+            for heading, number in self._numbers.items()
+        ]
+        if self._question.by == "function":
+            for number, row in enumerate(rows):
+                row["inlined"] = number not in self._owners
+        if self._reader.facts.stacks.scan:
+            proven = self._totals(stacks.weight, ~self._guessed)
+            for row, total, sure in zip(rows, totals, proven, strict=True):
+                row["guessed_pct"] = share(max(0.0, total - sure))
+        if self._question.time is not Time.RUNNING:
+            self._add_times(rows, totals)
+        names = [tuple(str(part) for part in heading) for heading in self._numbers]
+        order = sorted(range(count), key=lambda n: (-own[n], -totals[n], names[n]))
+        return [rows[number] for number in order]
+
+    def waits(self) -> list[Row]:
+        """Blocked time by stack and system call, longest first."""
+        waits_ns = self._profile.waits_ns
+        stacks = np.array([key[0] for key in waits_ns], np.int64)
+        named = self._reader.names.stacks(stacks, self._question.inline)
+        totals: Counter[tuple[Any, ...]] = Counter()
+        for ((_, state, *call), time_ns), stack in zip(waits_ns.items(), named, strict=True):
+            totals[self._syscall(*call), chr(state), tuple(stack.names)] += time_ns
+        return [
+            {"blocked_s": time_ns / 1e9, "syscall": call, "state": state, "stack": list(names)}
+            for (call, state, names), time_ns in sorted(totals.items(), key=_longest_first)
+        ]
+
+    def _headings(self, frames: Array) -> list[list[_Heading]]:
+        """For each frame: first that of the row that has its own time."""
+        names, question = self._reader.names, self._question
+        functions = [names.functions[n] for n in names.functions_of(frames).tolist()]
+        if question.by == "binary":
+            return [[(binary,)] for _, binary in functions]
+        if question.by == "function" and not (question.inline and self._has_callers):
+            return [[function] for function in functions]
+        headings: list[list[_Heading]] = []
+        for (name, binary), sources in zip(functions, names.sources_of(frames), strict=True):
+            *inlined, own = sources or [Source(None, None, None)]
+            if question.by == "function":
+                found = [name, *(one.function for one in inlined if one.function)]
+                headings.append([(function, binary) for function in found])
+            else:
+                lines = [*(inlined if question.inline else ()), own._replace(function=name)]
+                headings.append(
+                    [(one.file, one.line, one.function or name, binary) for one in lines]
+                )
+        return headings
+
+    def _number(self, heading: _Heading) -> int:
+        return self._numbers.setdefault(heading, len(self._numbers))
+
+    def _totals(self, weights: Array, counted: Array) -> list[float]:
+        """Each stack's weight goes to a row once, however often the row recurs in it."""
+        count = max(len(self._numbers), 1)
+        pairs = np.unique(self._places[counted] * count + self._rows[counted])
+        return np.bincount(pairs % count, weights[pairs // count], len(self._numbers)).tolist()  # type: ignore[no-any-return,unused-ignore]
+
+    def _add_times(self, rows: list[Row], totals_ns: list[float]) -> None:
+        by_call: dict[str | None, Array] = defaultdict(lambda: np.zeros(len(self._stacks)))
+        for (stack, _, *call), time_ns in self._profile.waits_ns.items():
+            by_call[self._syscall(*call)][np.searchsorted(self._stacks.stack, stack)] += time_ns
+        in_call = {
+            call: self._totals(weights, weights[self._places] > 0)
+            for call, weights in by_call.items()
+        }
+        for number, row in enumerate(rows):
+            own = {call: times[number] for call, times in in_call.items() if times[number]}
+            row["blocked_s"] = sum(own.values()) / 1e9
+            if self._question.time is Time.WALL:
+                row["running_s"] = max(0.0, totals_ns[number] - sum(own.values())) / 1e9
+            longest = sorted(own.items(), key=_longest_first)
+            row["syscalls"] = {call: time_ns / 1e9 for call, time_ns in longest if call}
+
+    def _syscall(self, number: int, is_32_bit: int) -> str | None:
+        return syscall_name(self._reader.facts.machine, bool(is_32_bit), number)
+
+
+def _longest_first(item: tuple[object, float]) -> tuple[float, str]:
+    return -item[1], str(item[0])

@@ -1,0 +1,87 @@
+"""What is known of an offset in a binary: from the capture itself, or else from files here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from gatorpy.analysis.code_facts import CodeFacts, PackedNames
+from gatorpy.analysis.spaces import FIRST_BINARY, Binaries
+from gatorpy.formats.records import Array
+from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
+from gatorpy.symbols.kernel import KernelSymbols
+from gatorpy.symbols.lines import Source
+
+_Answer = TypeVar("_Answer")
+_NO_JIT_MAP = (
+    "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` and"
+    " `python -X perf` do"
+)
+_NOT_IN_JIT_MAP = "its JIT's map leaves those addresses out, or gives them more than one name"
+
+
+class Lookup:
+    def __init__(self, code: CodeFacts, binaries: Binaries, places: Places) -> None:
+        self._code = code
+        self._binaries = binaries
+        self._places = places
+        self._symbols: dict[int, BinarySymbols] = {}
+
+    def binary(self, number: int) -> Binary:
+        return self._binaries.all[number]
+
+    def title(self, number: int) -> str:
+        """The binary's name in a report."""
+        binary = self.binary(number)
+        return "[jit]" if binary.pid in self._code.jit else binary.name
+
+    def code(self, number: int) -> BinarySymbols | None:
+        """None for code that no file holds."""
+        if number < FIRST_BINARY or self.binary(number).pid is not None:
+            return None
+        if number not in self._symbols:
+            self._symbols[number] = BinarySymbols(self.binary(number), self._places)
+        return self._symbols[number]
+
+    @cached_property
+    def kernel(self) -> KernelSymbols:
+        return KernelSymbols(b"".join(self._code.kallsyms), self._code.modules)
+
+    def names(self, number: int, offsets: Array) -> list[str | None]:
+        pid, symbols = self.binary(number).pid, self.code(number)
+        if pid in self._code.jit:
+            return self._code.jit[pid].names(offsets)
+        if not symbols:
+            return [None] * len(offsets)
+        return _with_rest(self._packed(number).names, offsets, symbols.names)
+
+    def sources(self, number: int, offsets: Array) -> list[tuple[Source, ...]]:
+        symbols = self.code(number)
+        if not symbols:
+            return [()] * len(offsets)
+        return _with_rest(self._packed(number).sources, offsets, symbols.sources)
+
+    def problem(self, number: int) -> str | None:
+        """Why some of its addresses have no name, and what would mend that."""
+        pid, symbols = self.binary(number).pid, self.code(number)
+        if pid is not None:
+            return _NOT_IN_JIT_MAP if pid in self._code.jit else _NO_JIT_MAP
+        if self.binary(number) in self._code.packed:
+            return self._packed(number).problem
+        return symbols.problem if symbols else None
+
+    def _packed(self, number: int) -> PackedNames:
+        return self._code.packed.get(self.binary(number)) or PackedNames()
+
+
+def _with_rest(
+    packed: Mapping[int, _Answer], offsets: Array, look_up: Callable[[Array], list[_Answer]]
+) -> list[_Answer]:
+    """What was packed, and for the rest whatever this machine has, which may be more."""
+    asked = offsets.tolist()
+    rest = [offset for offset in asked if offset not in packed]
+    found = dict(zip(rest, look_up(np.array(rest, np.uint64)), strict=True)) if rest else {}
+    return [packed[offset] if offset in packed else found[offset] for offset in asked]

@@ -1,0 +1,104 @@
+"""What a profile's names and stacks lack, what that costs, and what would mend it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from gatorpy.analysis.profile import Profile, Row
+from gatorpy.analysis.reader import Reader
+from gatorpy.analysis.spaces import CUT, FIRST_BINARY, GAP
+from gatorpy.formats.records import Array
+from gatorpy.formats.roles import CallGraph
+
+_BINARIES_NAMED = 5
+_ENOUGH_SAMPLES = 20  # to judge stacks by; a program's first moments are in the loader
+_NO_SYMBOL = "no symbol covers those addresses"
+
+
+class Quality:
+    def __init__(self, reader: Reader, profile: Profile) -> None:
+        self._reader = reader
+        self._profile = profile
+        self._stacks = profile.stacks(len(reader.stacks))
+        self._frames, self._lengths = reader.stacks.frames_of(self._stacks.stack)
+        self._places = reader.stacks.places_of(self._frames)
+
+    def unnamed(self) -> list[Row]:
+        """Each binary with samples that have no name, costliest first."""
+        lookup, leaves = self._reader.lookup, np.cumsum(self._lengths) - self._lengths
+        lacks = self._reader.names.are_unnamed(self._frames[leaves])
+        own = np.bincount(self._places.binary[leaves[lacks]], self._stacks.weight[lacks])
+        weights: Counter[tuple[str, str]] = Counter()
+        for binary in np.flatnonzero(own).tolist():
+            weights[lookup.title(binary), lookup.problem(binary) or _NO_SYMBOL] += own[binary]
+        return [
+            {"binary": binary, "self_pct": self._profile.share(float(weight)), "cause": cause}
+            for (binary, cause), weight in sorted(weights.items(), key=lambda w: (-w[1], w[0]))
+        ]
+
+    def broken_pct(self) -> float | None:
+        """Of the stacks that reach user code, those that are cut, have a gap, or are one frame."""
+        in_user = self._count(self._places.binary >= FIRST_BINARY)
+        stacks, marked = self._stacks, self._count(np.isin(self._places.binary, (CUT, GAP))) > 0
+        # Where we unwind, a stack of one frame that is not marked is known to be whole.
+        unwinds = self._reader.facts.stacks.call_graph is CallGraph.DWARF
+        broken = (in_user > 0) & (marked | ((in_user == 1) & (not unwinds)))
+        total = float(stacks.weight[in_user > 0].sum())
+        return round(100 * float(stacks.weight[broken].sum()) / total, 4) if total else None
+
+    def name_warnings(self) -> list[str]:
+        unnamed = self.unnamed()
+        shown = _BINARIES_NAMED if len(unnamed) > _BINARIES_NAMED + 1 else len(unnamed)
+        warnings = [
+            f"no names for {row['binary']} ({row['self_pct']:.1f}% of the samples): {row['cause']}."
+            for row in unnamed[:shown]
+        ]
+        if rest := unnamed[shown:]:
+            share = sum(row["self_pct"] for row in rest)
+            warnings.append(
+                f"no names for {len(rest)} more binaries ({share:.1f}% of the samples)."
+            )
+        return warnings
+
+    def stack_warnings(self) -> list[str]:
+        warnings = []
+        broken_pct = self.broken_pct() or 0
+        if broken_pct > 50 and self._profile.samples >= _ENOUGH_SAMPLES:
+            warnings.append(
+                f"{broken_pct:.0f}% of the stacks are broken, so callers are missing and totals are"
+                f" too low. {self._stack_fix()}"
+            )
+        guessed = float(self._stacks.weight[self._count(self._places.guessed) > 0].sum())
+        if guessed:
+            warnings.append(
+                f"{self._profile.share(guessed):.1f}% of the stacks have callers that are guesses,"
+                " from --scan-stack. They can be calls that have already returned."
+            )
+        return warnings
+
+    def _stack_fix(self) -> str:
+        facts, lookup = self._reader.facts, self._reader.lookup
+        if facts.stacks.call_graph is CallGraph.FP:
+            return (
+                "The code keeps no frame pointers, as in most optimised builds and in all Thumb-2."
+                " Record with --call-graph dwarf."
+            )
+        cuts = np.flatnonzero(self._places.binary == CUT)
+        owners = np.searchsorted(np.cumsum(self._lengths), cuts, side="right")
+        last = np.bincount(self._places.binary[cuts - 1], self._stacks.weight[owners], 1).argmax()
+        code = lookup.code(int(last))
+        if code and not code.is_found and not facts.is_packed:
+            return f"Most end in {lookup.title(int(last))}: {code.problem}."
+        scan = " Or have callers guessed, with --scan-stack." if facts.is_ptrace else ""
+        return (
+            "If they are deeper than what was copied, record with --call-graph dwarf,64K. If the"
+            " code has no unwind tables, as C on 32-bit ARM has none, build it with -g or"
+            f" -funwind-tables.{scan * (not facts.stacks.scan)}"
+        )
+
+    def _count(self, flags: Array) -> Array:
+        """How many frames of each stack have that flag."""
+        sums, ends = np.append(0, np.cumsum(flags)), np.cumsum(self._lengths)
+        return np.asarray(sums[ends] - sums[ends - self._lengths])

@@ -1,0 +1,127 @@
+"""The profile samples of a block, each with its thread and its stack."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+import numpy as np
+
+from gatorpy.analysis.chains import Chains
+from gatorpy.analysis.facts import Facts
+from gatorpy.analysis.lookup import Lookup
+from gatorpy.analysis.ordering import Block
+from gatorpy.analysis.spaces import Atlas
+from gatorpy.analysis.stacks import Stacks
+from gatorpy.analysis.switches import Switches
+from gatorpy.analysis.table import Table, empty_table, latest, merged
+from gatorpy.analysis.tasks import Tasks
+from gatorpy.formats import ticks
+from gatorpy.formats.perf_abi import Misc
+from gatorpy.formats.records import Array, SampleFields, raw_integers
+from gatorpy.formats.registers import kernel_family
+from gatorpy.formats.roles import Role
+from gatorpy.formats.ticks import TickFlag
+from gatorpy.symbols.binaries import Places
+
+_FIELDS = (
+    "ip address chain_start chain_length user_abi user_start stack_start stack_bytes"
+    " registers_abi registers_start"
+)
+_KEPT = "row time_ns cpu event weight ip address user_abi user_start registers_abi registers_start"
+_TICK = " ".join(ticks.FIELDS)
+_TICK_LAYOUT = np.dtype(list(ticks.FIELDS.items()))
+
+
+class Depth(Enum):
+    """Which stacks are wanted whole. The others keep only their leaf, which is faster."""
+
+    LEAVES = "leaves"
+    WORKLOAD = "workload"
+    WHOLE = "whole"
+
+
+class Samples:
+    """`decode` gives the columns of `_KEPT`, and pid, tid, label, stack, exact_ip, chain_start and
+    chain_length. From the ptrace engine it also gives the fields of a tick."""
+
+    def __init__(self, facts: Facts, tasks: Tasks, switches: Switches, places: Places) -> None:
+        self.stacks = Stacks(kernel_family(facts.machine))
+        self.lookup = Lookup(facts.code, tasks.binaries, places)
+        self.chains = Chains(facts, self.lookup)
+        self._facts = facts
+        self._tasks = tasks
+        self._switches = switches
+        self._last_stacks = empty_table("tid ip stack")  # of each thread, in earlier blocks
+
+    def decode(self, block: Block, depth: Depth) -> tuple[Table, Array]:
+        """Also the words that hold their chains."""
+        parts = [self._columns(block, *found[1:]) for found in block.samples(Role.SAMPLER)]
+        if not any(map(len, parts)):
+            names = f"{_KEPT} pid tid label stack exact_ip chain_start chain_length {_TICK}"
+            return empty_table(names), block.words[:0]
+        samples = merged(parts)
+        tids = self._switches.running(samples)
+        labels = self._tasks.labels_at(samples.pid, tids, samples.row)
+        pids = np.where(tids > 0, samples.pid, tids)
+        for index in np.flatnonzero((tids > 0) & (samples.pid <= 0)).tolist():
+            pids[index] = self._tasks.labels[labels[index]][0].process.pid
+
+        wanted = np.full(len(samples), depth is not Depth.LEAVES)
+        if depth is Depth.WORKLOAD and self._facts.workload:
+            wanted = self._tasks.in_workload(labels)
+        spaces = self._tasks.spaces_at(pids, samples.row)
+        atlas = Atlas(self._tasks.spaces, spaces)
+        words, chains = self.chains.build(block, Table(**samples, space=spaces), wanted, atlas)
+        in_kernel = samples.misc & Misc.CPUMODE_MASK != Misc.USER
+        leaves = Table(**chains, ip=samples.ip, in_kernel=in_kernel, space=spaces)
+        decoded = Table(
+            **samples[_KEPT.split() + _TICK.split() * self._facts.is_ptrace],
+            **chains,
+            pid=pids,
+            tid=tids,
+            label=labels,
+            stack=self.stacks.intern(words, leaves, atlas),
+            exact_ip=samples.misc & Misc.EXACT_IP != 0,
+        )
+        if self._facts.is_ptrace:
+            self._repeat_still_stacks(decoded)
+        return decoded, words
+
+    def thread_ends(self, block: Block) -> Table:
+        tables = [empty_table(f"row time_ns cpu label weight {_TICK}")]
+        for _, records, fields in block.samples(Role.THREAD_END):
+            table = Table(
+                **records[["row", "time_ns", "cpu"]],
+                label=self._tasks.labels_at(records.pid, records.tid, records.row),
+                weight=fields.period.astype(np.int64),
+                **_tick(block, fields),
+            )
+            tables.append(table)
+        return merged(tables)
+
+    def _columns(self, block: Block, records: Table, fields: SampleFields) -> Table:
+        columns = {name: getattr(fields, name) for name in _FIELDS.split()}
+        columns |= _tick(block, fields) if self._facts.is_ptrace else {}
+        return Table(**records, **columns, weight=fields.period.astype(np.int64))
+
+    def _repeat_still_stacks(self, samples: Table) -> None:
+        """A thread that has not run is not stopped again, and is where it last was."""
+        is_still = samples.flags & TickFlag.STILL != 0
+        fresh, still = samples[["tid", "row", "ip", "stack"]][~is_still], np.flatnonzero(is_still)
+        last = self._last_stacks
+        tids, stacks = np.append(last.tid, fresh.tid), np.append(last.stack, fresh.stack)
+        ips = np.append(last.ip.astype(np.uint64), fresh.ip)
+        rows = np.append(np.full(len(last), -1), fresh.row)
+        found = latest(tids, rows, samples.tid[still], samples.row[still])
+        still, found = still[found >= 0], found[found >= 0]
+        same = ips[found] == samples.ip[still]  # or else damage took the sample that it repeats
+        samples.stack[still[same]] = stacks[found[same]]
+        newest = len(tids) - 1 - np.unique(tids[::-1], return_index=True)[1]
+        self._last_stacks = Table(tid=tids, ip=ips, stack=stacks)[newest]
+
+
+def _tick(block: Block, fields: SampleFields) -> dict[str, Array]:
+    return {
+        name: raw_integers(block.words, fields.raw_start + offset, kind.itemsize, kind.kind == "i")
+        for name, (kind, offset, *_) in (_TICK_LAYOUT.fields or {}).items()
+    }
