@@ -10,11 +10,13 @@ import numpy as np
 
 from gatorpy.formats.records import Array
 from gatorpy.symbols.elf import DYNSYM, SYMTAB, Elf, Segment
-from gatorpy.symbols.files import Changed, Damaged
-from gatorpy.symbols.lines import Source
+from gatorpy.symbols.files import Changed, Damaged, File
+from gatorpy.symbols.lines import Lines, Source, has_dwarf
 from gatorpy.symbols.places import MOST_ENTRIES, Places
+from gatorpy.symbols.plt import Plt
 from gatorpy.symbols.search import Binary, Miss, Search
 from gatorpy.symbols.symtab import Functions, SymbolTable, read_mini_debug_info, read_table
+from gatorpy.symbols.vdso import with_bodies
 
 __all__ = ["Binary", "BinarySymbols", "Places"]
 
@@ -36,7 +38,10 @@ _UNIDENTIFIED = (
 _STRIPPED = (
     "it is stripped; install its debug symbols, or give an unstripped copy with --symbols DIR"
 )
+_NO_DWARF = "it has no DWARF; build it with -g, or install its debug symbols"
 _ONLY_DEBUG_FILE = f"its debug file is not enough without the binary itself; {_ELSEWHERE}"
+_VDSO = "only its exports have names; install the kernel's debug symbols for the rest"
+_NO_VDSO = "the capture has no copy of it; give that kernel's vdso.so with --symbols DIR"
 _CHANGED = "it changed while it was being read; try again"
 _NO_LZMA = "its symbols are compressed with xz; use a Python that has the lzma module"
 
@@ -68,16 +73,41 @@ class BinarySymbols:
         return problem
 
     @property
+    def lines_problem(self) -> str | None:
+        """The same, for source lines."""
+        if self._lines and self._segments:
+            return self._lines.problem or self._failure
+        return _NO_DWARF if self._code else self.problem
+
+    @property
     def is_found(self) -> bool:
         """The right build's code is at hand."""
         return self._code is not None
 
     def names(self, offsets: Array) -> list[str | None]:
-        return self._functions.names(self.addresses(offsets))
+        addresses = self.addresses(offsets)
+        names = self._functions.names(addresses)
+        if self._plt and len(stubs := np.flatnonzero(self._plt.holds(addresses))):
+            with self._noting_failure():
+                for index, name in zip(stubs, self._plt.names(addresses[stubs]), strict=True):
+                    names[index] = name or names[index]
+        return [name if at else None for name, at in zip(names, addresses.tolist(), strict=True)]
 
     def sources(self, offsets: Array) -> list[tuple[Source, ...]]:
         """Innermost first: each inlined function, and last the real one. Empty with no DWARF."""
-        return [()] * len(offsets)
+        found: list[tuple[Source, ...]] = [()] * len(offsets)
+        if self._lines:
+            addresses = self.addresses(offsets)
+            wanted = np.flatnonzero(addresses)
+            with self._noting_failure():
+                stacks = self._lines.at(addresses[wanted].tolist())
+                for index, frames, name in zip(
+                    wanted, stacks, self.names(offsets[wanted]), strict=True
+                ):
+                    if frames:
+                        real = frames[-1]._replace(function=name or frames[-1].function)
+                        found[index] = (*frames[:-1], real)
+        return found
 
     def addresses(self, offsets: Array) -> Array:
         """From offsets in the file. 0 outside the code."""
@@ -135,15 +165,32 @@ class BinarySymbols:
                 partial.append(table)
         if self._code:
             with self._noting_failure():
-                partial.append(read_table(self._code, DYNSYM))
+                partial.append(exports := read_table(self._code, DYNSYM))
+                if exports and self._binary.path == b"[vdso]":
+                    exports.functions = with_bodies(self._code, exports.functions)
             with self._noting_failure():
                 partial.append(mini := read_mini_debug_info(self._code))
                 self._is_full = mini is not None
         return Functions([table for table in partial if table])
 
+    @cached_property
+    def _plt(self) -> Plt | None:
+        return Plt(self._code, self._functions.ifunc_at) if self._code else None
+
+    @cached_property
+    def _lines(self) -> Lines | None:
+        for elf in self._files:
+            if has_dwarf(elf) and not elf.is_damaged and isinstance(elf.source, File):
+                return Lines(elf, elf.source, self._functions.aliases)
+        return None
+
     def _shortfall(self) -> str:
+        if self._code and self._code.is_damaged:
+            return _MISSES[Miss.DAMAGED]
+        if self._binary.path == b"[vdso]":
+            return _VDSO if self._code else _NO_VDSO
         if self._code:
-            return _MISSES[Miss.DAMAGED] if self._code.is_damaged else _STRIPPED
+            return _STRIPPED
         if found := list(self._files):
             is_debug_file = any(elf.is_debug_file for elf in found)
             return _ONLY_DEBUG_FILE if is_debug_file else _MISSES[Miss.DAMAGED]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,15 @@ from gatorpy.formats.records import Array
 from gatorpy.symbols.files import Damaged, File, Image, read
 
 I386, ARM, X86_64, AARCH64 = 3, 40, 62, 183
-SYMTAB, RELA, NOTE, NOBITS, REL, DYNSYM = 2, 4, 7, 8, 9, 11
+SYMTAB, RELA, NOTE, NOBITS, DYNSYM = 2, 4, 7, 8, 11
 _ALLOCATED, _EXECUTABLE_SECTION, _COMPRESSED = 2, 4, 0x800
 _LOAD, _NOTE_SEGMENT = 1, 4
 _EXECUTABLE_SEGMENT, _WRITABLE_SEGMENT = 1, 2
+_UNWIND_SEGMENTS = {0x6474E550: ".eh_frame_hdr", 0x70000001: ".ARM.exidx"}
 _ZLIB, _ZSTD = 1, 2
 
-LARGEST_SECTION = 512 << 20
+_LARGEST_SECTION = 512 << 20
 _MOST_SEGMENTS, _MOST_SECTIONS, _LONGEST_SECTION_NAME, _LARGEST_NOTES = 256, 0xFF00, 64, 1 << 16
-_BEST_COMPRESSION = 1000
 
 # Each field's size in bytes, or `w` for a word. Where the two classes differ, 32 bits is first.
 _HEADER = (
@@ -72,7 +72,8 @@ class Elf:
         if not head.startswith(b"\x7fELF") or head[4] not in (1, 2) or head[5] not in (1, 2):
             raise Damaged("not an ELF file")
         self.word_bytes = 4 * head[4]
-        self.order = "<" if head[5] == 1 else ">"
+        self.byte_order: Literal["little", "big"] = "little" if head[5] == 1 else "big"
+        self._order = "<" if head[5] == 1 else ">"
         self._header = header = self.table(head[16:], _HEADER)[0]
         self.machine = int(header["machine"])
         count = min(int(header["segments"]), _MOST_SEGMENTS)
@@ -81,6 +82,8 @@ class Elf:
         self.loads = [segment for segment in self._segments if segment.type == _LOAD]
         self.sections = self._read_sections()
         self._by_name = {s.name: s for s in self.sections if s.type != NOBITS and s.size}
+        if not self.sections:
+            self._by_name = {s.name: s for s in self._sections_from_segments()}
         self.build_id = self._read_build_id()
         # A debug file keeps the sections of code, but empty.
         self.is_debug_file = any(s.is_code and s.type == NOBITS for s in self.sections)
@@ -99,7 +102,7 @@ class Elf:
     def contents(self, section: Section) -> bytes:
         if section.type == NOBITS:
             return b""
-        if section.size > min(LARGEST_SECTION, self.source.size - section.offset):
+        if section.size > min(_LARGEST_SECTION, self.source.size - section.offset):
             raise Damaged(f"{section.name} is too large")
         data = read(self.source, section.offset, section.size)
         if section.flags & _COMPRESSED:
@@ -147,7 +150,7 @@ class Elf:
     def _layout(self, fields: str | tuple[str, str]) -> np.dtype[Any]:
         text = fields if isinstance(fields, str) else fields[self.word_bytes == 8]
         pairs = (field.split(":") for field in text.replace(":w", f":{self.word_bytes}").split())
-        return np.dtype([(name, f"{self.order}u{size}") for name, size in pairs])
+        return np.dtype([(name, f"{self._order}u{size}") for name, size in pairs])
 
     def _table_at(self, offset: int, count: int, fields: str | tuple[str, str]) -> Array:
         return self.table(read(self.source, offset, count * self._layout(fields).itemsize), fields)
@@ -166,13 +169,23 @@ class Elf:
             for name, *rest in rows.tolist()
         ]
 
+    def _sections_from_segments(self) -> list[Section]:
+        """sstrip removes the section headers, but the unwind tables have segments too."""
+        return [
+            Section(
+                _UNWIND_SEGMENTS[s.type], 1, _ALLOCATED, s.address, s.offset, s.size, 0, 0, 0, 0
+            )
+            for s in self._segments
+            if s.type in _UNWIND_SEGMENTS
+        ]
+
     def _read_build_id(self) -> bytes | None:
         # Sections come first, since a debug file's segments can point anywhere.
         notes: list[Section | Segment] = [s for s in self.sections if s.type == NOTE]
         notes = notes or [s for s in self._segments if s.type == _NOTE_SEGMENT]
         for note in notes[:32]:
             data = read(self.source, note.offset, min(note.size, _LARGEST_NOTES))
-            if found := find_note(data, self.order, 8 if note.align == 8 else 4):
+            if found := find_note(data, self._order, 8 if note.align == 8 else 4):
                 return found
         return None
 
@@ -182,8 +195,13 @@ def string_at(strings: bytes, start: int, longest: int = 1 << 16) -> bytes:
     return strings[start : end if end >= 0 else start + longest]
 
 
+def most_expanded(compressed: bytes) -> int:
+    """Real tables shrink to a fifth or a tenth, so what grows past this is a bomb."""
+    return min(_LARGEST_SECTION, (1 << 20) + 100 * len(compressed))
+
+
 def _expand(method: int, data: bytes, size: int) -> bytes:
-    if not 0 < size <= min(LARGEST_SECTION, len(data) * _BEST_COMPRESSION):
+    if not 0 < size <= most_expanded(data):
         raise Damaged("a compressed section is too large")
     try:
         if method == _ZSTD:

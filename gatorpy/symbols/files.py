@@ -32,18 +32,18 @@ class File:
 
     path: str
     size: int
-    mtime_ns: int
+    mtime_ns: int | None  # None in the cache, where each use sets it and nothing is rewritten
     inode: tuple[int, int]  # with its device
 
     @classmethod
     def at(cls, path: str) -> File:
-        return cls._described(path, os.stat(path))
-
-    @classmethod
-    def _described(cls, path: str, status: os.stat_result) -> File:
+        status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise NotRegular(path)
         return cls(path, status.st_size, status.st_mtime_ns, (status.st_dev, status.st_ino))
+
+    def check(self) -> None:
+        self._check(os.stat(self.path))
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -65,11 +65,14 @@ class File:
                     return os.open(f"/proc/self/fd/{pinned}", _FLAGS)
             finally:
                 os.close(pinned)
-        self._check(os.stat(self.path))
+        self.check()
         return os.open(self.path, _FLAGS)
 
     def _check(self, status: os.stat_result) -> None:
-        if self._described(self.path, status) != self:
+        same = (status.st_size, (status.st_dev, status.st_ino)) == (self.size, self.inode)
+        if not (
+            same and stat.S_ISREG(status.st_mode) and self.mtime_ns in (None, status.st_mtime_ns)
+        ):
             raise Changed(self.path)
 
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from gatorpy.formats.records import Array
 from gatorpy.formats.text import decode_name
+from gatorpy.symbols.demangle import demangle
 from gatorpy.symbols.table import find_ranges, first_at_each_address
 
 KERNEL = "[kernel]"
-_LINE = re.compile(rb"^([0-9a-f]{1,16}) (\w) (\S+)(?:\t(\S+))?", re.MULTILINE)
+# A module's symbols can include ARM's marks for code and data, and the assembler's own labels.
+_LINE = re.compile(rb"^([0-9a-f]{1,16}) (\w) (?!\$|\.L)(\S+)(?:\t(\S+))?", re.MULTILINE)
 _END_OF_CODE = (b"_etext", b"_einittext", b"__exittext_end")
 _START_OF_CODE = (b"_text", b"_stext", b"_sinittext")
 # kallsyms gives no sizes. A symbol runs to the next, but no function is longer than this.
@@ -43,7 +45,7 @@ class KernelSymbols:
         start, size = self._modules.get(binary.strip("[]"), (0, 0))
         if module and start and not start <= address < start + size:
             return KERNEL, KERNEL
-        return decode_name(name), binary
+        return demangle(decode_name(name)), binary
 
 
 def _is_border(name: bytes) -> bool:

@@ -1,11 +1,198 @@
-"""Source lines and inlined functions, from DWARF."""
+"""Source lines and inlined functions from DWARF, by the first program here that can read it."""
 
 from __future__ import annotations
 
+import importlib.util
+import json
+import os
+import posixpath
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import astuple
 from typing import NamedTuple
+
+from gatorpy.formats.text import decode_name
+from gatorpy.symbols.demangle import demangle
+from gatorpy.symbols.elf import Elf
+from gatorpy.symbols.files import Damaged, File
+
+_LEAST_SECONDS, _SECONDS_PER_MIB = 20.0, 3.0
+_LEAST_MEMORY, _MEMORY_PER_BYTE = 1 << 30, 100
+# -I keeps the working folder, which may have come with the capture, off the child's path.
+_SERVE = "import sys; sys.path[:] = sys.argv[1:]; import gatorpy.symbols.symcache as s; s.serve()"
+_ADDRESS = re.compile(r"^0x[0-9a-f]+\n", re.MULTILINE)
+_PLACE = re.compile(r"(.*):(\d{1,10}|\?)(?: \(discriminator \d+\))?")
+_FAILURES = (OSError, ValueError, subprocess.SubprocessError)
+_UNREADABLE = (
+    "its DWARF is damaged, or of a kind that nothing here reads; "
+    "give a good copy with --symbols DIR, or install llvm"
+)
+_UNKNOWN = ("", "?", "??", "<invalid>", "<unknown>")
 
 
 class Source(NamedTuple):
     function: str | None
     file: str | None
     line: int | None
+
+
+Frames = tuple[Source, ...]
+
+
+def has_dwarf(elf: Elf) -> bool:
+    return bool(elf.section(".debug_info") and elf.section(".debug_line"))
+
+
+class Lines:
+    """`problem` says why the DWARF could not be read, and what would mend it."""
+
+    def __init__(self, elf: Elf, file: File, aliases: Callable[[int], set[str]]) -> None:
+        self.problem: str | None = None
+        self._elf = elf
+        self._file = file
+        self._aliases = aliases
+        self._known: dict[int, Frames] = {}
+        self._readers = [self._by_symbolic] if importlib.util.find_spec("symbolic") else []
+        self._readers += [self._by_llvm] if _program("llvm-symbolizer") else []
+        if not self._readers:
+            self.problem = "nothing here reads DWARF; pip install symbolic, or install llvm"
+
+    def at(self, addresses: list[int]) -> list[Frames]:
+        """Innermost first. Raises OSError if the file has changed."""
+        if new := sorted(set(addresses) - self._known.keys()):
+            found = dict(zip(new, self._look_up(new), strict=True))
+            self._known |= found | self._with_shared_names(found)
+        return [self._known[address] for address in addresses]
+
+    def _look_up(self, addresses: list[int]) -> list[Frames]:
+        for reader in list(self._readers):
+            try:
+                found = reader(addresses)
+            except _FAILURES:
+                self._file.check()
+                self._readers.remove(reader)
+                self.problem = _UNREADABLE
+                continue
+            # With -gsplit-dwarf, symbolic finds nothing and does not say so.
+            if any(found) or any(self._known.values()):
+                self.problem = None
+                return found
+        return [()] * len(addresses)
+
+    def _with_shared_names(self, found: dict[int, Frames]) -> dict[int, Frames]:
+        """dwz moves names to a shared file, which only addr2line reads.
+
+        It is trusted with no more than that. With DWARF 5 it can give the wrong source file, and
+        for an inlined C++ function with no linkage name it gives the symbol around it.
+        """
+        lacking = [at for at, frames in found.items() if not all(f.function for f in frames[:-1])]
+        if not (lacking and _program("addr2line") and self._has_its_shared_file()):
+            return {}
+        try:
+            answers = self._by_tool("addr2line", ("-a", "-f", "-i"), lacking)
+        except _FAILURES:
+            return {}
+        named = {}
+        for address, theirs in zip(lacking, answers, strict=True):
+            ours, names = found[address], [frame.function for frame in theirs]
+            if [frame.line for frame in ours] == [frame.line for frame in theirs]:
+                if names[0] in self._aliases(address):
+                    names[0] = None
+                pairs = zip(ours, names, strict=True)
+                named[address] = tuple(f._replace(function=f.function or name) for f, name in pairs)
+        return named
+
+    def _has_its_shared_file(self) -> bool:
+        with suppress(OSError, Damaged, ValueError):
+            section = self._elf.section(".gnu_debugaltlink")
+            name, _, build_id = (self._elf.contents(section) if section else b"").partition(b"\0")
+            folder = os.path.dirname(os.path.realpath(self._file.path))
+            return Elf(File.at(os.path.join(folder, os.fsdecode(name)))).build_id == build_id
+        return False
+
+    def _by_symbolic(self, addresses: list[int]) -> list[Frames]:
+        elf, file = self._elf, self._file
+        base = elf.loads[0].address if elf.loads else 0
+        request = {
+            "file": astuple(file),
+            "key": f"{elf.build_id.hex()} {file.size}" if elf.build_id else repr(file),
+            "addresses": [address - base for address in addresses],
+        }
+        path = [folder for folder in sys.path if os.path.isabs(folder)]
+        answer = self._run([sys.executable, "-I", "-c", _SERVE, *path], json.dumps(request))
+        return [_frames(frames) for frames in json.loads(answer)]
+
+    def _by_llvm(self, addresses: list[int]) -> list[Frames]:
+        flags = ("--output-style=GNU", "--no-demangle", "--addresses", "--inlines")
+        return self._by_tool("llvm-symbolizer", flags, addresses)
+
+    def _by_tool(self, tool: str, flags: tuple[str, ...], addresses: list[int]) -> list[Frames]:
+        # Only from the file's own folder does addr2line follow an absolute link to dwz's file.
+        folder, name = os.path.split(os.path.realpath(self._file.path))
+        self._file.check()
+        command = [_program(tool) or tool, *flags, f"--exe={name}"]
+        answer = self._run(command, "".join(f"{address:#x}\n" for address in addresses), folder)
+        self._file.check()
+        blocks = _ADDRESS.split(answer.replace("\r\n", "\n"))[1:]
+        if len(blocks) != len(addresses):
+            raise ValueError("not one answer for each address")
+        return [_parse(block.rstrip("\n").split("\n")) for block in blocks]
+
+    def _run(self, command: list[str], request: str, folder: str | None = None) -> str:
+        # These would send LLVM to the network.
+        unwanted = ("DEBUGINFOD_", "LLVM_SYMBOLIZER_OPTS")
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
+        seconds = _LEAST_SECONDS + _SECONDS_PER_MIB * self._file.size / (1 << 20)
+        pipe, null = subprocess.PIPE, subprocess.DEVNULL
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=null, cwd=folder, env=environment
+        ) as child:
+            try:
+                _limit(child.pid, _LEAST_MEMORY + _MEMORY_PER_BYTE * self._file.size)
+                answer, _ = child.communicate(request.encode(), seconds)
+            finally:
+                child.kill()
+        if child.returncode:
+            raise subprocess.CalledProcessError(child.returncode, command)
+        return decode_name(answer)
+
+
+def _program(name: str) -> str | None:
+    path = shutil.which(name)
+    return path if path and os.path.isabs(path) else None  # never one from the working folder
+
+
+def _limit(pid: int, memory_bytes: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        for kind, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, memory_bytes)):
+            with suppress(OSError, ValueError, OverflowError):  # it is lower already
+                resource.prlimit(pid, kind, (most, most))
+
+
+def _parse(lines: list[str]) -> Frames:
+    """A line for the function and one for its place, for each frame."""
+    places = [_PLACE.fullmatch(line) for line in lines[1::2]]
+    if len(lines) % 2 or not all(places):
+        return ()
+    rows = zip(lines[::2], filter(None, places), strict=True)
+    return _frames([(name, at[1], int(at[2].replace("?", "0"))) for name, at in rows])
+
+
+def _frames(rows: list[tuple[str, str | None, int]]) -> Frames:
+    # Outside the DWARF each reader offers the nearest symbol, with no line.
+    if len(rows) == 1 and not rows[0][2]:
+        return ()
+    return tuple(
+        Source(
+            None if name in _UNKNOWN else demangle(name),
+            posixpath.normpath(file) if file and file not in _UNKNOWN else None,
+            line or None,
+        )
+        for name, file, line in rows
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,10 +18,7 @@ _MOST_LINKS = 40
 _ID_BYTES = 20  # perf pads or cuts every build ID to this
 _DEBUG_SUFFIXES = ("", ".debug", ".dbg", ".sym", ".unstripped")
 # Most of a build tree, and never worth opening.
-_NOT_BINARIES = tuple(
-    f".{suffix}"
-    for suffix in "a c cc cmake cmd cpp d dwo h hpp html js json md o py pyc rlib rmeta rs txt".split()  # noqa: SIM905
-)
+_NOT_BINARY = re.compile(r"\.([acdho]|cc|cmake|cmd|[ch]pp|dwo|html|js|json|pyc?|rlib|rmeta|rs)$")
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,11 @@ class Tree:
     def named(self, name: str) -> list[str]:
         return [path for suffix in _DEBUG_SUFFIXES for path in self._by_name.get(name + suffix, ())]
 
-    def with_build_id(self, build_id: bytes) -> list[str]:
-        return self._by_build_id.get(comparable(build_id), [])
+    def renamed(self, build_id: bytes | None) -> list[str]:
+        """Where that build may be under any name."""
+        if not os.path.isdir(self.top):
+            return [self.top]
+        return self._by_build_id.get(comparable(build_id), []) if build_id else []
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -59,7 +60,7 @@ class Tree:
     def _by_build_id(self) -> dict[bytes, list[str]]:
         found: dict[bytes, list[str]] = {}
         for name, paths in self._by_name.items():
-            for path in () if name.endswith(_NOT_BINARIES) else paths:
+            for path in () if _NOT_BINARY.search(name) else paths:
                 with suppress(OSError, Damaged):
                     if build_id := Elf(File.at(path)).build_id:
                         found.setdefault(comparable(build_id), []).append(path)

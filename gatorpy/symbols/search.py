@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from gatorpy import cache
@@ -61,6 +61,7 @@ class Search:
         self._roots = [root for root in (places.sysroot, os.name == "posix" and "/") if root]
         self._found: list[Elf] = []
         self._seen: set[tuple[int, int]] = set()
+        self._is_guessing = False
         self._rest = self._search()
 
     def __iter__(self) -> Iterator[Elf]:
@@ -86,17 +87,20 @@ class Search:
         if not self.build_id and binary.size is None:
             return
         yield from self._those(self._recorded_paths(), self._is_same_build)
-        kept = cache.kept_files(binary.path, self.build_id, binary.size, binary.mtime_ns)
-        yield from self._those(iter(kept), self._is_same_build if self.build_id else _is_any)
+        self._is_guessing = True
+        for build_id in _unpadded(self.build_id) if self.build_id else [b""]:
+            kept = cache.kept_files(binary.path, build_id or None, binary.size, binary.mtime_ns)
+            yield from self._those(kept, self._is_same_build if build_id else _is_any, _kept_file)
         yield from self._those(self._paths_by_build_id(), self._is_same_build)
         name = posixpath.basename(self._path)
         for tree in self._places.trees:
-            yield from self._those(iter(tree.named(name)), self._is_same_build)
+            yield from self._those(tree.named(name), self._is_same_build)
         for elf in list(self._found):
             yield from self._linked_from(elf)
-        for tree in self._places.trees if self.build_id else ():
-            paths = tree.with_build_id(self.build_id or b"")
-            yield from self._those(iter(paths), self._is_same_build)
+        miss = self.miss  # a file of another name says nothing about this one
+        for tree in self._places.trees:
+            yield from self._those(tree.renamed(self.build_id), self._is_same_build)
+        self.miss = miss
 
     def _recorded_paths(self) -> Iterator[str]:
         if self._path.startswith("/"):
@@ -123,23 +127,29 @@ class Search:
         name = posixpath.basename(_as_path(string_at(link, 0, _LONGEST_PATH)))
         if not name:
             return
-        checksum = int.from_bytes(link[-4:], "little" if elf.order == "<" else "big")
+        checksum = int.from_bytes(link[-4:], elf.byte_order)
         folder = posixpath.dirname(self._path)
         nearby = (folder, f"{folder}/.debug", _DEBUG_FOLDER + folder)
         paths = [inside(root, f"{near}/{name}") for root in self._roots for near in nearby]
         paths += [path for tree in self._places.trees for path in tree.named(name)]
+        paths += filter(os.path.isfile, self._places.symbols)
 
         def is_linked(file: File, debug: Elf) -> bool:
             if self.build_id and debug.build_id:
                 return self._is_same_build(file, debug)
             return _checksum(file) == checksum
 
-        yield from self._those(iter(paths), is_linked)
+        yield from self._those(paths, is_linked)
 
-    def _those(self, paths: Iterator[str], is_right: Callable[[File, Elf], bool]) -> Iterator[Elf]:
+    def _those(
+        self,
+        paths: Iterable[str],
+        is_right: Callable[[File, Elf], bool],
+        look: Callable[[str], File] = File.at,
+    ) -> Iterator[Elf]:
         for path in paths:
             try:
-                file = File.at(path)
+                file = look(path)
                 if file.inode in self._seen:
                     continue
                 elf = Elf(file)
@@ -156,7 +166,9 @@ class Search:
                 miss = Miss.UNREADABLE
             except Damaged:
                 miss = Miss.DAMAGED
-            self.miss = max(self.miss, miss)
+            # A folder may well hold a script of the same name, as libtool's do.
+            if not self._is_guessing or miss in (Miss.OTHER_BUILD, Miss.OTHER_TIME):
+                self.miss = max(self.miss, miss)
 
     def _is_same_build(self, file: File, elf: Elf) -> bool:
         if self.build_id:
@@ -167,10 +179,14 @@ class Search:
         return any(file.mtime_ns == time_ns - time_ns % grain for grain in _TIME_GRAINS_NS)
 
     def _why_not(self, file: File, elf: Elf) -> Miss:
-        if elf.is_damaged and not elf.build_id:
+        if elf.is_damaged:
             return Miss.DAMAGED
         has_same_size = not self.build_id and file.size == self._binary.size
         return Miss.OTHER_TIME if has_same_size else Miss.OTHER_BUILD
+
+
+def _kept_file(path: str) -> File:
+    return replace(File.at(path), mtime_ns=None)
 
 
 def _is_any(file: File, elf: Elf) -> bool:

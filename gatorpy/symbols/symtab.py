@@ -7,7 +7,7 @@ import numpy as np
 from gatorpy.formats.records import Array
 from gatorpy.formats.text import decode_name
 from gatorpy.symbols.demangle import demangle
-from gatorpy.symbols.elf import ARM, SYMTAB, Elf, Section, string_at
+from gatorpy.symbols.elf import ARM, SYMTAB, Elf, Section, most_expanded, string_at
 from gatorpy.symbols.files import Damaged, Image
 from gatorpy.symbols.table import find_ranges, flatten
 
@@ -21,7 +21,7 @@ _FUNCTION = np.dtype(
 )
 _NOTYPE, _FUNC, _IFUNC = 0, 2, 10
 _LOCAL, _GLOBAL = 0, 1
-_LARGEST_MINI_DEBUG_INFO = 128 << 20
+_LARGEST_XZ_DICTIONARY = 128 << 20
 
 
 class SymbolTable:
@@ -52,8 +52,8 @@ class SymbolTable:
         functions["size"] = np.minimum(entries["size"], high - functions["start"])
         functions["section_end"], functions["name"] = high, entries["name"]
         initial = _initials(self.strings, entries["name"])
-        # ARM marks its code and data with $x, $a, $t and $d.
-        keep = (initial != 0) & ((initial != ord("$")) | (functions["type"] != _NOTYPE))
+        # ARM marks its code and data with $x, $a, $t and $d, and compilers leave .L and .annobin.
+        keep = (initial != 0) & ~(np.isin(initial, tuple(b"$.")) & (functions["type"] == _NOTYPE))
         self.functions: Array = functions[keep & ((functions["size"] > 0) | self.is_full)]
 
     def name(self, index: int) -> str:
@@ -71,10 +71,10 @@ def read_mini_debug_info(elf: Elf) -> SymbolTable | None:
         return None
     import lzma  # a Python can be built without it
 
-    expander = lzma.LZMADecompressor(lzma.FORMAT_XZ, _LARGEST_MINI_DEBUG_INFO)
+    expander = lzma.LZMADecompressor(lzma.FORMAT_XZ, _LARGEST_XZ_DICTIONARY)
     data = elf.contents(section)
     try:
-        image = expander.decompress(data, min(_LARGEST_MINI_DEBUG_INFO, len(data) * 1000))
+        image = expander.decompress(data, most_expanded(data))
     except lzma.LZMAError as error:
         raise Damaged("its MiniDebugInfo can't be expanded") from error
     if not expander.eof:
@@ -92,7 +92,11 @@ class Functions:
             parts.append(table.functions.copy())
             parts[-1]["name"] += np.uint64(base)
             base += len(table.strings)
-        self._functions = found = _without_inner_labels(self._best_aliases(np.concatenate(parts)))
+        found = np.concatenate(parts)
+        self._all = found[np.argsort(found["start"])]
+        self._all_starts = self._all["start"].copy()
+        self._ifuncs = self._best_aliases(found[found["type"] == _IFUNC])
+        self._functions = found = _without_inner_labels(self._best_aliases(found))
         # A label from assembly has no size. It runs to the next symbol, which is safe because a
         # full table leaves none out.
         following = np.append(found["start"][1:], ~np.uint64(0))
@@ -113,16 +117,31 @@ class Functions:
         function = self._functions[self._owners[index]]
         return int(function["start"]) | int(function["thumb"])
 
+    def aliases(self, address: int) -> set[str]:
+        """Every name of the nearest symbol at or before this address."""
+        end = int(np.searchsorted(self._all_starts, np.uint64(address), side="right"))
+        start = int(np.searchsorted(self._all_starts, self._all_starts[end - 1])) if end else 0
+        return {_spelt(self._strings, name) for name in self._all["name"][start:end].tolist()}
+
+    def ifunc_at(self, resolver: int) -> str | None:
+        """The function whose code is chosen, as the program loads, by the one at this address."""
+        found = self._ifuncs[self._ifuncs["start"] | self._ifuncs["thumb"] == np.uint64(resolver)]
+        return _spelt(self._strings, int(found["name"][0])) if len(found) else None
+
     def _name(self, index: int) -> str:
         return _spelt(self._strings, int(self._functions["name"][self._owners[index]]))
 
     def _best_aliases(self, found: Array) -> Array:
         """In order of address, the longest first, and one for each range."""
+        is_nul = np.frombuffer(self._strings, np.uint8) == 0
+        ends = np.flatnonzero(is_nul[1:] > is_nul[:-1])
+        offsets = found["name"].astype(np.intp)
         worse = (
             found["type"] != _FUNC,
             found["binding"] == _LOCAL,
             _initials(self._strings, found["name"]) == ord("_"),
             found["binding"] != _GLOBAL,
+            ends[np.searchsorted(ends, offsets)] - offsets,  # free, rather than cfree
         )
         found = found[np.lexsort((*reversed(worse), ~found["size"], found["start"]))]
         is_first = np.ones(len(found), bool)

@@ -2,46 +2,29 @@
 
 import os
 import re
-import subprocess
 
+import numpy as np
 import pytest
 
 from gatorpy.formats.build_id import read_build_id
-from tests.support import needs
+from gatorpy.symbols.binaries import Binary
+from gatorpy.symbols.demangle import demangle
 from tests.support.made_up import MadeUp, packed
 from tests.support.made_up_reading import report, stacks
+from tests.symbols.building import (
+    BARE,
+    FUNCTIONS,
+    SOURCE,
+    as_recorded,
+    build,
+    build_id,
+    extents,
+    offsets,
+    output,
+    symbols_of,
+)
 
 BASE = 0x5555_0000
-SOURCE = """
-static int hidden(int x) { return x * 3; }
-int first(int x) { return hidden(x) + 1; }
-int second(int x) { return first(x) - 7; }
-int main(void) { return second(1); }
-"""
-FUNCTIONS = ("hidden", "first", "second", "main")
-
-
-def output(program, *arguments):
-    return subprocess.check_output([needs.program(program), *arguments], text=True)
-
-
-def build(path, *flags, compiler="cc", source=SOURCE):
-    command = [needs.program(compiler), "-x", "c", "-", "-Wl,--build-id", *flags, "-o", path]
-    subprocess.run(command, input=source, text=True, check=True)
-    return path
-
-
-def build_id(path):
-    found = re.search(r"Build ID: (\w+)", output("readelf", "-n", path))
-    return found and bytes.fromhex(found[1])
-
-
-def extents(path):
-    """Each function's first and last byte."""
-    lines = (line.split() for line in output("nm", "-S", "--defined-only", path).splitlines())
-    sized = {words[3]: (int(words[0], 16), int(words[1], 16)) for words in lines if len(words) == 4}
-    is_arm = path.read_bytes()[18] == 40
-    return {name: (at & ~is_arm, (at & ~is_arm) + size - 1) for name, (at, size) in sized.items()}
 
 
 def ran(path, *chains, **options):
@@ -70,6 +53,7 @@ def app(tmp_path_factory):
     return build(tmp_path_factory.mktemp("elf") / "app", "-pie", "-fPIE")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -86,8 +70,6 @@ def app(tmp_path_factory):
 )
 def test_both_ends_of_each_function_have_its_name(tmp_path, command):
     compiler, *flags = command.split()
-    if "lld" in command:
-        needs.program("ld.lld")
     path = build(tmp_path / "app", *flags, compiler=compiler)
     made = ran(path, *ends_of(path, FUNCTIONS))
     assert stacks(made) == [[name] for name in FUNCTIONS for _ in range(2)]
@@ -184,3 +166,84 @@ def test_a_binary_that_cannot_be_used_costs_only_its_names(app, tmp_path, spoil,
     made = ran(path, *ends_of(app, ["first"]))
     spoil(path)
     assert_unnamed(made, reason)
+
+
+@pytest.mark.parametrize(
+    ("mangled", "name"),
+    [
+        ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+        ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.1234", "core::fmt::write"),
+        ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+        ("_Znwm@GLIBCXX_3.4", "operator new"),
+        ("_Reset", "_Reset"),
+    ],
+)
+def test_rust_names_lose_their_hash_and_others_their_version(mangled, name):
+    assert demangle(mangled) == name
+
+
+def assembled(path, *lines):
+    return build(path, "-shared", "-nostdlib", source=f'__asm__("{";".join((".text", *lines))}");')
+
+
+def function(name, size):
+    return f".globl {name}; .type {name}, %function; .size {name}, {size}; {name}:"
+
+
+def test_the_innermost_symbol_names_an_address_and_the_plainest_alias_is_chosen(tmp_path):
+    path = assembled(
+        tmp_path / "a.so",
+        *(function("outer", 10), function("entry", 1), ".skip 2"),
+        *(function("middle", 6), ".skip 1", "label_inside:", ".skip 1"),
+        *(function("inner", 2), ".skip 7"),
+        *(function("__libc_free", 2), function("cfree", 2), function("free", 2), ".skip 2"),
+        *("label:", ".skip 2", function("last", 1), ".skip 2"),
+    )
+    expected = ["entry", "outer", "middle", "middle", "inner", "inner", "middle", "middle"]
+    expected += ["outer", "outer", None, "free", "free", "label", "label", "last", None]
+    start = extents(path)["outer"][0]
+    symbols = symbols_of(as_recorded(path))
+    assert symbols.names(offsets(path, range(start, start + len(expected)))) == expected
+    assert symbols.function_start(start + 9) == start
+
+
+def test_a_label_does_not_run_over_functions_that_were_stripped(tmp_path):
+    local = function("local", 4).removeprefix(".globl local;")
+    lines = (".globl label; label: .skip 4", local, ".skip 4", function("kept", 1), ".skip 1")
+    path = assembled(tmp_path / "a.so", *lines)
+    at = offsets(path, [extents(path)[name][0] for name in ("local", "kept")])
+    output("strip", "-x", path)
+    symbols = symbols_of(as_recorded(path))
+    assert symbols.names(at) == [None, "kept"]
+    assert "stripped" in symbols.problem
+
+
+def test_the_unwinder_is_given_thumb_starts_code_and_expanded_sections(tmp_path):
+    flags = (*BARE, "-mthumb", "-g")
+    path = build(tmp_path / "app", *flags, compiler="arm-linux-gnueabihf-gcc")
+    objcopy = "arm-linux-gnueabihf-objcopy"
+    output(objcopy, f"--dump-section=.debug_info={tmp_path}/info", path)
+    start, last = extents(path)["first"]
+    code = path.read_bytes()[int(offsets(path, [start])[0]) :][:8]
+    for method in ("zlib", "zlib-gnu", "zstd"):
+        output(objcopy, f"--compress-debug-sections={method}", path, tmp_path / method)
+        assert (tmp_path / method).stat().st_size < path.stat().st_size
+        symbols = symbols_of(as_recorded(tmp_path / method))
+        assert symbols.section(".debug_info") == (0, (tmp_path / "info").read_bytes())
+    assert symbols.function_start(last) == start + 1
+    assert (symbols.read(start, 8), symbols.read(1 << 40, 8)) == (code, b"")
+
+
+def test_a_vdso_function_that_is_only_a_jump_names_its_body_unless_that_is_shared(tmp_path):
+    def body(name):
+        return f".size {name}, 200; {name}: .cfi_startproc; .skip 200; .cfi_endproc"
+
+    jumps = {"clock_gettime": "own", "time": "shared", "gettimeofday": "shared"}
+    exports = [f"{function(name, 5)} {{disp32}} jmp {to}" for name, to in jumps.items()]
+    path = assembled(tmp_path / "vdso.so", body("own"), body("other"), body("shared"), *exports)
+    known = extents(path)
+    at = offsets(path, [*known["own"], known["other"][0], known["shared"][0], known["time"][0]])
+    output("strip", path)
+    symbols = symbols_of(Binary(b"[vdso]", image=path.read_bytes()))
+    assert symbols.names(at) == ["clock_gettime", "clock_gettime", None, None, "time"]
+    assert symbols.names(np.zeros(0, np.uint64)) == []

@@ -12,6 +12,10 @@ SYMBOLS = [
     (0x100, "T schedule"),
     (0x200, "T _etext"),
     (MODULE + 0x80, "t send\t[wifi]"),
+    (MODULE, "t $x\t[wifi]"),
+    (MODULE + 0x40, "t $d\t[wifi]"),
+    (MODULE + 0x50, "t .L12\t[wifi]"),
+    (MODULE + 0x100, "t _RNvNtCs1234_4wifi5radio4tune\t[wifi]"),
     (MODULE, "t probe\t[wifi]"),
 ]
 
@@ -35,6 +39,7 @@ def test_a_function_runs_to_the_next_symbol_and_is_preferred_to_a_linkers_label(
 def test_a_modules_functions_carry_its_name():
     assert named(MODULE + 0x7F) == ("probe", "[wifi]")
     assert named(MODULE + 0x80) == ("send", "[wifi]")
+    assert named(MODULE + 0x100) == ("wifi::radio::tune", "[wifi]")
 
 
 def test_an_address_past_the_kernel_or_a_module_does_not_take_the_nearest_name():

@@ -1,0 +1,47 @@
+"""Looks up lines with symbolic, as a process of its own: bad DWARF can crash or hang native code.
+
+A request comes as JSON on standard input, and each address's frames go to standard output.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from gatorpy import cache
+from gatorpy.symbols.files import File
+
+_KIND = "lines"
+
+
+def serve() -> None:
+    request = json.load(sys.stdin)
+    path, size, mtime_ns, inode = request["file"]
+    table = _table(File(path, size, mtime_ns, tuple(inode)), request["key"])
+    json.dump([_frames(table, address) for address in request["addresses"]], sys.stdout)
+
+
+def _table(file: File, key: str) -> Any:
+    symbolic = importlib.import_module("symbolic")
+    key = f"{key} {symbolic.SYMCACHE_LATEST_VERSION}"
+    if kept := cache.find(_KIND, key):
+        with suppress(symbolic.SymbolicError, UnicodeError):
+            return symbolic.SymCache.open(kept)
+    with file.open() as stream:
+        by_descriptor = f"/dev/fd/{stream.fileno()}"
+        archive = symbolic.Archive.open(
+            by_descriptor if os.path.exists(by_descriptor) else file.path
+        )
+        table = next(archive.iter_objects()).make_symcache()
+    cache.store(_KIND, key, table.dump_into)
+    return table
+
+
+def _frames(table: Any, address: int) -> list[tuple[str, str | None, int]]:
+    if not 0 <= address < 1 << 32:  # it would drop the upper half
+        return []
+    return [(frame.symbol, frame.full_path, frame.line) for frame in table.lookup(address)]
