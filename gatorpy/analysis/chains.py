@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gatorpy.analysis.facts import MOST_FRAMES, Facts
@@ -12,7 +14,7 @@ from gatorpy.analysis.table import Table, groups
 from gatorpy.formats.chain_marks import ChainMark
 from gatorpy.formats.perf_abi import Context
 from gatorpy.formats.records import Array, ragged
-from gatorpy.formats.registers import kernel_family, unwinding_mask
+from gatorpy.formats.registers import kernel_family, pc_and_sp_mask
 from gatorpy.formats.roles import CallGraph
 from gatorpy.symbols.unwind.walk import (
     Ending,
@@ -24,7 +26,6 @@ from gatorpy.symbols.unwind.walk import (
 )
 
 _U = np.uint64
-_FEWEST_REGISTERS = 3  # perf on AArch64 takes the return register alone, which is no start
 # A chain is these runs of words, one after another. Any of them can be empty.
 _KERNEL, _WALKED, _GAP, _CALLERS, _CUT = range(5)
 
@@ -96,24 +97,8 @@ class Chains:
         method = Method.TABLES
         if stacks.call_graph is CallGraph.FP:
             method = Method.FRAME_POINTERS if self._facts.is_ptrace else Method.LEAF
-        masks, layouts = np.unique(
-            np.array([d.attr.regs_user for d in block.descriptions], _U), return_inverse=True
-        )
-        needed = unwinding_mask(self._facts.machine, leaf_only=True)
-        with_registers = np.flatnonzero(wanted & (samples.user_abi != 0))
-        kinds = 2 * layouts[samples.event] + (samples.user_abi == 1)
         found = []
-        for kind, indices in groups(kinds[with_registers]):
-            rows, mask = with_registers[indices], int(masks[kind // 2])
-            if (mask & needed).bit_count() < _FEWEST_REGISTERS:
-                continue
-            registers = block.words[samples.user_start[rows, None] + np.arange(mask.bit_count())]
-            stack = (
-                block.words.view(np.uint8),
-                samples.stack_start[rows],
-                samples.stack_bytes[rows],
-            )
-            threads = Threads(self._family, bool(kind % 2), mask, registers, *stack)
+        for rows, threads in self._threads(block, samples, wanted):
 
             def locate(
                 which: Array, addresses: Array, spaces: Array = samples.space[rows]
@@ -124,6 +109,26 @@ class Chains:
             deepest = min(stacks.max_frames, MOST_FRAMES)
             found.append((rows, self._unwinder.walk(threads, locate, method, stacks.scan, deepest)))
         return found
+
+    def _threads(
+        self, block: Block, samples: Table, wanted: Array
+    ) -> Iterator[tuple[Array, Threads]]:
+        masks, layouts = np.unique(
+            np.array([d.attr.regs_user for d in block.descriptions], _U), return_inverse=True
+        )
+        least = pc_and_sp_mask(self._facts.machine)
+        with_registers = np.flatnonzero(wanted & (samples.user_abi != 0))
+        kinds = 4 * layouts[samples.event] + 2 * samples.unstopped + (samples.user_abi == 1)
+        for kind, indices in groups(kinds[with_registers]):
+            rows, stored = with_registers[indices], int(masks[kind // 4])
+            if not least or stored & least != least:  # perf on AArch64 can store lr alone
+                continue
+            mask = least if kind & 2 else stored
+            places = [(stored & (1 << n) - 1).bit_count() for n in range(64) if mask >> n & 1]
+            registers = block.words[samples.user_start[rows, None] + np.array(places)]
+            stack = samples.stack_start[rows], samples.stack_bytes[rows]
+            memory = block.words.view(np.uint8)
+            yield rows, Threads(self._family, bool(kind & 1), mask, registers, memory, *stack)
 
 
 def _first_in_each(flags: Array, lengths: Array) -> Array:

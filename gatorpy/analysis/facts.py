@@ -174,7 +174,7 @@ class Facts:
         self.host = {
             key: optional(str, body.get(key)) for key in ("hostname", "kernel", "machine", "model")
         }
-        self.host |= {key: number(body[key]) for key in ("word_bytes", "page_bytes")}
+        self.host |= {key: optional(number, body[key]) for key in ("word_bytes", "page_bytes")}
         self.pid_namespace = bool(body["pid_namespace"])
         self.recorded_cpus = optional(frozenset, body.get("recorded_cpus"))
         self.asked, self.counters, self.uncore = (

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from gatorpy.analysis.code_facts import CodeFacts, PackedNames
+from gatorpy.analysis.code_facts import PackedNames
+from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.spaces import FIRST_BINARY, Binaries
 from gatorpy.formats.records import Array
 from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
@@ -20,12 +21,17 @@ _NO_JIT_MAP = (
     "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` and"
     " `python -X perf` do"
 )
+_NO_BUILD_ID = (
+    "perf noted no build ID for it, so no file here is known to be the one that ran. Record with"
+    " perf record --buildid-mmap"
+)
 _NOT_IN_JIT_MAP = "its JIT's map leaves those addresses out, or gives them more than one name"
 
 
 class Lookup:
-    def __init__(self, code: CodeFacts, binaries: Binaries, places: Places) -> None:
-        self._code = code
+    def __init__(self, facts: Facts, binaries: Binaries, places: Places) -> None:
+        self._code = facts.code
+        self._is_from_perf = facts.engine == "perf.data"
         self._binaries = binaries
         self._places = places
         self._symbols: dict[int, BinarySymbols] = {}
@@ -66,10 +72,12 @@ class Lookup:
 
     def problem(self, number: int) -> str | None:
         """Why some of its addresses have no name, and what would mend that."""
-        pid, symbols = self.binary(number).pid, self.code(number)
-        if pid is not None:
-            return _NOT_IN_JIT_MAP if pid in self._code.jit else _NO_JIT_MAP
-        if self.binary(number) in self._code.packed:
+        binary, symbols = self.binary(number), self.code(number)
+        if binary.pid is not None:
+            return _NOT_IN_JIT_MAP if binary.pid in self._code.jit else _NO_JIT_MAP
+        if self._is_from_perf and not (binary.build_id or binary.size or binary.image):
+            return _NO_BUILD_ID
+        if binary in self._code.packed:
             return self._packed(number).problem
         return symbols.problem if symbols else None
 

@@ -12,8 +12,7 @@ from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.table import Table
 from gatorpy.analysis.tasks import public_id
 from gatorpy.formats.perf_abi import Sample
-from gatorpy.formats.records import Array
-from gatorpy.formats.registers import register_names
+from gatorpy.formats.registers import pc_and_sp_mask, register_names
 from gatorpy.formats.syscall_names import syscall_name
 from gatorpy.formats.ticks import TickFlag
 
@@ -55,10 +54,11 @@ class PlainSamples:
             if description.attr.sample_type & Sample.ADDR:
                 event["data_address"] = address or None  # an event that has none gives 0
             if mask := description.attr.regs_intr:
-                event["regs"] = self._registers(batch.block.words, start, abi, mask)
+                event["regs"] = self._registers(batch, start, abi, mask, mask)
             yield row, event | next(ticks) if ticks else event
 
     def _ticks(self, batch: Batch) -> Iterator[Event]:
+        machine = self._reader.facts.machine
         names = "event tid ip state flags syscall cpu_total_ns wall_ns user_abi user_start"
         for _, _, values in plain_rows(batch.samples, "", names):
             number, tid, pc, state, flags, syscall, cpu_ns, wall_ns, abi, start = values
@@ -67,14 +67,15 @@ class PlainSamples:
                 batch.block.descriptions[number].attr.regs_user,
             )
             if not is_still:
-                self._last_registers[tid] = self._registers(batch.block.words, start, abi, mask)
+                known = pc_and_sp_mask(machine) if flags & TickFlag.PC_AND_SP else mask
+                self._last_registers[tid] = self._registers(batch, start, abi, mask, known)
             registers = self._last_registers.get(tid)
             returned = [registers[n] for n in _RETURN_REGISTERS if registers and n in registers]
             is_32_bit = bool(flags & TickFlag.IS_32_BIT)
             yield {
                 "pc": pc or None,
                 "state": chr(state),
-                "syscall": syscall_name(self._reader.facts.machine, is_32_bit, syscall),
+                "syscall": syscall_name(machine, is_32_bit, syscall),
                 "cpu_ns": cpu_ns,
                 "wall_ns": wall_ns,
                 "still": is_still,
@@ -82,10 +83,13 @@ class PlainSamples:
                 "regs": registers and registers.copy(),
             }
 
-    def _registers(self, words: Array, start: int, abi: int, mask: int) -> dict[str, int] | None:
+    def _registers(
+        self, batch: Batch, start: int, abi: int, stored: int, known: int
+    ) -> dict[str, int] | None:
+        """`stored` and `known` have a bit for each register."""
         if not abi:
             return None
-        known = register_names(self._reader.facts.machine, is_32_bit=abi == 1)
-        bits = [bit for bit in range(64) if mask >> bit & 1]
-        pairs = zip(bits, words[start : start + len(bits)].tolist(), strict=False)
-        return {known[bit]: value for bit, value in pairs if bit in known}
+        names = register_names(self._reader.facts.machine, is_32_bit=abi == 1)
+        bits = [bit for bit in range(64) if stored >> bit & 1]
+        pairs = zip(bits, batch.block.words[start : start + len(bits)].tolist(), strict=False)
+        return {names[bit]: value for bit, value in pairs if bit in names and known >> bit & 1}

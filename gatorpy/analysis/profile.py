@@ -10,6 +10,7 @@ import numpy as np
 from gatorpy.analysis.batches import Batch
 from gatorpy.analysis.question import Question, Time
 from gatorpy.analysis.reader import Reader
+from gatorpy.analysis.samples import RUNNING
 from gatorpy.analysis.spaces import UNSAMPLED
 from gatorpy.analysis.table import Sums, Table, groups
 from gatorpy.errors import CaptureError
@@ -18,7 +19,6 @@ from gatorpy.formats.roles import Role
 from gatorpy.formats.ticks import TickFlag
 
 Row = dict[str, Any]
-_RUNNING = ord("R")
 
 
 class Weights:
@@ -133,7 +133,7 @@ class Profiles:
             return
         profile, time = self._of(events[0]), self._question.time
         ticks, ends = batch.samples, batch.thread_ends
-        is_blocked = ticks.state != _RUNNING
+        is_blocked = ticks.state != RUNNING
         if time is not Time.RUNNING:
             profile.add_waits(ticks[is_blocked])
         if time is not Time.WALL:

@@ -162,7 +162,9 @@ def _why_no_counts(reader: Reader, rows: list[Row]) -> list[str]:
     ]
 
 
-def _duration_s(reader: Reader) -> float:
+def _duration_s(reader: Reader) -> float | None:
+    if "no_times" in reader.facts.notice_codes:
+        return None
     return reader.windows.between(0, reader.end_ns) / 1e9
 
 

@@ -23,6 +23,7 @@ from gatorpy.formats.roles import Role
 from gatorpy.formats.ticks import TickFlag
 from gatorpy.symbols.binaries import Places
 
+RUNNING = ord("R")  # as the state of a tick
 _FIELDS = (
     "ip address chain_start chain_length user_abi user_start stack_start stack_bytes"
     " registers_abi registers_start"
@@ -46,7 +47,7 @@ class Samples:
 
     def __init__(self, facts: Facts, tasks: Tasks, switches: Switches, places: Places) -> None:
         self.stacks = Stacks(kernel_family(facts.machine))
-        self.lookup = Lookup(facts.code, tasks.binaries, places)
+        self.lookup = Lookup(facts, tasks.binaries, places)
         self.chains = Chains(facts, self.lookup)
         self._facts = facts
         self._tasks = tasks
@@ -101,7 +102,10 @@ class Samples:
 
     def _columns(self, block: Block, records: Table, fields: SampleFields) -> Table:
         columns = {name: getattr(fields, name) for name in _FIELDS.split()}
-        columns |= _tick(block, fields) if self._facts.is_ptrace else {}
+        columns["unstopped"] = np.zeros(len(records), bool)  # only its pc and sp are known
+        if self._facts.is_ptrace:
+            columns |= _tick(block, fields)
+            columns["unstopped"] = columns["flags"] & TickFlag.PC_AND_SP != 0
         return Table(**records, **columns, weight=fields.period.astype(np.int64))
 
     def _repeat_still_stacks(self, samples: Table) -> None:

@@ -60,7 +60,7 @@ def task_rows(
     def waiting(task: Task) -> Row:
         values: list[float | None] = [None, None]
         if waited and task in timed and _id(task) > 0:
-            values = [max(0, totals[task]) / 1e9 for totals in waited]
+            values = [totals[task] / 1e9 for totals in waited]
         return dict(zip(("runnable_s", "blocked_s"), values, strict=True))
 
     return [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gatorpy.analysis.batches import Batch
+from gatorpy.analysis.samples import RUNNING
 from gatorpy.analysis.table import Sums
 from gatorpy.formats.ticks import TickFlag
 
@@ -22,8 +23,9 @@ class TickTimes:
             self.cpu_ns.add(ticks.label, ticks.cpu_ns)
             self.switches.add(ticks.label, ticks.switches)
             self._runnable_ns.add(ticks.label, ticks.runnable_ns)
-            # The scheduler's figures lag, so one tick's can be negative where their sum is not.
-            self._blocked_ns.add(ticks.label, ticks.wall_ns - ticks.cpu_ns - ticks.runnable_ns)
+        # Not as what is left of the wall time, which would take in the sampler's own holds.
+        blocked = batch.samples[batch.samples.state != RUNNING]
+        self._blocked_ns.add(blocked.label, blocked.wall_ns)
 
     def totals(self) -> tuple[Sums, ...]:
         """Runnable and blocked time, or nothing where they are not known."""

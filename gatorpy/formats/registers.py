@@ -76,3 +76,9 @@ def unwinding_mask(machine: str, leaf_only: bool = False) -> int:
         for bit, name in _NAMES.get(family, {}).items()
         if (name in wanted if leaf_only else name not in ("flags", "cs", "ss"))
     )
+
+
+def pc_and_sp_mask(machine: str) -> int:
+    names = register_names(machine)
+    counter = "pc" if "pc" in names.values() else "ip"
+    return sum(1 << bit for bit, name in names.items() if name in (counter, "sp"))

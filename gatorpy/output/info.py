@@ -30,7 +30,7 @@ def format_info(info: dict[str, Any]) -> list[str]:
         *(("", line) for line in format_clusters(info["cpus"])),
         ("Scope", "the whole system" if info["scope"] == "system" else "the workload alone"),
         ("Workload", workload and _workload(workload)),
-        ("Duration", f"{info['duration_s']:.3f} s"),
+        ("Duration", "" if info["duration_s"] is None else f"{info['duration_s']:.3f} s"),
         ("Samples", _samples(info["samples_by_event"], info["sampling"])),
         ("Stacks", info["sampling"] and info["sampling"]["call_graph"]),
         ("Pace", info["pace"] and _pace(info["pace"])),

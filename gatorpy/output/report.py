@@ -119,7 +119,7 @@ def format_command(argv: list[str]) -> str:
 
 
 def _title(report: Row) -> str:
-    subject = "The whole system"
+    subject = "The whole system" if report["scope"] == "system" else "The workload"
     if report["scope"] == "workload" and report["workload"]:
         subject = format_command(report["workload"]["argv"])
         if len(subject) > _TITLE_BYTES:
@@ -127,4 +127,5 @@ def _title(report: Row) -> str:
     samples = "no sampling"
     if report["weight"]:
         samples = f"{count_of(report['samples'], 'sample')} of {printable(report['weight'])}"
-    return f"{subject}: {samples} in {report['duration_s']:.3f} s"
+    length = "" if report["duration_s"] is None else f" in {report['duration_s']:.3f} s"
+    return f"{subject}: {samples}{length}"
