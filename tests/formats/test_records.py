@@ -68,6 +68,21 @@ def test_the_estimate_counts_only_the_samplers_samples():
     assert ring_scan.estimate_samples(data, {ring_scan.id_bytes(2)}) == 20
 
 
+def test_old_records_that_show_through_a_short_stack_are_not_counted():
+    throttle = perf.record(ring_scan.Record.THROTTLE, 0, bytes(48))
+    stale = (lost(1000) + throttle + sample(2)) * 30
+    data = (perf.record(perf.SAMPLE, 0, perf.words(2) + stale) + sample(1) * 20) * 200 + lost(3)
+    assert ring_scan.estimate_samples(data, {ring_scan.id_bytes(2)}) == 200
+    assert ring_scan.count_lost(data) == 3
+    assert not ring_scan.shows_throttling(data)
+    assert ring_scan.shows_throttling(data[: len(data) // 200 // 8 * 8] + throttle)
+
+
+def test_many_small_samples_are_all_counted():
+    data = (sample(1) + sample(2, 7)) * 3000
+    assert ring_scan.estimate_samples(data, {ring_scan.id_bytes(2)}) == 3000
+
+
 def test_a_backlog_is_split_between_records():
     pieces = list(ring_scan.split_records(sample(1) * 7, limit=100))
     assert pieces == [sample(1) * 3, sample(1) * 3, sample(1)]
