@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gatorpy.formats.sideband import Mapping
 from gatorpy.linux.files import list_directory, read_bytes
 
-_THREADS_START_SIZE_CODE = (17, 19, 20, 23)  # places in stat, after the name
+_START = 19  # a place in stat, after the name
+_THREADS_START_SIZE_CODE = (17, _START, 20, 23)
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,20 @@ def process_of(tid: int) -> int | None:
     if pid and (status_field(pid, "State")[:1] not in "ZX" or _thread_count(pid) > 1):
         return int(pid)
     return None
+
+
+def age_ns(pid: int) -> int | None:
+    """How long ago it started. Up to a clock tick too much."""
+    fields = read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) <= _START:
+        return None
+    started_ns = int(fields[_START]) * 10**9 // os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) - started_ns
+
+
+def descriptors(pid: int) -> list[bytes]:
+    """A path to each file that it has open, up to a number that is quick to look through."""
+    return [b"/proc/%d/fd/%d" % (pid, fd) for fd in _numbers_in(f"/proc/{pid}/fd")[:256]]
 
 
 def command_line(pid: int) -> list[bytes]:

@@ -1,6 +1,6 @@
 """Reads what gives addresses their names: /proc, the kernel's symbols, and each executable.
 
-All of it can block, so it runs on one thread, at the caller's own priority, beside the drain.
+All of it can block, so it runs on threads beside the drain. This one has the caller's own priority.
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import queue
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 
 import trio
@@ -17,15 +16,16 @@ from gatorpy.formats.sideband import Mapping
 from gatorpy.formats.stream import Kind
 from gatorpy.linux import kernel_code, own_process, processes
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.executables import Identity, identify
 from gatorpy.linux.rights import kallsyms_refusal
+from gatorpy.record.files import Files
+from gatorpy.record.jit_maps import JitMaps
+from gatorpy.record.keeper import Keeper
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.writer import THREAD_LIMITS, Writer
 
 _LONGEST_HOLD_NS = 5_000_000_000  # a hung file system must not make readers buffer for ever
 _PATIENCE_S = 60
-_REMEMBERED_FILES = 1 << 16
 
 
 class Snapshot:
@@ -38,19 +38,25 @@ class Snapshot:
         self._roots: list[int] | None = None
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting_ns: deque[int] = deque()  # the time that each unfinished job speaks of
-        self._files: dict[tuple[bytes, int], Identity | None] = {}
+        self._keeper = Keeper(self._nice)
+        self._files = Files(writer, self._keeper, self._is_in_workload)
+        self._jit = JitMaps(writer, self._nice)
         self._shapes: dict[int, tuple[bytes, ...]] = {}  # of each process, as last written
         self._refresh_is_due = False
         self._taken = False
         self._closing = False
         self._done = trio.Event()
-        table.on_mappings = self._queue_mappings
+        table.on_mappings = self._note_mappings
+        table.on_fork = self._jit.note_fork
+        table.on_end = self._jit.note_end
 
     def settled_ns(self) -> int | None:
         """The time up to which every name has been written."""
         if not self._taken:
             return None
-        return max(min(self._waiting_ns.copy(), default=now_ns()), now_ns() - _LONGEST_HOLD_NS)
+        own_ns = min(self._waiting_ns.copy(), default=now_ns())
+        settled_ns = min(own_ns, self._files.settled_ns(), self._jit.settled_ns())
+        return max(settled_ns, now_ns() - _LONGEST_HOLD_NS)
 
     def note_running_threads(self) -> None:
         self._queue(now_ns(), self._write_running)
@@ -87,18 +93,24 @@ class Snapshot:
         self._jobs.put(None)
         with trio.move_on_after(_PATIENCE_S):
             await self._done.wait()
+        self._keeper.tell(self._notices)
+        self._jit.tell(self._notices)
 
     def _queue(self, time_ns: int, job: Callable[[], None]) -> None:
         self._waiting_ns.append(time_ns)
         self._jobs.put(job)
 
-    def _queue_mappings(self, mappings: list[Mapping]) -> None:
-        self._queue(mappings[0].time_ns, partial(self._write_files, mappings))
+    def _note_mappings(self, mappings: list[Mapping]) -> None:
+        self._files.write_soon(mappings)
+        self._jit.note_mappings(mappings)
+
+    def _is_in_workload(self, pid: int) -> bool:
+        return self._roots is not None or self._table.is_in_workload(pid)
 
     def _work(self) -> None:
+        self._files.start()  # while it can still inherit the drain's priority
         own_process.set_thread_nice(self._nice)
-        # Newest first, since those are the likeliest to exit before we reach them. In between,
-        # the queue: a new executable must be read while it still exists.
+        # Newest first, since those are the likeliest to exit before we reach them.
         for pid in reversed(self._pids()):
             self._write_process(pid)
             self._do_queued(wait=False)
@@ -111,6 +123,9 @@ class Snapshot:
         self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
         self._taken = True
         self._do_queued(wait=True)
+        self._jit.finish()
+        self._files.finish()
+        self._keeper.finish()
 
     def _do_queued(self, wait: bool) -> None:
         # Without `wait`, one job only, so that a fork storm can't starve the snapshot.
@@ -147,7 +162,8 @@ class Snapshot:
             return
         self._shapes[pid] = threads[0].shape
         self._table.add(pid, (thread.tid for thread in threads if thread.state not in "ZX"))
-        self._write_files([mapping for mapping in mappings if mapping.is_file])
+        self._files.write(mappings)
+        self._jit.note_mappings(mappings)
         body = {
             "time_ns": began_ns,
             "end_ns": now_ns(),
@@ -157,16 +173,6 @@ class Snapshot:
             "maps": [(m.start, m.end, m.offset, m.inode, m.path) for m in mappings],
         }
         self._writer.put(Kind.PROCESS, body | extra)
-
-    def _write_files(self, mappings: list[Mapping]) -> None:
-        if len(self._files) > _REMEMBERED_FILES:
-            self._files.clear()
-        for mapping in mappings:
-            key, identity = (mapping.path, mapping.inode), identify(mapping)
-            if key not in self._files or self._files[key] != identity:
-                self._files[key] = identity
-                body = {"time_ns": mapping.time_ns, "path": mapping.path, "inode": mapping.inode}
-                self._writer.put(Kind.FILE, body | (asdict(identity) if identity else {}))
 
     def _write_running(self) -> None:
         """A thread that never leaves its CPU appears in no switch."""

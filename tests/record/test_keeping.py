@@ -1,0 +1,139 @@
+"""A capture keeps its names, whatever becomes of its programs."""
+
+import os
+import pwd
+import shutil
+from collections import Counter
+from subprocess import PIPE
+
+import pytest
+
+from tests.support import needs
+
+pytestmark = pytest.mark.slow
+NO_ID = "-Wl,--build-id=none"
+# `kept FILE | ./FILE wait` lasts until there is a copy, so that a busy machine changes nothing.
+KEPT = """
+set -e
+kept() {
+    for try in $(seq 1500); do
+        for copy in "$GATORPY_CACHE_DIR"/kept/binary*; do cmp -s "$1" "$copy" && return; done
+        sleep 0.02
+    done
+}
+"""
+
+
+@pytest.fixture
+def build(program):
+    return lambda name, *cflags: program("lasting", f"-DFUNCTION=in_{name}", *cflags)
+
+
+def with_own_cache(cli):
+    return cli.with_env(GATORPY_CACHE_DIR=str(cli.folder / "cache"))
+
+
+def place(cli, **programs):
+    for name, source in programs.items():
+        shutil.copy(source, cli.folder / name)
+        shutil.chown(cli.folder / name, cli.folder.owner())
+
+
+def named(cli):
+    """The programs' own functions, for those with at least half of their 50 samples."""
+    counts = Counter()
+    for row in cli.rows("function", "--limit", 0):
+        counts[row["function"]] += row["samples"]
+    return {name[3:] for name, count in counts.items() if name.startswith("in_") and count > 25}
+
+
+def entries(cli):
+    return {path.name: path.stat().st_ino for path in (cli.folder / "cache/kept").iterdir()}
+
+
+@pytest.mark.parametrize("who", ["root", "user", "sudo"])
+def test_names_outlast_a_rebuild_but_never_come_from_it(request, who, build):
+    reader = with_own_cache(request.getfixturevalue("root_cli" if who == "root" else "user_cli"))
+    recorder = reader
+    if who == "sudo":
+        user = pwd.getpwnam("nobody")
+        recorder = with_own_cache(request.getfixturevalue("root_cli"))
+        recorder = recorder.with_env(SUDO_UID=str(user.pw_uid), SUDO_GID=str(user.pw_gid))
+    place(reader, a=build("a"), b=build("b"), c=build("c", NO_ID), d=build("d", NO_ID))
+    place(reader, e=build("e"), f=build("f", NO_ID))
+    split = "objcopy --only-keep-debug $0 $0.debug; objcopy -S --add-gnu-debuglink=$0.debug $0"
+    for name in "ef":
+        reader.run("sh", "-ec", split, name)
+    said = recorder("record", "--", "sh", "-c", "./a; ./b; ./c; ./d; ./e; ./f").stderr
+    assert "keep" not in said
+    for name in "bd":
+        (reader.folder / name).unlink()
+    place(reader, **dict.fromkeys(["a", "b", "e", "e.debug"], build("new")))
+    place(reader, **dict.fromkeys(["c", "d", "f", "f.debug"], build("new", NO_ID)))
+    assert named(reader) == set("abcdef")
+    if who == "root":
+        shutil.rmtree(reader.folder / "cache")
+        assert named(reader) == set()
+
+
+def test_each_build_within_one_recording_has_its_own_names(cli, build):
+    cli = with_own_cache(cli)
+    place(cli, a=build("a"), b=build("b"), c=build("c", NO_ID), d=build("d", NO_ID))
+    script = "for next in a b c d; do cp $next app; kept app | ./app wait; done; rm a b c d app"
+    cli("record", "--workload-only", "--", "sh", "-c", KEPT + script)
+    assert named(cli) == set("abcd")
+
+
+def test_programs_in_a_chroot_a_mount_namespace_or_a_memfd_are_kept(root_cli, build):
+    needs.namespace("mount")
+    cli = with_own_cache(root_cli)
+    place(cli, a=build("a", "-static"), b=build("b", "-static"), c=build("c"), d=build("d"))
+    script = """
+        mkdir jail private; mv a b jail
+        kept jail/a | chroot jail /a wait
+        chroot jail /b
+        kept jail/b
+        kept c | unshare --mount sh -c 'mount -t tmpfs x private; cp c private; private/c wait'
+        kept d | /proc/self/fd/$0 wait
+        rm -r jail c d
+    """
+    with open(os.memfd_create("d"), "wb") as file:
+        file.write(build("d").read_bytes())
+        memfd = os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)
+    cli("record", "--", "sh", "-c", KEPT + script, memfd, pass_fds=[memfd])
+    os.close(memfd)
+    assert named(cli) == set("abcd")
+
+
+def test_an_attached_tree_is_kept_but_of_others_only_what_is_hidden(root_cli, build):
+    cli = with_own_cache(root_cli)
+    place(cli, a=build("a"), b=build("b"), c=build("c"))
+    with (
+        cli.spawn("sh", "-c", "./a wait; :", stdin=PIPE) as tree,
+        cli.spawn("./b", "wait", stdin=PIPE),
+        cli.spawn("./c", "wait", stdin=PIPE),
+    ):
+        (cli.folder / "c").unlink()
+        cli("record", "-p", tree.pid, "--duration", 0.1)
+        first = entries(cli)
+        cli("record", "--", "sh", "-c", ":")
+    assert first.items() <= entries(cli).items()  # sh and libc were not copied again
+    kept = [path.read_bytes() for path in (cli.folder / "cache/kept").iterdir()]
+    assert [name for name in "abc" if build(name).read_bytes() in kept] == ["a", "c"]
+
+
+def test_a_cache_that_is_too_small_or_unusable_costs_one_notice(cli, build):
+    cli = with_own_cache(cli)
+    place(cli, a=build("a"))
+    words = ("record", "--workload-only", "--", "./a")
+    said = cli.with_env(GATORPY_CACHE_SIZE="100 kB")(*words).stderr
+    [notice] = [line for line in said.splitlines() if "can't keep" in line]
+    assert "--pack" in notice
+    assert "GATORPY_CACHE_SIZE" in notice
+    sizes = [path.stat().st_size for path in (cli.folder / "cache/kept").iterdir()]
+    assert sizes == [build("a").stat().st_size]
+
+    said = cli.with_env(GATORPY_CACHE_DIR="a/cache", GATORPY_CACHE_SIZE="lots")(*words).stderr
+    [notice] = [line for line in said.splitlines() if "can't keep" in line]
+    assert "GATORPY_CACHE_DIR" in notice
+    assert "'lots'" in said
