@@ -1,0 +1,131 @@
+"""The rules met so far on one machine, as columns, so that all threads can step at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gatorpy.formats.records import Array
+from gatorpy.symbols.unwind.code import Code
+from gatorpy.symbols.unwind.expressions import LOAD, register_plus
+from gatorpy.symbols.unwind.finder import Arrival, Finder
+from gatorpy.symbols.unwind.machines import Machine
+from gatorpy.symbols.unwind.rule import NO_RULE, Rule, frame_pointer_rule
+
+_OFFSET_BITS = 38
+_COLUMNS = 12
+
+
+class Book:
+    """Each column has a row for each rule. Rules are known by the number of their row."""
+
+    def __init__(
+        self, machine: Machine, code_of: Callable[[int], Code | None], damaged: dict[int, str]
+    ) -> None:
+        self.machine, self._code_of, self._damaged = machine, code_of, damaged
+        self.rules: list[Rule] = []
+        self._numbers: dict[Rule, int] = {}
+        self._finders: dict[int, tuple[Code, Finder]] = {}
+        self._has_code = np.zeros(0, np.int8)  # by binary; -1 until it is asked for
+        # Sorted keys, each a binary, an offset and two flags; and a rule and an Arrival for each.
+        self._keys = np.array([np.iinfo(np.int64).max])
+        self._answers = np.zeros(1, np.int64)
+        self._table = np.zeros((_COLUMNS, 0), np.int64)
+        self._saves = np.zeros((2, 0), np.int64)
+        self._number(NO_RULE)
+        self.by_frame_pointer = self._number(frame_pointer_rule(machine))
+        self._extend_columns()
+
+    def look_up(
+        self, binaries: Array, offsets: Array, interrupted: Array, thumb: Array
+    ) -> tuple[Array, Array]:
+        """The rule and the Arrival of each place."""
+        binaries, offsets = binaries.astype(np.int64), offsets.astype(np.int64)
+        answers = np.where(binaries < 0, 0, self.by_frame_pointer << 2 | Arrival.UNSEEN)
+        seen = np.flatnonzero(self._with_code(binaries) & (offsets >> _OFFSET_BITS == 0))
+        keys = ((binaries << _OFFSET_BITS | offsets) << 2 | thumb << 1 | interrupted)[seen]
+        rows = self._keys.searchsorted(keys)
+        if (is_new := self._keys[rows] != keys).any():
+            self._learn(np.unique(keys[is_new]))
+            rows = self._keys.searchsorted(keys)
+        answers[seen] = self._answers[rows]
+        return answers >> 2, answers & 3
+
+    def _with_code(self, binaries: Array) -> Array:
+        # One spare place at the end, for binary -1.
+        if (more := int(binaries.max(initial=0)) + 2 - len(self._has_code)) > 0:
+            unasked = np.full(more + bool(len(self._has_code)), -1, np.int8)
+            self._has_code = np.concatenate([self._has_code[:-1], unasked])
+            self._has_code[-1] = 0
+        for binary in np.unique(binaries[self._has_code[binaries] < 0]).tolist():
+            code = self._code_of(binary)
+            if code is not None and code.is_found:
+                complain = partial(self._complain, binary)
+                self._finders[binary] = code, Finder(code, self.machine, complain)
+            self._has_code[binary] = binary in self._finders
+        found: Array = self._has_code[binaries] > 0
+        return found
+
+    def _complain(self, binary: int, problem: str) -> None:
+        self._damaged.setdefault(binary, problem)
+
+    def _learn(self, keys: Array) -> None:
+        answers = []
+        for group in np.split(keys, np.flatnonzero(np.diff(keys >> _OFFSET_BITS + 2)) + 1):
+            code, finder = self._finders[int(group[0]) >> _OFFSET_BITS + 2]
+            offsets = (group >> 2 & (1 << _OFFSET_BITS) - 1).astype(np.uint64)
+            for key, address in zip(group.tolist(), code.addresses(offsets).tolist(), strict=True):
+                rule, arrival = NO_RULE, Arrival.NEVER
+                if 0 < address < 1 << 62:
+                    rule, arrival = finder.find(address, bool(key & 1), bool(key & 2))
+                answers.append(self._number(rule) << 2 | arrival)
+        rows = self._keys.searchsorted(keys)
+        self._keys = np.insert(self._keys, rows, keys)
+        self._answers = np.insert(self._answers, rows, answers)
+        self._extend_columns()
+
+    def _number(self, rule: Rule) -> int:
+        number = self._numbers.setdefault(rule, len(self.rules))
+        if number == len(self.rules):
+            self.rules.append(rule)
+        return number
+
+    def _extend_columns(self) -> None:
+        new = self.rules[self._table.shape[1] :]
+        rows = np.array([self._row(rule) for rule in new], np.int64).reshape(-1, _COLUMNS)
+        saves = np.array([save for rule in new for save in rule.saved], np.int64).reshape(-1, 2)
+        self._table = np.concatenate([self._table, rows.T], axis=1)
+        self._saves = np.concatenate([self._saves, saves.T], axis=1)
+        self.saved_register, self.saved_offset = self._saves
+        self.basis, self.cfa_register, self.cfa_offset, self.return_register = self._table[:4]
+        self.lost, self.changed, self.save_count, self.record_offset = self._table[4:8]
+        flags = self._table[8:].astype(bool)
+        self.has_record, self.is_framed, self.has_cfa_expression, self.has_computed = flags
+        self.first_save = np.cumsum(self.save_count) - self.save_count
+
+    def _row(self, rule: Rule) -> tuple[int, ...]:
+        """`record_offset` is where, from the CFA, the frame pointer points once it is set up."""
+        machine, slots = self.machine, dict(rule.saved)
+        fp_at, return_at = machine.record
+        record_offset = slots.get(machine.fp, 0) - fp_at
+        has_record = (
+            machine.fp in slots and slots.get(rule.return_register) == record_offset + return_at
+        )
+        # A function that realigns its stack finds the record from the frame pointer alone.
+        is_framed = (machine.fp, (*register_plus(machine.fp, fp_at), (LOAD, 0))) in rule.computed
+        if has_record and rule.cfa_expression is None:
+            is_framed = (rule.cfa_register, rule.cfa_offset) == (machine.fp, -record_offset)
+        changed = rule.lost | sum(1 << register for register, _ in (*rule.saved, *rule.computed))
+        return (
+            *rule[:4],
+            rule.lost,
+            changed,
+            len(slots),
+            record_offset,
+            has_record,
+            is_framed,
+            rule.cfa_expression is not None,
+            bool(rule.computed),
+        )

@@ -1,0 +1,146 @@
+"""Finds a function's entry in .eh_frame or .debug_frame, and parses only what is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gatorpy.formats.records import Array
+from gatorpy.symbols.unwind.cfi_rows import Common, Rows
+from gatorpy.symbols.unwind.code import Code
+from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable
+from gatorpy.symbols.unwind.machines import ARM, Machine
+from gatorpy.symbols.unwind.rule import Rule
+
+_SORTED_TABLE = 0x3B  # signed 4-byte offsets from the header: the one encoding that linkers use
+_MAX_COMMON_BYTES = 1 << 10
+_MAX_ENTRY_BYTES = 1 << 18
+
+
+class CallFrames:
+    """One section's rules. `complain` is told of damage, which costs only the damaged entries."""
+
+    def __init__(
+        self, code: Code, name: str, machine: Machine, complain: Callable[[str], None]
+    ) -> None:
+        self._name, self._machine, self._complain = name, machine, complain
+        self._is_debug = name == ".debug_frame"
+        self._address, self._data = code.section(name) or (0, b"")
+        self._commons: dict[int, Common] = {}
+        self._functions: dict[int, tuple[int, int, Rows] | None] = {}
+        header = code.section(".eh_frame_hdr") if self._data and not self._is_debug else None
+        self._starts, self._entries = (header and self._read_index(*header)) or self._make_index()
+
+    def rule(self, address: int) -> Rule | None:
+        index = int(self._starts.searchsorted(address, "right")) - 1
+        if index < 0:
+            return None
+        try:
+            if index not in self._functions:
+                self._functions[index] = None
+                self._functions[index] = self._function(index)
+            function = self._functions[index]
+            if function and function[0] <= address < function[1]:
+                return function[2].rule(address)
+        except DamagedTable as damage:
+            self._complain(f"in {self._name}, {damage}")
+        return None
+
+    def _function(self, index: int) -> tuple[int, int, Rows]:
+        common_at, cursor = self._entry(int(self._entries[index]))
+        if common_at is None:
+            raise DamagedTable("the index points to no function")
+        common, start, end = self._extent(common_at, cursor)
+        if start != self._starts[index]:
+            raise DamagedTable("an entry and the index disagree")
+        if cursor.end - cursor.at > _MAX_ENTRY_BYTES:
+            raise DamagedTable("an entry is too long")
+        if common.has_data:
+            cursor.take(cursor.leb())
+        return start, end, Rows(self._machine, common, cursor, start)
+
+    def _read_index(self, address: int, header: bytes) -> tuple[Array, Array] | None:
+        cursor = Cursor(header, 0, len(header), self._machine.word, address)
+        try:
+            version, pointer_encoding, count_encoding, table_encoding = cursor.take(4)
+            if version != 1 or table_encoding != _SORTED_TABLE or address >> 62:
+                return None
+            cursor.pointer(pointer_encoding)
+            table = cursor.take(8 * cursor.pointer(count_encoding))
+        except DamagedTable:
+            return None  # the entries themselves can still be indexed
+        starts, entries = np.frombuffer(table, "<i4").reshape(-1, 2).T.astype(np.int64, order="C")
+        if self._address >> 62 or (np.diff(starts) < 0).any():
+            return None
+        return starts + address, entries + (address - self._address)
+
+    def _make_index(self) -> tuple[Array, Array]:
+        found, at = [], 0
+        while at + 4 <= len(self._data):
+            entry, at = at, len(self._data)
+            if self._data[entry : entry + 4] == bytes(4):  # ends one object's entries
+                at = entry + 4
+                continue
+            try:
+                common_at, cursor = self._entry(entry)
+                at = cursor.end
+                if common_at is not None:
+                    _, start, end = self._extent(common_at, cursor)
+                    # The linker leaves the entries of functions that it dropped, at 0 or -1.
+                    if 0 < start < end < 1 << 62:
+                        found.append((start, entry))
+            except DamagedTable as damage:
+                self._complain(f"in {self._name}, {damage}")
+        starts, entries = np.array(sorted(found), np.int64).reshape(-1, 2).T.copy()
+        return starts, entries
+
+    def _entry(self, at: int) -> tuple[int | None, Cursor]:
+        """Where its CIE is, or None if it is one; and the rest of it."""
+        cursor = Cursor(self._data, at, len(self._data), self._machine.word, self._address)
+        length, size = cursor.fixed(4), 4
+        if length == 0xFFFFFFFF:
+            length, size = cursor.fixed(8), 8 if self._is_debug else 4
+        if cursor.at + length > cursor.end:
+            raise DamagedTable("an entry runs past the end")
+        cursor.end = cursor.at + length
+        here, pointer = cursor.at, cursor.fixed(size)
+        if self._is_debug:
+            return None if pointer == (1 << 8 * size) - 1 else pointer, cursor
+        return here - pointer if pointer else None, cursor
+
+    def _extent(self, common_at: int, cursor: Cursor) -> tuple[Common, int, int]:
+        if common_at not in self._commons:
+            self._commons[common_at] = self._common(common_at)
+        common = self._commons[common_at]
+        start = cursor.pointer(common.encoding)
+        if self._machine is ARM and self._is_debug:
+            start &= ~1
+        return common, start, start + cursor.pointer(common.encoding & 0x0F)
+
+    def _common(self, at: int) -> Common:
+        pointer, cursor = self._entry(at)
+        version = cursor.byte()
+        if pointer is not None or version not in (1, 3, 4) or cursor.end - at > _MAX_COMMON_BYTES:
+            raise DamagedTable("an entry has no valid header")
+        letters = bytes(iter(cursor.byte, 0))
+        if version == 4:
+            cursor.take(2)  # the sizes of an address and a segment
+        factors = cursor.leb(), cursor.leb(signed=True)
+        common = Common(*factors, cursor.byte() if version == 1 else cursor.leb())
+        common.is_signal = b"S" in letters
+        common.has_data = letters.startswith(b"z")
+        if letters.strip(b"zLPRSBG"):
+            raise DamagedTable("an entry has an unknown augmentation")
+        if common.has_data:
+            data = cursor.take(cursor.leb())
+            fields = Cursor(data, 0, len(data), cursor.word)
+            for letter in letters.decode():
+                if letter == "R":
+                    common.encoding = fields.byte()
+                elif letter == "P":
+                    fields.pointer(fields.byte() & 0x0F)
+                elif letter == "L":
+                    fields.byte()
+        common.first_row = Rows(self._machine, common, cursor, 0).last
+        return common

@@ -1,0 +1,57 @@
+"""Chooses the rule for an address in one binary, from its tables or else from its code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cached_property
+
+from gatorpy.symbols.unwind.calls import follows_call
+from gatorpy.symbols.unwind.cfi import CallFrames
+from gatorpy.symbols.unwind.code import Code
+from gatorpy.symbols.unwind.machines import Machine
+from gatorpy.symbols.unwind.rule import NO_RULE, Basis, Rule, frame_pointer_rule
+from gatorpy.symbols.unwind.signals import signal_rule
+
+
+class Arrival(IntEnum):
+    """How believable it is that a function returns to an address."""
+
+    NEVER = 0
+    PLANTED = 1  # a function's start, which makecontext and Go put at the bottom of new stacks
+    UNSEEN = 2  # mapped code that is not at hand
+    EXPECTED = 3  # after a call, or a signal's trampoline
+
+
+class Finder:
+    def __init__(self, code: Code, machine: Machine, complain: Callable[[str], None]) -> None:
+        self._code, self._machine, self._complain = code, machine, complain
+
+    def find(self, address: int, is_interrupted: bool, is_thumb: bool) -> tuple[Rule, Arrival]:
+        if rule := signal_rule(self._code, self._machine, address):
+            return rule, Arrival.EXPECTED
+        if is_interrupted or follows_call(self._code, self._machine, address, is_thumb):
+            return self._rule(address, is_interrupted, is_thumb), Arrival.EXPECTED
+        rule = self._from_dwarf(address - 1)
+        if rule and rule.basis is Basis.SIGNAL:
+            return rule, Arrival.EXPECTED
+        start = self._code.function_start(address)
+        if start is not None and address - start <= 4:
+            return self._from_dwarf(address) or NO_RULE, Arrival.PLANTED
+        return NO_RULE, Arrival.NEVER
+
+    def _rule(self, address: int, is_interrupted: bool, is_thumb: bool) -> Rule:
+        # A call that never returns may be the last instruction of its function.
+        inside = address if is_interrupted else address - 1
+        return self._from_dwarf(inside) or frame_pointer_rule(self._machine)
+
+    def _from_dwarf(self, address: int) -> Rule | None:
+        return self._eh_frame.rule(address) or self._debug_frame.rule(address)
+
+    @cached_property
+    def _eh_frame(self) -> CallFrames:
+        return CallFrames(self._code, ".eh_frame", self._machine, self._complain)
+
+    @cached_property
+    def _debug_frame(self) -> CallFrames:
+        return CallFrames(self._code, ".debug_frame", self._machine, self._complain)

@@ -1,0 +1,124 @@
+"""The registers of each thread's current frame, and how a rule turns them into its caller's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from gatorpy.formats.records import Array
+from gatorpy.symbols.unwind.book import Book
+from gatorpy.symbols.unwind.expressions import Expression, Values, evaluate
+from gatorpy.symbols.unwind.rule import Basis
+from gatorpy.symbols.unwind.threads import Threads
+
+
+class Frames:
+    """Values are int64, so that differences have a sign. `who` is always threads' indices."""
+
+    def __init__(self, threads: Threads, book: Book, numbers: dict[int, int]) -> None:
+        self._book = book
+        self._machine = machine = book.machine
+        count = len(threads.registers)
+        self.values = np.zeros((machine.pc + 1, count), np.int64)
+        known = 0
+        bits = (bit for bit in range(64) if threads.mask >> bit & 1)
+        for column, bit in enumerate(bits):
+            if bit in numbers:
+                self.values[numbers[bit]] = self._narrow(threads.registers[:, column])
+                known |= 1 << numbers[bit]
+        self.known = np.full(count, known, np.int64)  # a bit for each register
+
+        memory = np.ascontiguousarray(threads.memory)
+        self._start = threads.stack_start.astype(np.int64)
+        room = np.where(self._start < 0, 0, len(memory) - self._start)
+        size = np.clip(threads.stack_bytes.astype(np.int64), 0, np.maximum(room, 0))
+        self._last = size * (known >> machine.sp & 1) - machine.word
+        self.bottom = self.values[machine.sp].copy()
+        self.top = self.bottom + self._last + machine.word
+        if len(memory) < machine.word:
+            memory = np.zeros(machine.word, np.uint8)
+        # A word at every byte, since neither the copies nor the slots need be aligned.
+        shape, kind = len(memory) - machine.word + 1, "<i8" if machine.word == 8 else "<u4"
+        self._words: Array = np.ndarray((shape,), kind, memory.data, strides=(1,))
+
+    def register(self, who: Array, number: int) -> Values:
+        if not 0 <= number <= self._machine.pc:
+            return np.zeros(len(who), np.int64), np.zeros(len(who), bool)
+        return self.values[number][who], self.known[who] & 1 << number != 0
+
+    def load(self, who: Array, addresses: Array) -> Values:
+        offsets = addresses - self.bottom[who]
+        inside = (offsets >= 0) & (offsets <= self._last[who])
+        words = self._words[(self._start[who] + offsets) * inside]
+        return words.astype(np.int64, copy=False), inside
+
+    def cfa(self, who: Array, rules: Array) -> Values:
+        book, machine = self._book, self._machine
+        base, known = book.cfa_register[rules], self.known[who]
+        cfa = self.values[base, who] + book.cfa_offset[rules]
+        found = known >> base & 1 != 0
+        if not found.all():
+            # A step by frame pointer can lose the stack pointer. A record places the frame too.
+            placed = ~found & book.has_record[rules] & (known & 1 << machine.fp != 0)
+            placed &= base == machine.sp
+            cfa[placed] = (self.values[machine.fp][who] - book.record_offset[rules])[placed]
+            found |= placed
+        for number, rows in _groups(rules, book.has_cfa_expression):
+            expression = book.rules[number].cfa_expression or ()
+            cfa[rows], found[rows] = self._evaluate(who[rows], expression, None)
+        return cfa, found
+
+    def step(self, who: Array, rules: Array, cfa: Array) -> Values:
+        """Makes the callers' registers the current ones, and gives their pc."""
+        book, machine = self._book, self._machine
+        computed = [
+            (rows, register, self._evaluate(who[rows], expression, cfa[rows]))
+            for number, rows in _groups(rules, book.has_computed)
+            for register, expression in book.rules[number].computed
+        ]
+        counts = book.save_count[rules]
+        rows = np.repeat(np.arange(len(who)), counts)
+        saves = np.arange(len(rows)) + (book.first_save[rules] - np.cumsum(counts) + counts)[rows]
+        owners, registers = who[rows], book.saved_register[saves]
+        slots = cfa[rows] + book.saved_offset[saves]
+        words, found = self.load(owners, slots)
+        known = (self.known[who] | book.changed[rules] | 1 << machine.sp) & ~book.lost[rules]
+        # In an epilogue, tables go on naming the slots of registers that were already popped.
+        popped = slots < self.values[machine.sp][owners]
+        if len(odd := np.flatnonzero(popped | ~found)):
+            owner, register = owners[odd], registers[odd]
+            words[odd] = self.values[register, owner]
+            is_kept = popped[odd] & (self.known[owner] >> register & 1 != 0)
+            is_kept &= register != machine.pc
+            np.subtract.at(known, rows[odd], ~is_kept * (1 << register))
+        self.values[machine.sp][who] = cfa
+        self.values[registers, owners] = words
+        for group, number, (values, found) in computed:
+            self.values[number][who[group]] = values
+            known[group] &= ~(~found * np.int64(1 << number))
+
+        returns = book.return_register[rules]
+        pc, found = self.values[returns, who], known >> returns & 1 != 0
+        found &= book.changed[rules] >> machine.pc & 1 | (returns != machine.pc) != 0
+        # The call overwrote whatever the caller had there.
+        spent = (book.basis[rules] != Basis.SIGNAL) * (1 << returns | 1 << machine.link)
+        self.known[who] = known & ~spent | 1 << machine.pc
+        return pc, found
+
+    def _evaluate(self, who: Array, expression: Expression, cfa: Array | None) -> Values:
+        register, load = partial(self.register, who), partial(self.load, who)
+        values, found = evaluate(expression, len(who), register, load, cfa)
+        return self._narrow(values), found
+
+    def _narrow(self, values: Array) -> Array:
+        return values.astype(np.int64 if self._machine.word == 8 else np.uint32).astype(np.int64)
+
+
+def _groups(rules: Array, is_wanted: Array) -> Iterator[tuple[int, Array]]:
+    """Each wanted rule that occurs, and where."""
+    if len(rows := np.flatnonzero(is_wanted[rules])):
+        rows = rows[np.argsort(rules[rows], kind="stable")]
+        for group in np.split(rows, np.flatnonzero(np.diff(rules[rows])) + 1):
+            yield int(rules[group[0]]), group

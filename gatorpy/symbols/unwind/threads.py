@@ -1,0 +1,50 @@
+"""What goes into a walk, and what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+
+from gatorpy.formats.records import Array
+
+# From threads' indices and an address for each: the binary, or -1 where no code is mapped, and
+# the offset in its file.
+Locate = Callable[[Array, Array], tuple[Array, Array]]
+
+
+@dataclass(frozen=True)
+class Threads:
+    """Stopped threads, all of one ABI."""
+
+    machine: str  # the kernel's family
+    is_32_bit: bool  # the task's
+    mask: int  # which registers there are, as the bits of perf's sample_regs_user
+    registers: Array  # uint64: a row for each thread, and a column for each bit, lowest first
+    memory: Array  # uint8: holds each thread's copy of its stack, from its stack pointer up
+    stack_start: Array
+    stack_bytes: Array
+
+
+class Method(Enum):
+    TABLES = "tables"
+    FRAME_POINTERS = "frame pointers"
+    LEAF = "leaf"  # only the frames that the kernel's walk from the frame pointer skips
+
+
+class Ending(IntEnum):
+    ROOT = 0  # the outermost frame was reached
+    CUT = 1
+    JOINS = 2  # the kernel's return addresses come next
+    GAP = 3  # they are true, but frames are missing before them
+
+
+@dataclass(frozen=True)
+class Walks:
+    """`lengths` and `endings` have an item for each thread, and the rest one for each frame."""
+
+    lengths: Array
+    addresses: Array  # uint64, leaf first: the pc, then return addresses
+    interrupted: Array  # an exact pc, not a return address
+    guessed: Array  # found by scanning, or by way of a frame that was
+    endings: Array

@@ -1,0 +1,65 @@
+"""Walks the stacks of many threads at once: each round takes all of them up by one frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gatorpy.formats.records import Array
+from gatorpy.symbols.unwind.book import Book
+from gatorpy.symbols.unwind.climb import Climb
+from gatorpy.symbols.unwind.code import Code
+from gatorpy.symbols.unwind.frames import Frames
+from gatorpy.symbols.unwind.machines import Machine, abi_of, strip_authentication
+from gatorpy.symbols.unwind.threads import Ending, Locate, Method, Threads, Walks
+
+__all__ = ["Code", "Ending", "Method", "Threads", "Unwinder", "Walks", "strip_authentication"]
+
+
+class Unwinder:
+    """`code_of` gives a binary by its number, or None for code with no file, such as a JIT's."""
+
+    def __init__(self, code_of: Callable[[int], Code | None]) -> None:
+        self.damaged: dict[int, str] = {}  # by binary: what is wrong with its tables
+        self._code_of = code_of
+        self._books: dict[Machine, Book] = {}
+
+    def walk(
+        self,
+        threads: Threads,
+        locate: Locate,
+        method: Method,
+        scan: bool = False,
+        max_frames: int = 1024,
+    ) -> Walks:
+        """Without a known machine and its pc, each stack is one frame at address 0, and cut."""
+        count = len(threads.registers)
+        abi = abi_of(threads.machine, threads.is_32_bit)
+        if not abi or not any(threads.mask >> b & 1 for b, n in abi[1].items() if n == abi[0].pc):
+            ones = np.ones(count, np.int64)
+            cut = np.full(count, Ending.CUT, np.uint8)
+            return Walks(ones, np.zeros(count, np.uint64), ones > 0, ones < 0, cut)
+        machine, numbers = abi
+        if machine not in self._books:
+            self._books[machine] = Book(machine, self._code_of, self.damaged)
+        book = self._books[machine]
+        climb = Climb(Frames(threads, book, numbers), book, locate, method, scan)
+
+        who = np.arange(count)
+        lengths = np.zeros(count, np.int64)
+        rounds: list[tuple[Array, ...]] = []
+        while True:
+            lengths[who] += 1
+            rounds.append((who, *climb.current(who)))
+            who = climb.up(who)
+            if not len(who) or len(rounds) >= max_frames:
+                break
+
+        firsts, total = np.cumsum(lengths) - lengths, int(lengths.sum())
+        columns = np.empty(total, np.uint64), np.empty(total, bool), np.empty(total, bool)
+        for depth, (who, *found) in enumerate(rounds):
+            places = firsts[who] + depth
+            for column, values in zip(columns, found, strict=True):
+                column[places] = values
+        return Walks(lengths, *columns, climb.endings)
