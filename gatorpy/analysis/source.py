@@ -1,18 +1,25 @@
-"""The frames of a capture, from a file or a pipe, with whatever was wrong with it."""
+"""The frames of a capture or a perf.data, from a file or a pipe, and whatever was wrong with it."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from itertools import chain
 
+from gatorpy.analysis.perf_frames import PerfFrames
+from gatorpy.analysis.perf_input import PerfInput, directory_refusal
 from gatorpy.errors import CaptureError
+from gatorpy.formats.perf_data.sections import MAGIC, PIPED_START
 from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, FRAME_START, Decoder, Frame, Kind
 
 _READ_BYTES = 1 << 20
+_STARTS = (FRAME_START, PIPED_START)
 _FOREIGN = {
-    b"PERFILE2": "It is a perf.data file; read it with perf.",
+    MAGIC[::-1]: "It is a big-endian machine's perf.data, which only perf can read.",
+    b"PERFFILE": "It is a perf.data from before Linux 3.4, which only perf can read.",
     b"\x7fELF": "It is a program. To profile it: gatorpy record -- {path}",
 }
 
@@ -24,9 +31,12 @@ class Source:
         self.is_stream = path == "-" or not os.path.isfile(path)
         self.missing_frames = 0
         self._decoder = Decoder()
+        self._perf: PerfInput | None = None
 
     @property
     def damaged(self) -> bool:
+        if self._perf:
+            return self._perf.is_damaged or self._perf.metadata.is_damaged
         return bool(self._decoder.damaged_bytes or self.missing_frames)
 
     def frames(self) -> Iterator[Frame]:
@@ -45,24 +55,35 @@ class Source:
             raise CaptureError(f"{self.name} is cut off inside its header.", "Record it again.")
 
     def _decoded(self) -> Iterator[Frame]:
-        start = b""
-        for piece in self._pieces():
-            if len(start) < len(FRAME_START):
-                start = (start + piece)[: len(FRAME_START)]
-                if not FRAME_START.startswith(start):
-                    raise self._foreign(piece)
-            yield from self._decoder.feed(piece)
-        if not start:
-            raise CaptureError(f"{self.name} is empty.", "Make a capture with gatorpy record.")
+        with self._opened() as descriptor:
+            pieces = iter(partial(os.read, descriptor, _READ_BYTES), b"")
+            start = b""
+            for piece in pieces:
+                start += piece
+                if not any(len(start) < len(one) and one.startswith(start) for one in _STARTS):
+                    break
+            if not start:
+                raise CaptureError(f"{self.name} is empty.", "Make a capture with gatorpy record.")
+            if start.startswith(MAGIC):
+                self._perf = PerfInput(self.name)
+                with self._perf.opened(descriptor, start, pieces):
+                    yield from PerfFrames(self._perf).frames()
+                return
+            if not FRAME_START.startswith(start[: len(FRAME_START)]):
+                raise self._foreign(start)
+            for piece in chain([start], pieces):
+                yield from self._decoder.feed(piece)
         yield from self._decoder.finish()
 
-    def _pieces(self) -> Iterator[bytes]:
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
         if self.path == "-" and (not sys.stdin or sys.stdin.isatty()):
             raise CaptureError("no capture is piped to standard input.", "Name a file instead.")
+        if self.path != "-" and os.path.isfile(os.path.join(self.path, "data")):
+            raise directory_refusal(self.name)
         try:
             with nullcontext(sys.stdin) if self.path == "-" else open(self.path, "rb") as file:
-                while piece := os.read(file.fileno(), _READ_BYTES):
-                    yield piece
+                yield file.fileno()
         except FileNotFoundError:
             fix = "Name one, or make one with: gatorpy record -- COMMAND"
             raise CaptureError(f"there is no capture at {self.name}.", fix) from None

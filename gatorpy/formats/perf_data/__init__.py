@@ -1,0 +1,1 @@
+"""perf's own file format, decoded and rewritten as a capture's records. It needs numpy."""

@@ -1,0 +1,91 @@
+"""The event, time, CPU and task of many records at once, wherever their layouts put them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gatorpy.formats.cpu_list import MAX_CPU
+from gatorpy.formats.perf_abi import Record
+from gatorpy.formats.perf_data.events import Field
+from gatorpy.formats.perf_data.metadata import Metadata
+from gatorpy.formats.perf_data.walk import Run, Tool
+from gatorpy.formats.records import Array, low_half, record_words
+
+NO_CPU = -1
+NO_TIME = -1
+NO_TASK = 2**64 - 1  # a pid and a tid of -1
+_TIMES_END_NS = 2**62
+# perf notes the first and last samples' times. Any far outside them has had its time damaged.
+_SPAN_SLACK_NS = 60 * 10**9
+
+
+@dataclass(frozen=True)
+class Columns:
+    words: Array
+    start: Array
+    type: Array
+    event: Array  # an index of `Metadata.events`
+    time_ns: Array  # or NO_TIME; 0 in what perf made up from /proc
+    cpu: Array  # or NO_CPU
+    task: Array  # the pid and tid, as one word
+    is_sound: Array
+
+    def record_bytes(self, row: int) -> bytes:
+        start = int(self.start[row])
+        return self.words[start : start + (int(self.words[start]) >> 51)].tobytes()
+
+
+class Layouts:
+    """For the events that are known when it is made, of which there must be one."""
+
+    def __init__(self, metadata: Metadata) -> None:
+        self.events = events = metadata.events.copy()
+        self._span_ns = metadata.sample_times_ns
+        self._ids = np.array(sorted(metadata.ids.items()) or [(0, 0)], np.uint64).T.copy()
+        self._places = {
+            field: np.array(
+                [(e.place_in_sample(field) or 0, -(e.place_in_trailer(field) or 0)) for e in events]
+            )
+            for field in (Field.IDENTIFIER, Field.ID, Field.TID, Field.TIME, Field.CPU)
+        }
+        # perf gives all events the id in the same place, or else nobody could find it.
+        self._id_field = Field.IDENTIFIER if events[0].has(Field.IDENTIFIER) else Field.ID
+
+    def columns(self, runs: Sequence[Run]) -> Columns:
+        words = np.frombuffer(b"".join(run.data for run in runs), np.uint64)
+        counts, sizes = [len(run.starts) for run in runs], np.array([len(r.data) for r in runs])
+        starts = np.concatenate([run.starts for run in runs])
+        starts = (starts + np.repeat(np.cumsum(sizes) - sizes, counts)) // 8
+        types, lengths = low_half(words[starts]), record_words(words[starts])
+        is_sample = types == Record.SAMPLE
+        is_sound: Array = np.ones(len(starts), bool)
+        events: Array = np.zeros(len(starts), np.int64)
+
+        def take(field: Field, otherwise: int) -> Array:
+            places = self._places[field][events, (~is_sample).astype(np.int8)]
+            is_sound[np.abs(places) >= lengths] = False
+            found = words.take(starts + places + (places < 0) * lengths, mode="clip")
+            return np.where((places != 0) & is_sound, found, np.uint64(otherwise % 2**64))
+
+        if len(self.events) > 1:
+            ids = take(self._id_field, 0)
+            at = np.searchsorted(self._ids[0], ids).clip(max=self._ids.shape[1] - 1)
+            is_known = (self._ids[0, at] == ids) & (ids != 0)
+            # What perf makes up has no id, and the first event's layout.
+            events = np.where(is_known, self._ids[1, at].astype(np.int64), 0)
+            is_sound &= is_known | ~is_sample
+        times = take(Field.TIME, NO_TIME).view(np.int64)
+        cpus = low_half(take(Field.CPU, NO_CPU))
+        tasks = take(Field.TID, NO_TASK)
+        is_sound &= (times >= NO_TIME) & (times < _TIMES_END_NS)
+        is_sound &= (cpus >= NO_CPU) & (cpus <= MAX_CPU)
+        if self._span_ns:
+            first_ns, last_ns = (min(time_ns, _TIMES_END_NS) for time_ns in self._span_ns)
+            is_outside = (times < first_ns - _SPAN_SLACK_NS) | (times > last_ns + _SPAN_SLACK_NS)
+            is_sound &= ~(is_outside & is_sample & (times > 0))
+        times = np.where(is_sound, times, NO_TIME)
+        is_sound |= types == Tool.FINISHED_ROUND
+        return Columns(words, starts, types, events, times, cpus, tasks, is_sound)

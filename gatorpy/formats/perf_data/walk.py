@@ -1,0 +1,192 @@
+"""Finds the records in perf.data's stream: bytes in, records out, past damage and through zstd."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+from gatorpy.formats.perf_data.zstd_stream import ZstdStream
+
+HEADER = struct.Struct("<IHH")
+_FIRST_TOOL_TYPE = 64
+_TYPES_END = 128  # of any type that the kernel or perf is likely to add
+_LAST_KERNEL_TYPE = 22
+_MAX_UNPACKED_BYTES = 256 << 20  # from one compressed record, which holds at most 64 KiB
+_LIKELY_HEADER = re.compile(rb"[\x01-\x16\x44\x51\x53]\0\0\0(?!..\0\0)", re.DOTALL)
+_HEADERS_TO_TRUST = 4  # in a row, before a place after damage is taken for a record's start
+
+
+class Tool(IntEnum):
+    """The records that perf itself writes."""
+
+    ATTR = 64
+    EVENT_TYPE = 65
+    TRACING_DATA = 66
+    BUILD_ID = 67
+    FINISHED_ROUND = 68
+    AUXTRACE = 71
+    THREAD_MAP = 73
+    EVENT_UPDATE = 78
+    FEATURE = 80
+    COMPRESSED = 81
+    COMPRESSED2 = 83
+
+
+@dataclass(frozen=True)
+class Run:
+    """Records end to end, each of whole words: the kernel's types, and ends of rounds."""
+
+    data: bytes
+    starts: list[int]  # in bytes
+
+
+@dataclass(frozen=True)
+class ToolRecord:
+    type: int
+    data: bytes
+
+
+Item = Run | ToolRecord
+
+
+class Walker:
+    """One stream of records. Compressed ones are given as they are."""
+
+    def __init__(self) -> None:
+        self.is_damaged = False
+        self._rest = b""
+        self._payload_bytes = 0  # yet to be skipped
+        self._is_lost = False
+
+    @property
+    def is_inside_record(self) -> bool:
+        return bool(self._rest or self._payload_bytes) and not self._is_lost
+
+    def feed(self, piece: bytes, is_last: bool = False) -> Iterator[Item]:
+        data, position = self._rest + piece, 0
+        while True:
+            skipped = min(self._payload_bytes, len(data) - position)
+            position, self._payload_bytes = position + skipped, self._payload_bytes - skipped
+            if self._is_lost:
+                position = self._find_records(data, position, is_last)
+            if self._is_lost:
+                break
+            starts, end = _run(data, position)
+            if starts:
+                yield Run(data[position:end], starts)
+            position = end
+            is_record = _is_record(data, position, is_last)
+            if is_record is None:
+                break
+            if not is_record:
+                self.is_damaged = self._is_lost = True
+                position += 1
+                continue
+            kind, _, size = HEADER.unpack_from(data, position)
+            record, position = data[position : position + size], position + size
+            self._payload_bytes = _payload_bytes(kind, record)
+            yield ToolRecord(kind, record)
+        self._rest = data[position:]
+
+    def _find_records(self, data: bytes, position: int, is_last: bool) -> int:
+        for match in _LIKELY_HEADER.finditer(data, position):
+            end, count = match.start(), 0
+            while count < _HEADERS_TO_TRUST and (size := _likely_size(data, end)):
+                end, count = end + size, count + 1
+            ran_out = count < _HEADERS_TO_TRUST and end + HEADER.size > len(data)
+            if ran_out and not is_last:
+                return match.start()
+            if count == _HEADERS_TO_TRUST or end == len(data):
+                self._is_lost = False
+                return match.start()
+        return max(position, len(data) - HEADER.size)
+
+
+class Unpacker:
+    """A walker that looks inside compressed records. Together they are one zstd stream, so a
+    record can span several, and none can be read after a damaged one."""
+
+    def __init__(self) -> None:
+        self._outer, self._inner = Walker(), Walker()
+        self._stream = ZstdStream()
+        self._is_broken = False
+
+    @property
+    def is_damaged(self) -> bool:
+        return self._is_broken or self._outer.is_damaged or self._inner.is_damaged
+
+    @property
+    def is_inside_record(self) -> bool:
+        return self._outer.is_inside_record or self._inner.is_inside_record
+
+    def feed(self, piece: bytes, is_last: bool = False) -> Iterator[Item]:
+        for item in self._outer.feed(piece, is_last):
+            if isinstance(item, Run) or item.type not in (Tool.COMPRESSED, Tool.COMPRESSED2):
+                yield item
+            elif not self._is_broken:
+                yield from self._unpack(item)
+        if is_last:
+            yield from self._inner.feed(b"", is_last)
+
+    def _unpack(self, record: ToolRecord) -> Iterator[Item]:
+        packed = record.data[HEADER.size :]
+        if record.type == Tool.COMPRESSED2:  # padded, so it says how much is data
+            packed = packed[8 : 8 + int.from_bytes(packed[:8], "little")]
+        total = 0
+        try:
+            for plain in self._stream.feed(packed):
+                total += len(plain)
+                if total > _MAX_UNPACKED_BYTES:
+                    raise ValueError("too large")
+                yield from self._inner.feed(plain)
+        except ValueError:
+            self._is_broken = True
+
+
+def _run(data: bytes, begin: int) -> tuple[list[int], int]:
+    starts, position, length = [], begin, len(data)
+    unpack, round_end = HEADER.unpack_from, int(Tool.FINISHED_ROUND)
+    while position + 8 <= length:
+        kind, _, size = unpack(data, position)
+        is_plain = 0 < kind < _FIRST_TOOL_TYPE or (kind == round_end and size == 8)
+        if not is_plain or not size or size & 7 or position + size > length:
+            break
+        starts.append(position - begin)
+        position += size
+    return starts, position
+
+
+def _likely_size(data: bytes, position: int) -> int:
+    """0 unless there is a header here that needs no second look."""
+    if position + HEADER.size > len(data):
+        return 0
+    kind, _, size = HEADER.unpack_from(data, position)
+    is_likely = 0 < kind < _TYPES_END and (kind >= _FIRST_TOOL_TYPE or not size % 8)
+    return size if is_likely and size >= HEADER.size else 0
+
+
+def _is_record(data: bytes, position: int, is_last: bool) -> bool | None:
+    """None if it takes more bytes to tell. A strange type is believed if its size leads on."""
+    if position + HEADER.size > len(data):
+        return None
+    kind, _, size = HEADER.unpack_from(data, position)
+    end = position + size
+    if _likely_size(data, position):
+        return True if end <= len(data) else None
+    if size < HEADER.size or kind <= _LAST_KERNEL_TYPE:
+        return False
+    if end + HEADER.size > len(data):
+        return end == len(data) if is_last else None
+    return bool(_likely_size(data, end)) or abs(HEADER.unpack_from(data, end)[0] - kind) < 16
+
+
+def _payload_bytes(kind: int, record: bytes) -> int:
+    """Two types are followed by data that their header's size leaves out."""
+    if kind == Tool.TRACING_DATA and len(record) in (12, 16):
+        return int.from_bytes(record[8:12], "little")
+    if kind == Tool.AUXTRACE and len(record) == 48:
+        return int.from_bytes(record[8:16], "little")
+    return 0
