@@ -49,7 +49,7 @@ class File:
     def open(self) -> Iterator[IO[bytes]]:
         if self.size < _SMALLEST_ELF:  # as are the files in /proc that block, or are used up
             raise Damaged(self.path)
-        with open(self._descriptor(), "rb", buffering=0) as file:
+        with open(self._descriptor(), "rb") as file:
             self._check(os.fstat(file.fileno()))
             yield file
             self._check(os.fstat(file.fileno()))

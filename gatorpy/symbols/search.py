@@ -60,8 +60,7 @@ class Search:
         self._path = _as_path(binary.path.removesuffix(b" (deleted)"))
         self._roots = [root for root in (places.sysroot, os.name == "posix" and "/") if root]
         self._found: list[Elf] = []
-        self._seen: set[tuple[int, int]] = set()
-        self._is_guessing = False
+        self._seen: set[tuple[int, ...]] = set()
         self._rest = self._search()
 
     def __iter__(self) -> Iterator[Elf]:
@@ -86,21 +85,24 @@ class Search:
             yield image
         if not self.build_id and binary.size is None:
             return
-        yield from self._those(self._recorded_paths(), self._is_same_build)
-        self._is_guessing = True
+        # GNU ld leaves symbols out of the build ID, so a rebuild that only renames a function keeps
+        # it. Any file but the very one that ran therefore waits behind the cache's copy.
+        yield from self._those(self._recorded_paths(), self._is_same_file)
         for build_id in _unpadded(self.build_id) if self.build_id else [b""]:
             kept = cache.kept_files(binary.path, build_id or None, binary.size, binary.mtime_ns)
-            yield from self._those(kept, self._is_same_build if build_id else _is_any, _kept_file)
+            is_right = self._is_same_build if build_id else _is_any
+            yield from self._those(kept, is_right, look=_kept_file)
+        yield from self._those(self._recorded_paths(), self._is_same_build, noting=tuple(Miss))
         yield from self._those(self._paths_by_build_id(), self._is_same_build)
-        name = posixpath.basename(self._path)
         for tree in self._places.trees:
-            yield from self._those(tree.named(name), self._is_same_build)
+            # One that is not ELF says nothing: libtool leaves a script of the same name.
+            paths = tree.named(posixpath.basename(self._path))
+            noting = (Miss.OTHER_BUILD, Miss.OTHER_TIME)
+            yield from self._those(paths, self._is_same_build, noting=noting)
         for elf in list(self._found):
             yield from self._linked_from(elf)
-        miss = self.miss  # a file of another name says nothing about this one
         for tree in self._places.trees:
             yield from self._those(tree.renamed(self.build_id), self._is_same_build)
-        self.miss = miss
 
     def _recorded_paths(self) -> Iterator[str]:
         if self._path.startswith("/"):
@@ -145,16 +147,18 @@ class Search:
         self,
         paths: Iterable[str],
         is_right: Callable[[File, Elf], bool],
+        *,
+        noting: tuple[Miss, ...] = (),
         look: Callable[[str], File] = File.at,
     ) -> Iterator[Elf]:
         for path in paths:
             try:
                 file = look(path)
-                if file.inode in self._seen:
+                if (identity := (*file.inode, file.size)) in self._seen:
                     continue
                 elf = Elf(file)
                 if is_right(file, elf):
-                    self._seen.add(file.inode)
+                    self._seen.add(identity)
                     yield elf
                     continue
                 miss = self._why_not(file, elf)
@@ -166,13 +170,18 @@ class Search:
                 miss = Miss.UNREADABLE
             except Damaged:
                 miss = Miss.DAMAGED
-            # A folder may well hold a script of the same name, as libtool's do.
-            if not self._is_guessing or miss in (Miss.OTHER_BUILD, Miss.OTHER_TIME):
+            if miss in noting:
                 self.miss = max(self.miss, miss)
+
+    def _is_same_file(self, file: File, elf: Elf) -> bool:
+        return self._has_same_size_and_time(file) and self._is_same_build(file, elf)
 
     def _is_same_build(self, file: File, elf: Elf) -> bool:
         if self.build_id:
             return bool(elf.build_id and comparable(elf.build_id) == comparable(self.build_id))
+        return self._has_same_size_and_time(file)
+
+    def _has_same_size_and_time(self, file: File) -> bool:
         time_ns = self._binary.mtime_ns
         if file.size != self._binary.size or time_ns is None:
             return False

@@ -78,7 +78,7 @@ def put(path, data):
 
 def add_mini_debug_info(full, stripped, compress=None):
     """As Fedora does: only the functions that .dynsym lacks."""
-    mini = stripped.with_name("mini")
+    mini = stripped.with_suffix(".xz")
     output("objcopy", "--only-keep-debug", full, mini)
     exports = output("nm", "-D", "--defined-only", "--format=just-symbols", full).split()
     output("objcopy", "--strip-debug", *(f"-N{name}" for name in exports), mini)

@@ -124,6 +124,18 @@ def test_a_padded_build_id_finds_perfs_cache_and_ours(app, tmp_path, monkeypatch
     assert symbols.names(app.at) == NAMES
 
 
+def test_a_rebuild_that_only_renames_keeps_its_build_id_but_not_its_say(app, tmp_path, monkeypatch):
+    monkeypatch.setenv("GATORPY_CACHE_DIR", str(tmp_path / "cache"))
+    os.utime(path := put(tmp_path / "app", app.full), (1, 1))
+    before = as_recorded(path)
+    key = cache.build_key(before.path, before.build_id, before.size, before.mtime_ns)
+    cache.put(cache.BINARY, key, lambda file: file.write(app.full), before.size)
+    after = as_recorded(put(path, app.full.replace(b"hidden", b"veiled")))
+    assert after.build_id == before.build_id
+    assert symbols_of(before).names(app.at) == NAMES
+    assert symbols_of(after).names(app.at) == ["veiled", "first"]
+
+
 def test_a_deleted_path_is_looked_for_without_that_word(app):
     binary = replace(app.binary, path=bytes(app.folder / "full") + b" (deleted)")
     assert symbols_of(binary).names(app.at) == NAMES
