@@ -21,7 +21,7 @@ from gatorpy.symbols.binaries import Places
 
 StrPath = str | os.PathLike[str]
 _COLUMNS = {
-    "samples": ["time_ns", "cpu", "pid", "tid", "weight", "stack"],
+    "samples": ["time_ns", "cpu", "pid", "tid", "weight", "stack", "event"],
     "switches": ["time_ns", "cpu", "prev_tid", "next_tid"],
     "idle": ["time_ns", "cpu", "state"],
     "frequency": ["time_ns", "cpu", "khz"],
@@ -92,6 +92,11 @@ class Capture:
         return self._whole[1]["samples"]
 
     @property
+    def sampled_events(self) -> list[str]:
+        """What the values of `samples.event` stand for."""
+        return self._whole[0].facts.sampled_events
+
+    @property
     def switches(self) -> Table:
         return self._whole[1]["switches"]
 
@@ -133,6 +138,9 @@ class Capture:
                 Table(**dict(zip(_COLUMNS["frequency"], values, strict=True)))
             )
         tables = {name: joined(tables) for name, tables in parts.items()}
+        sampled = {name: place for place, name in enumerate(reader.facts.sampled_events)}
+        places = np.array([sampled.get(d.name, -1) for d in reader.facts.descriptions], np.int64)
+        tables["samples"].event[:] = places[tables["samples"].event]
         tables["frequency"] = tables["frequency"][
             np.argsort(tables["frequency"].time_ns, kind="stable")
         ]

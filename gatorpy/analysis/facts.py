@@ -137,6 +137,11 @@ class Facts:
         return self.engine == "ptrace"
 
     @property
+    def sampled_events(self) -> list[str]:
+        named = [d.name for d in self.descriptions if d.role == Role.SAMPLER]
+        return list(dict.fromkeys([self.sampling["event"], *named])) if self.sampling else []
+
+    @property
     def sees_switches(self) -> bool:
         return self.has_role(Role.SWITCH) or self.has_role(Role.SWITCH_RECORDS)
 

@@ -15,7 +15,6 @@ from gatorpy.analysis.spaces import UNSAMPLED
 from gatorpy.analysis.table import Sums, Table, groups
 from gatorpy.errors import CaptureError
 from gatorpy.formats.records import Array
-from gatorpy.formats.roles import Role
 from gatorpy.formats.ticks import TickFlag
 
 Row = dict[str, Any]
@@ -94,7 +93,7 @@ class Profiles:
 
     def chosen(self) -> Profile:
         """That of the event that was asked for, or else of the first that has samples."""
-        events, asked = self._events(), self._question.event
+        events, asked = self._reader.facts.sampled_events, self._question.event
         if asked is None:
             sampled = [event for event in events if self._of(event).samples]
             return self._of(next(iter(sampled or events), None))
@@ -109,7 +108,11 @@ class Profiles:
 
     def warnings(self) -> list[str]:
         shown = self.chosen().event
-        others = [event for event in self._events() if event != shown and self._of(event).samples]
+        others = [
+            event
+            for event in self._reader.facts.sampled_events
+            if event != shown and self._of(event).samples
+        ]
         if self._question.event is not None or not others:
             return []
         return [f"this shows only {shown}. Pick another with --event: {', '.join(others)}."]
@@ -118,18 +121,13 @@ class Profiles:
     def _workload_only(self) -> bool:
         return not self._question.system and self._reader.facts.workload is not None
 
-    def _events(self) -> list[str]:
-        facts = self._reader.facts
-        named = [d.name for d in facts.descriptions if d.role == Role.SAMPLER]
-        return list(dict.fromkeys([facts.sampling["event"], *named])) if facts.sampling else []
-
     def _of(self, event: str | None) -> Profile:
         if event not in self._by_event:
             self._by_event[event] = Profile(event, self._workload_only)
         return self._by_event[event]
 
     def _add_ticks(self, batch: Batch) -> None:
-        if not (events := self._events()):
+        if not (events := self._reader.facts.sampled_events):
             return
         profile, time = self._of(events[0]), self._question.time
         ticks, ends = batch.samples, batch.thread_ends
