@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 
 from gatorpy.symbols.unwind.code import Code, read_before
+from gatorpy.symbols.unwind.decode.x86 import operand_size
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, RISCV64, Machine
 
 
@@ -26,14 +27,3 @@ def follows_call(code: Code, machine: Machine, address: int, is_thumb: bool) -> 
 
 def _is_indirect_call(x86: bytes) -> bool:
     return x86[0] == 0xFF and x86[1] >> 3 & 7 == 2 and 1 + operand_size(x86[1:]) == len(x86)
-
-
-def operand_size(x86: bytes) -> int:
-    """Of the ModRM byte that `x86` starts with, and the index and displacement after it."""
-    mode, base = x86[0] >> 6, x86[0] & 7
-    if mode == 3:
-        return 1
-    has_index = base == 4
-    if has_index and len(x86) > 1:
-        base = x86[1] & 7
-    return 1 + has_index + (4 * (base == 5), 1, 4)[mode]

@@ -25,8 +25,8 @@ class Code(Protocol):
 
 
 def read_before(code: Code, address: int, size: int) -> bytes:
-    """The bytes that end at `address`, with zeros for any that lie before the segment."""
-    for wanted in range(min(size, address), 0, -1):
-        if len(data := code.read(address - wanted, wanted)) == wanted:
-            return data.rjust(size, b"\0")
-    return bytes(size)
+    """The bytes that end at `address`, after zeros if the segment starts too near."""
+    wanted = min(size, address)
+    while wanted and len(data := code.read(address - wanted, wanted)) < wanted:
+        wanted = wanted // 2 if wanted > 16 else wanted - 1
+    return data.rjust(size, b"\0") if wanted else bytes(size)

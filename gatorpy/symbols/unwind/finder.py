@@ -8,9 +8,11 @@ from functools import cached_property
 
 from gatorpy.symbols.unwind.calls import follows_call
 from gatorpy.symbols.unwind.cfi import CallFrames
-from gatorpy.symbols.unwind.code import Code
-from gatorpy.symbols.unwind.machines import Machine
-from gatorpy.symbols.unwind.rule import NO_RULE, Basis, Rule, frame_pointer_rule
+from gatorpy.symbols.unwind.code import Code, read_before
+from gatorpy.symbols.unwind.exidx import ExceptionIndex
+from gatorpy.symbols.unwind.inference import Inference
+from gatorpy.symbols.unwind.machines import ARM, RISCV64, Machine
+from gatorpy.symbols.unwind.rule import NO_RULE, ROOT_RULE, Basis, Rule, frame_pointer_rule
 from gatorpy.symbols.unwind.signals import signal_rule
 
 
@@ -26,6 +28,7 @@ class Arrival(IntEnum):
 class Finder:
     def __init__(self, code: Code, machine: Machine, complain: Callable[[str], None]) -> None:
         self._code, self._machine, self._complain = code, machine, complain
+        self._inference = Inference(code, machine)
 
     def find(self, address: int, is_interrupted: bool, is_thumb: bool) -> tuple[Rule, Arrival]:
         if rule := signal_rule(self._code, self._machine, address):
@@ -43,10 +46,42 @@ class Finder:
     def _rule(self, address: int, is_interrupted: bool, is_thumb: bool) -> Rule:
         # A call that never returns may be the last instruction of its function.
         inside = address if is_interrupted else address - 1
-        return self._from_dwarf(inside) or frame_pointer_rule(self._machine)
+        table = self._from_dwarf(inside)
+        if self._machine is RISCV64:
+            return table or frame_pointer_rule(RISCV64)
+        # GCC's entry for a realigned frame goes on using the frame pointer after it is popped.
+        is_doubtful = table and is_interrupted and table.computed and not table.cfa_expression
+        if table and not (is_doubtful and self._machine.fp in dict(table.computed)):
+            return table
+        if self._machine is ARM:
+            address |= is_thumb or (is_interrupted and self._looks_like_thumb(address))
+        if self._inference.is_outermost(address, is_interrupted):
+            return ROOT_RULE
+        if self._machine is ARM and not table and (entry := self._exidx.entry(inside)):
+            # The linker merges entries, and lets one run on over functions that have none.
+            start, table = entry
+            function = self._code.function_start(inside)
+            if not is_interrupted and (function is None or function & ~1 == start):
+                return table
+        inferred = self._inference.rule(address, is_interrupted)
+        return inferred or table or frame_pointer_rule(self._machine)
+
+    def _looks_like_thumb(self, address: int) -> bool:
+        """A sample does not say. Most ARM instructions start with 0xE, for "always"."""
+        if address % 4:
+            return True
+        if (start := self._code.function_start(address)) is not None:
+            return bool(start & 1)
+        around = read_before(self._code, address, 8) + self._code.read(address, 24)
+        tops = [byte >> 4 for byte in around[3::4]]
+        return tops.count(0xE) < 4 and tops[2:4] != [0xE, 0xE]
 
     def _from_dwarf(self, address: int) -> Rule | None:
         return self._eh_frame.rule(address) or self._debug_frame.rule(address)
+
+    @cached_property
+    def _exidx(self) -> ExceptionIndex:
+        return ExceptionIndex(self._code, self._complain)
 
     @cached_property
     def _eh_frame(self) -> CallFrames:

@@ -1,0 +1,153 @@
+"""Rules for code that has no table: from what it does before it returns, or did since it began."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from gatorpy.symbols.unwind.code import Code, read_before
+from gatorpy.symbols.unwind.decode.effects import ZERO
+from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
+from gatorpy.symbols.unwind.machines import ARM, Machine
+from gatorpy.symbols.unwind.paths import Paths, State, Value
+from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
+
+_HEADERS = (0, 0x10000, 0x200000, 0x400000, 0x8048000)  # where linkers put the ELF header
+_ENTRY_BYTES = 256
+_THUMB_FP = 7
+# How glibc's clone calls a new thread's function, in Thumb and in ARM code.
+_THREAD_STARTS = (bytes.fromhex("01985df808cbe047"), bytes.fromhex("08c09de43cff2fe1"))
+# A push that includes lr, by whether it is Thumb.
+_PUSHES = (
+    re.compile(rb"(?=.[\x40-\x5f]\x2d\xe9|\x04\xe0\x2d\xe5)", re.DOTALL),
+    re.compile(rb"(?=.\xb5|\x2d\xe9.[\x40-\x5f])", re.DOTALL),
+)
+_PUSH_SEARCH_BYTES = 4096
+
+
+class Inference:
+    """On 32-bit ARM, an odd address is Thumb code."""
+
+    def __init__(self, code: Code, machine: Machine) -> None:
+        self._code, self._machine = code, machine
+        self._paths = Paths(code, machine)
+
+    def rule(self, address: int, is_interrupted: bool) -> Rule | None:
+        start = self._code.function_start(address - (0 if is_interrupted else 2))
+        # A call may never return, and then what comes after it means nothing.
+        if not is_interrupted and start is not None and (rule := self._since(start, address)):
+            return rule
+        if rule := self._until_return(address, is_interrupted):
+            return rule
+        if start is None:
+            return self._since_push(address) if self._machine is ARM else None
+        return self._since(start, address) if is_interrupted else None
+
+    def is_outermost(self, address: int, is_interrupted: bool) -> bool:
+        if self._machine is ARM and read_before(self._code, address & ~1, 8) in _THREAD_STARTS:
+            return True
+        if not (self._entry and 0 <= address - self._entry < _ENTRY_BYTES):
+            return False
+        # Start-up code makes two calls. A library's entry point may be any function.
+        visits = list(self._paths.follow(self._entry, self._first_state(), 2 - is_interrupted))
+        returns = any(visit.size == 0 and visit.state.calls == 0 for visit in visits)
+        return not returns and any(visit.address == address for visit in visits)
+
+    @cached_property
+    def _entry(self) -> int:
+        for address in _HEADERS:
+            if (header := self._code.read(address, 32)).startswith(b"\x7fELF"):
+                return int.from_bytes(header[24 : 24 + self._machine.word], "little")
+        return 0
+
+    def _first_state(self) -> State:
+        return State({n: Value(n) for n in range(self._machine.pc)})
+
+    def _until_return(self, address: int, is_interrupted: bool) -> Rule | None:
+        machine, state = self._machine, self._first_state()
+        if not is_interrupted:
+            kept = {n: Value(n) for n in (machine.sp, *machine.preserved)}
+            state = State(kept, calls=1, first_call=Value(machine.sp))
+        for register, size, end in self._paths.follow(address, state):
+            if size == 0 and self._is_return(end, register):
+                return self._rule_at_return(end, end.registers[register])
+        return None
+
+    def _is_return(self, state: State, register: int) -> bool:
+        machine = self._machine
+        cfa, target = state.registers.get(machine.sp), state.registers.get(register)
+        if not (cfa and target) or target.offset or abs(cfa.offset) >= MAX_OFFSET:
+            return False
+        if not isinstance(slot := target.base, Value):
+            return slot == machine.link and cfa.base == machine.sp and cfa.offset >= 0
+        if slot.base not in (cfa.base, machine.fp) or cfa.base == ZERO:
+            return False
+        # Running on into the next function would return through the word on top at the call.
+        return machine.has_link or slot != state.first_call
+
+    def _rule_at_return(self, state: State, target: Value) -> Rule:
+        machine, cfa = self._machine, state.registers[self._machine.sp]
+        values = {n: state.registers.get(n) for n in machine.preserved} | {machine.link: target}
+        saved, computed, lost = [], [], 0
+        for register, value in values.items():
+            slot = value.base if value and not value.offset else None
+            if isinstance(slot, Value) and slot.base == cfa.base and abs(slot.offset) < MAX_OFFSET:
+                saved.append((register, slot.offset - cfa.offset))
+            elif value is None or value.base == ZERO:
+                lost |= 1 << register
+            elif value != Value(register):
+                computed.append((register, _expression(value)))
+        base, expression = (
+            (0, _expression(cfa)) if isinstance(cfa.base, Value) else (cfa.base, None)
+        )
+        return Rule(
+            Basis.CODE, base, cfa.offset, machine.link, (*saved,), lost, expression, (*computed,)
+        )
+
+    def _since(self, start: int, address: int) -> Rule | None:
+        for at, size, state in self._paths.follow(start, self._first_state()):
+            if at <= address < at + size:
+                is_inside = at != address and self._machine is not ARM  # or in an IT block
+                return None if is_inside else self._rule_in_body(state)
+        return None
+
+    def _since_push(self, address: int) -> Rule | None:
+        """For a stripped function that never returns: its start is a push that leads here."""
+        is_thumb, end = address & 1, address & ~1
+        before = read_before(self._code, end, _PUSH_SEARCH_BYTES)
+        starts = [end - len(before) + push.start() for push in _PUSHES[is_thumb].finditer(before)]
+        starts = [start for start in starts if start % (2 if is_thumb else 4) == 0]
+        return self._since(starts[-1] | is_thumb, address) if starts else None
+
+    def _rule_in_body(self, state: State) -> Rule | None:
+        machine = self._machine
+        top = 0 if machine.has_link else machine.word  # the CFA, from the first stack pointer
+        bases = [machine.sp, machine.fp, *([_THUMB_FP] if machine is ARM else [])]
+        if (fp := state.registers.get(machine.fp)) and state.slots.get(fp) == Value(machine.fp):
+            bases.reverse()  # on another path, alloca may have moved the stack pointer
+        places = [
+            (n, v.offset) for n in bases if (v := state.registers.get(n)) and v.base == machine.sp
+        ]
+        if not places or abs(places[0][1]) >= MAX_OFFSET:
+            return None
+        slots = {} if machine.has_link else {machine.pc: -top}
+        for slot, value in state.slots.items():
+            for register in (*machine.preserved, machine.link):
+                if (
+                    value == Value(register)
+                    and slot.base == machine.sp
+                    and -MAX_OFFSET < slot.offset < 0
+                ):
+                    slots.setdefault(register, slot.offset - top)
+        base, offset = places[0]
+        if state.calls and (base, offset) == (machine.sp, 0):
+            return None  # a caller has a frame, so this is a part that was split off a function
+        if machine.link not in slots and state.registers.get(machine.link) != Value(machine.link):
+            return None
+        return Rule(Basis.CODE, base, top - offset, machine.link, tuple(sorted(slots.items())))
+
+
+def _expression(value: Value) -> Expression:
+    if isinstance(value.base, Value):
+        return (*_expression(value.base), (LOAD, 0), *plus(value.offset))
+    return register_plus(value.base, value.offset)
