@@ -81,6 +81,14 @@ class Lookup:
             return self._packed(number).problem
         return symbols.problem if symbols else None
 
+    def lines_problem(self, number: int) -> str:
+        symbols = self.code(number)
+        if not symbols:
+            return "gatorpy has lines only for programs and libraries"
+        if self.binary(number) in self._code.packed:
+            return "none were found when it was packed. Name its debug file with --symbols"
+        return symbols.lines_problem or "its debug information does not cover those addresses"
+
     def _packed(self, number: int) -> PackedNames:
         return self._code.packed.get(self.binary(number)) or PackedNames()
 

@@ -14,6 +14,7 @@ from gatorpy.formats.roles import CallGraph
 
 _BINARIES_NAMED = 5
 _ENOUGH_SAMPLES = 20  # to judge stacks by; a program's first moments are in the loader
+_WORTH_TELLING_PCT = 5
 _NO_SYMBOL = "no symbol covers those addresses"
 
 
@@ -61,6 +62,19 @@ class Quality:
                 f"no names for {len(rest)} more binaries ({share:.1f}% of the samples)."
             )
         return warnings
+
+    def line_warnings(self) -> list[str]:
+        """For each binary that has a good part of the samples, and no lines for them."""
+        lookup, leaves = self._reader.lookup, np.cumsum(self._lengths) - self._lengths
+        sources = self._reader.names.sources_of(self._frames[leaves])
+        lacks = np.array([not found or found[0].line is None for found in sources], bool)
+        own = np.bincount(self._places.binary[leaves[lacks]], self._stacks.weight[lacks])
+        return [
+            f"no lines for {lookup.title(binary)} ({share:.1f}% of the samples):"
+            f" {lookup.lines_problem(binary)}."
+            for binary in np.argsort(-own, kind="stable").tolist()
+            if (share := self._profile.share(float(own[binary])) or 0) >= _WORTH_TELLING_PCT
+        ]
 
     def stack_warnings(self) -> list[str]:
         warnings = []

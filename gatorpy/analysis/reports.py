@@ -124,12 +124,7 @@ def _by_code(reader: Reader, profile: Profile, question: Question, warnings: lis
     warnings += quality.name_warnings() + (quality.stack_warnings() if has_stacks else [])
     warnings += _why_no_samples(reader, profile, question.time)
     if question.by == "line":
-        lineless = sum(row["self_pct"] or 0 for row in found["rows"] if row["line"] is None)
-        if lineless > 50:
-            warnings.append(
-                f"{lineless:.0f}% of the samples have no line. Build with -g, or name the folder"
-                " that has the debug files with --symbols."
-            )
+        warnings += quality.line_warnings()
     return found
 
 

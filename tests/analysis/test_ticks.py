@@ -1,0 +1,133 @@
+"""Captures of the ptrace engine, made up from docs/format.md."""
+
+import struct
+
+import pytest
+
+import gatorpy
+from tests.support import made_up_records as perf
+from tests.support.made_up import CODE, MadeUp, ns
+from tests.support.made_up_reading import events, read, rows
+from tests.support.made_up_records import ids, record, words
+
+MS = 1_000_000
+STILL, IS_32_BIT, PC_AND_SP = 1, 4, 16
+NANOSLEEP, READ = 101, 63  # on AArch64
+X0, FP, LR, SP, PC = 0, 29, 30, 31, 32
+STACK = 0x7000_0000
+END_FIELDS = perf.COMMON | perf.PERIOD | perf.RAW
+
+
+class Ticks(MadeUp):
+    """One process, whose binary is not at hand: it is unwound by frame pointer."""
+
+    def __init__(self):
+        super().__init__(scope="workload", engine="ptrace")
+        self.header["sampling"] |= {"event": "cpu-time", "rate_hz": 99.5, "call_graph": "dwarf"}
+        mask = sum(1 << bit for bit in (X0, FP, LR, SP, PC))
+        attr = {"sample_type": END_FIELDS | perf.IP | 3 << 12, "regs_user": mask}
+        self.add(-9, "event", name="cpu-time", role="sampler", cpu=None, ids=[100], attr=attr)
+        attr = {"sample_type": END_FIELDS}
+        self.add(-9, "event", name="end", role="thread_end", cpu=None, ids=[101], attr=attr)
+        self.workload(10)
+        self.process(10, b"app", threads={11: b"waiter"})
+
+    def _open(self, ms, cpu):
+        pass
+
+    def tick(self, ms, tid, pc, caller=None, *, state="R", call=-1, cpu_ms=0, flags=0):
+        """Without a caller, the thread is still."""
+        flags |= STILL * (caller is None)
+        body = words(100, CODE + pc) + ids(10, tid) + words(ns(ms), cpu_ms * MS)
+        body += self._payload(call, state, flags, cpu_ms)
+        if caller is None:
+            body += words(0, 0)
+        else:
+            body += words(2, 42, STACK, 0, STACK, CODE + pc)
+            body += words(32, STACK + 16, CODE + caller + 1, 0, 0, 32)
+        self.ring(ms, None, record(perf.SAMPLE, perf.IN_USER, body))
+
+    def end(self, ms, tid, cpu_ms):
+        body = words(101) + ids(10, tid) + words(ns(ms), cpu_ms * MS)
+        self.ring(ms, None, record(perf.SAMPLE, 0, body + self._payload(-1, "R", 0, cpu_ms)))
+
+    def _payload(self, call, state, flags, cpu_ms):
+        times = (7 * MS, 10 * MS, cpu_ms * MS, MS, 2)
+        return perf.raw(struct.pack("<hBB5q", call, ord(state), flags, *times))
+
+
+@pytest.fixture
+def made():
+    made = Ticks()
+    made.tick(10, 10, 0x10, 0x103, cpu_ms=9)
+    made.tick(20, 10, 0x20, 0x103, cpu_ms=6)
+    made.tick(30, 10, 0x30, 0x103, state="S", call=NANOSLEEP)
+    made.end(35, 10, cpu_ms=5)
+    made.tick(11, 11, 0x40, 0x203, state="D", call=READ)
+    made.tick(21, 11, 0x40, state="D", call=READ)
+    made.tick(31, 11, 0x40, state="D", call=READ)
+    return made
+
+
+def report(made, **options):
+    found = read(made, lambda capture: capture.report(**options))
+    return found | {"rows": {row["function"]: row for row in found["rows"]}}
+
+
+def test_the_report_weighs_by_cpu_time_and_keeps_what_no_sample_saw(made):
+    found = report(made)
+    shares = {name: row["self_pct"] for name, row in found["rows"].items() if row["self_pct"]}
+    assert shares == {"app+0x10": 45, "app+0x20": 30, "[unsampled]": 25}
+    assert (found["samples"], found["weight"]) == (2, "cpu-time")
+
+
+def test_off_cpu_has_the_waiting_by_stack_and_call_and_a_still_thread_keeps_its_stack(made):
+    found = report(made, off_cpu=True)
+    waits = [(w["blocked_s"], w["state"], w["syscall"], w["stack"][:2]) for w in found["waits"]]
+    assert waits == [
+        (0.03, "D", "read", ["app+0x40", "app+0x203"]),
+        (0.01, "S", "nanosleep", ["app+0x30", "app+0x103"]),
+    ]
+    caller = found["rows"]["app+0x203"]
+    assert (caller["blocked_s"], caller["syscalls"]) == (0.03, {"read": 0.03})
+    assert (caller["self_pct"], caller["total_pct"]) == (0, 75)
+
+
+def test_wall_has_both(made):
+    caller = report(made, wall=True)["rows"]["app+0x103"]
+    assert (caller["running_s"], caller["blocked_s"]) == (0.02, 0.01)
+    assert caller["total_pct"] == pytest.approx(100 * 3 / 7, abs=0.001)
+
+
+def test_threads_have_the_schedulers_figures(made):
+    assert rows(made, "thread", "cpu_s", "runnable_s", "blocked_s", "switches") == {
+        10: (0.02, 0.004, 0.01, 8),
+        11: (0, 0.003, 0.03, 6),
+    }
+
+
+def test_dump_has_each_threads_state_call_and_registers(made):
+    last = events(made, "sample")[-1]
+    assert (last["cpu"], last["tid"], last["pc"], last["still"]) == (None, 11, CODE + 0x40, True)
+    assert (last["state"], last["syscall"], last["cpu_ns"]) == ("D", "read", 7 * MS)
+    assert last["return_register"] == last["regs"]["x0"] == 42
+
+
+def test_a_call_is_named_for_its_abi_and_unread_registers_are_left_out():
+    made = Ticks()
+    made.tick(10, 10, 0x10, 0x103, state="S", call=3, flags=IS_32_BIT | PC_AND_SP)
+    [sample] = events(made, "sample")
+    assert (sample["syscall"], sample["return_register"]) == ("read", None)
+    assert sample["regs"] == {"sp": STACK, "pc": CODE + 0x10}
+
+
+def test_a_still_thread_does_not_take_the_stack_of_another_place():
+    made = Ticks()
+    made.tick(10, 10, 0x10, 0x103)
+    made.tick(30, 10, 0x20, state="S")  # the sample that it repeats was lost
+    assert events(made, "sample")[1]["stack"] == ["app+0x20"]
+
+
+def test_waiting_is_refused_for_a_capture_that_has_none():
+    with pytest.raises(gatorpy.CaptureError, match="--engine ptrace"):
+        report(MadeUp(), off_cpu=True)
