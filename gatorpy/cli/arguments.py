@@ -75,8 +75,15 @@ def count(text: str) -> int:
     return _whole(text, _COUNTS, "a whole number", least=0)
 
 
-def rate_hz(text: str) -> int:
-    return _whole(text, _HERTZ, "a whole number of samples a second, such as 997", least=0)
+def rate_hz(text: str) -> float:
+    value = _quantity(text, _HERTZ, "a number of samples a second, such as 997")
+    return round(value) if abs(value - round(value)) <= 1e-9 * value else value
+
+
+def priority(text: str) -> int:
+    if not (text.strip().isdecimal() and 1 <= int(text) <= 99):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a real-time priority, from 1 to 99")
+    return int(text)
 
 
 def call_graph(text: str) -> tuple[CallGraph, int | None]:

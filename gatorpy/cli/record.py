@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import os
-import shlex
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from gatorpy import __version__
-from gatorpy.cli import arguments, pack, targets, terminal
+from gatorpy.cli import arguments, engines, pack, targets, terminal
+from gatorpy.cli.record_summary import summarise, tally
 from gatorpy.cli.status_line import StatusLine
 from gatorpy.errors import UsageError
 from gatorpy.formats.registers import register_mask
 from gatorpy.formats.roles import CallGraph
-from gatorpy.formats.text import count_of, format_size
+from gatorpy.formats.text import format_size
 from gatorpy.record.options import (
     DEFAULT_RATE_HZ,
-    DEFAULT_RING_BYTES,
     DEFAULT_STACK_BYTES,
-    Reason,
+    LARGEST_RING_BYTES,
     RecordOptions,
+    Target,
 )
 
 if TYPE_CHECKING:
     from gatorpy.record.notices import Notice
-    from gatorpy.record.recorder import Outcome, Progress
+    from gatorpy.record.outcome import Outcome, Progress
 
-_LARGEST_RING = 1 << 30
 _SMALLEST_RING = 4096
-_CPUS_LISTED = 8
 
 
 def parser() -> arguments.Parser:
@@ -48,7 +46,7 @@ def parser() -> arguments.Parser:
     add("-c", "--count", type=arguments.positive_count, metavar="PERIOD",
         help="take a sample every PERIOD events instead")
     add("--call-graph", type=arguments.call_graph, metavar="fp|dwarf[,SIZE]|none",
-        help="stacks by frame pointer (the default), or unwound from a copy of SIZE (8K)")
+        help="stacks by frame pointer (perf's default), or unwound from a copy of SIZE (8K)")
     add("-g", dest="call_graph", action="store_const", const=(CallGraph.FP, None),
         help="--call-graph fp")
     add("--regs", nargs="?", const="all", metavar="LIST", help="keep registers with each sample")
@@ -67,9 +65,8 @@ def parser() -> arguments.Parser:
         help="drain a ring when it holds this much")
     add("--on-full", type=arguments.word, choices=("drop", "block"), default="drop",
         help="when a ring fills: count the loss (the default), or pause the command")
-    add("--engine", type=arguments.word, choices=("auto", "perf"), default="auto",
-        help="how samples are taken; both mean perf_event")
     # fmt: on
+    engines.add_engine_options(parser)
     return parser
 
 
@@ -78,10 +75,26 @@ def run(given: Namespace) -> int:
     if given.pack:
         pack.check_recording(given.output)
     registers = _registers(given.regs)
-    call_graph, stack_bytes = given.call_graph or (CallGraph.FP, None)
     given.workload_only |= given.on_full == "block"
+    target = targets.make_target(given, default=None)
+    if options := engines.ptrace_options(given, target):
+        with targets.helper_for(target, for_pids=True) as helper, StatusLine() as status:
+            from gatorpy.record.ptrace.recorder import record
+
+            assert helper
+            outcome = record(options, helper, _Console(status))
+    else:
+        outcome = _record_with_perf(given, target, registers)
+    summarise(outcome, given)
+    if given.pack:
+        pack.after_recording(given.output, given.compress)
+    return targets.exit_status(outcome.reason, outcome.exit)
+
+
+def _record_with_perf(given: Namespace, target: Target, registers: int) -> Outcome:
+    call_graph, stack_bytes = given.call_graph or (CallGraph.FP, None)
     options = RecordOptions(
-        targets.make_target(given, default=None),
+        target,
         given.output,
         __version__,
         events=tuple(given.event),
@@ -101,11 +114,7 @@ def run(given: Namespace) -> int:
     with targets.helper_for(options.target) as helper, StatusLine() as status:
         from gatorpy.record.recorder import record
 
-        outcome = record(options, helper, _Console(status))
-    _summarise(outcome, given)
-    if given.pack:
-        pack.after_recording(given.output, given.compress)
-    return targets.exit_status(outcome.reason, outcome.exit)
+        return record(options, helper, _Console(status))
 
 
 class _Console:
@@ -121,7 +130,7 @@ class _Console:
         size = format_size(progress.size_bytes)
         processes = f"{progress.processes:,} process{'es' * (progress.processes != 1)}"
         self._status.show(
-            f"gatorpy: {state} {progress.counted_s:.1f} s, {_tally(progress)}, {size}, {processes}"
+            f"gatorpy: {state} {progress.counted_s:.1f} s, {tally(progress)}, {size}, {processes}"
         )
 
 
@@ -134,7 +143,7 @@ def _check(given: Namespace) -> None:
         raise UsageError("--on-full block needs -c.", "Give the period, as in: -c 100000")
     if given.on_full == "block" and (given.all_cpus or not given.command):
         raise UsageError("--on-full block pauses a command, so it needs one, and can't go with -a.")
-    if given.ring_size and not _SMALLEST_RING <= given.ring_size <= _LARGEST_RING:
+    if given.ring_size and not _SMALLEST_RING <= given.ring_size <= LARGEST_RING_BYTES:
         raise UsageError(
             f"-m must be from 4K to 1G, not {format_size(given.ring_size)}.",
             "It is a size with a unit, such as 512K or 4M, and not a number of pages.",
@@ -148,47 +157,3 @@ def _registers(typed: str | None) -> int:
         raise UsageError(
             f"--regs: {failure}.", "If that is the command, put -- before it."
         ) from None
-
-
-def _tally(progress: Progress) -> str:
-    samples = "no sampling"
-    if progress.samples is not None:
-        samples = f"≈{count_of(sum(progress.samples.values()), 'sample')}"
-    return f"{samples}, {progress.lost:,} lost"
-
-
-def _summarise(outcome: Outcome, given: Namespace) -> None:
-    progress, exited = outcome.progress, outcome.exit
-    if outcome.reason is Reason.MAX_SIZE:
-        terminal.say(f"stopped at --max-size {format_size(given.max_size)}.")
-    elif exited and exited.exit_code and outcome.reason is Reason.EXIT:
-        terminal.say(f"the command {targets.describe_exit(exited)}.")
-    if exited and given.rusage:
-        terminal.tell(["gatorpy: the command used:", *targets.format_usage(vars(exited.usage))])
-    details = []
-    asked = given.watermark or given.count or given.sample or given.verbose
-    if progress.samples is not None and (asked or len(progress.samples) <= _CPUS_LISTED):
-        details = [
-            f"CPU {cpu}: ≈{count_of(progress.samples.get(cpu, 0), 'sample')},"
-            f" {count_of(progress.wakeups.get(cpu, 0), 'wake-up')} at the watermark"
-            for cpu in sorted({*progress.samples, *progress.wakeups})
-        ]
-    if progress.pauses:
-        pauses = count_of(progress.pauses, "pause")
-        details.append(f"The command was held for {progress.paused_s:.2f} s, in {pauses}.")
-    if progress.lost:
-        larger_mib = min(max(outcome.ring_bytes * 4, DEFAULT_RING_BYTES), _LARGEST_RING) >> 20
-        limited = outcome.ring_bytes < (given.ring_size or DEFAULT_RING_BYTES)
-        how = "raise ulimit -l, or use sudo, and add" if limited else "make them larger:"
-        details.append(f"The rings were full. To lose less, {how} -m {larger_mib}M")
-    if given.output != "-" and os.path.isfile(given.output):
-        path = "" if given.output == arguments.DEFAULT_CAPTURE else f" {shlex.quote(given.output)}"
-        by = " --by thread" if progress.samples is None else ""
-        details.append(f"Next: gatorpy report{by}{path}")
-    where = "standard output" if given.output == "-" else given.output
-    terminal.say(
-        f"recorded {progress.counted_s:.2f} s: {_tally(progress)},"
-        f" {format_size(progress.size_bytes)} in {where}."
-        f" The recorder used {outcome.recorder_cpu_s:.2f} s of CPU.",
-        *details,
-    )

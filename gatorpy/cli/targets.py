@@ -65,11 +65,12 @@ def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
 
 
 @contextmanager
-def helper_for(target: Target) -> Iterator[socket.socket | None]:
+def helper_for(target: Target, for_pids: bool = False) -> Iterator[socket.socket | None]:
     """Enter this before anything imports trio, so that the fork is small."""
     from gatorpy.tracer.helper import start_helper
 
-    with start_helper(target.command) if target.command else nullcontext() as helper:
+    is_needed = target.command or for_pids
+    with start_helper(target.command) if is_needed else nullcontext() as helper:
         # A script may send it at once. It waits for the loop, where it would otherwise kill us.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         yield helper

@@ -17,6 +17,7 @@ class TickFlag(IntFlag):
     UNSEEN = 2  # it could not be stopped, so its stack is not known
     IS_32_BIT = 4  # which table its system call's number is from
     NO_WAITS = 8  # this kernel does not tell `runnable_ns` or `switches`
+    PC_AND_SP = 16  # it was not stopped, so its other registers are unknown, and stored as 0
 
 
 # The last four are since the thread's previous record, or since it was first watched.

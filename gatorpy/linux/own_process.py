@@ -15,9 +15,11 @@ from gatorpy.linux.syscalls import syscall
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
+_PR_SET_TIMERSLACK = 29
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 _INITIAL_USER_NAMESPACE = 0xEFFFFFFD
 _CAP_IPC_LOCK = 14
+_CAP_SYS_PTRACE = 19
 _CAP_SYS_ADMIN = 21
 _CAP_PERFMON = 38
 
@@ -32,6 +34,12 @@ def die_with_parent(parent: int) -> None:
         syscall("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if os.getppid() != parent:  # it died before we could ask
         os._exit(0)
+
+
+def wake_on_time() -> None:
+    """By default the kernel may end a timed wait 50 µs late, to share a wake-up with another."""
+    with suppress(OSError):
+        syscall("prctl", _PR_SET_TIMERSLACK, 1, 0, 0, 0)
 
 
 def thread_nice() -> int:
@@ -96,6 +104,10 @@ def in_pid_namespace() -> bool:
 def may_monitor() -> bool:
     """Whether kernel.perf_event_paranoid does not apply to this process."""
     return _has_capability(_CAP_SYS_ADMIN) or _has_capability(_CAP_PERFMON)
+
+
+def may_trace_anyone() -> bool:
+    return _has_capability(_CAP_SYS_PTRACE)
 
 
 def under_seccomp() -> bool:

@@ -4,21 +4,35 @@ import ctypes
 import os
 import signal
 import struct
+from collections.abc import Callable
+from functools import cache
 
-from gatorpy.linux.syscalls import syscall
+from gatorpy.linux.syscalls import prepared, syscall
 
+ALL_TASKS = 0x40000000  # __WALL, for waiting
+EVENTS_OF_BIRTH = (1, 2, 3)  # fork, vfork and clone
 EVENT_EXEC = 4
-_EVENT_STOP = 128
+EVENT_EXIT = 6
+EVENT_STOP = 128
 _CONT = 7
 _DETACH = 17
 _SETOPTIONS = 0x4200
 _GETEVENTMSG = 0x4201
 _GETSIGINFO = 0x4202
+_GETREGSET = 0x4204
+_SETREGSET = 0x4205
 _SEIZE = 0x4206
+_INTERRUPT = 0x4207
 _LISTEN = 0x4208
 _TRACE_EXEC = 1 << EVENT_EXEC
-_TRACE_CHILDREN = 1 << 1 | 1 << 2 | 1 << 3  # fork, vfork and clone
+_TRACE_CHILDREN = sum(1 << event for event in EVENTS_OF_BIRTH)
+_TRACE_LIFE = _TRACE_EXEC | _TRACE_CHILDREN | 1 << EVENT_EXIT
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_NT_PRSTATUS = 1
+_NT_ARM_SYSTEM_CALL = 0x404
+
+_registers = ctypes.create_string_buffer(512)
+_vector = (ctypes.c_size_t * 2)(ctypes.addressof(_registers), 0)
 
 
 def seize_until_exec(pid: int) -> None:
@@ -30,19 +44,67 @@ def follow_children(pid: int) -> None:
     syscall("ptrace", _SETOPTIONS, pid, 0, _TRACE_EXEC | _TRACE_CHILDREN)
 
 
+def seize_for_life(tid: int) -> None:
+    """With its children, execs and exit. It is not stopped, nor woken."""
+    syscall("ptrace", _SEIZE, tid, 0, _TRACE_LIFE)
+
+
+def follow_for_life(pid: int) -> None:
+    syscall("ptrace", _SETOPTIONS, pid, 0, _TRACE_LIFE)
+
+
+def interrupt(tid: int) -> None:
+    """It stops before it next runs in user space. Any other stop that comes first stands in."""
+    _request()(_INTERRUPT, tid, 0, 0)
+
+
 def resume(pid: int) -> None:
     """Swallows the signal, if one stopped it."""
-    syscall("ptrace", _CONT, pid, 0, 0)
+    _request()(_CONT, pid, 0, 0)
+
+
+def is_job_stop(status: int) -> bool:
+    return status >> 16 == EVENT_STOP and os.WSTOPSIG(status) in _STOP_SIGNALS
 
 
 def carry_on(pid: int, status: int) -> None:
     """Lets a stopped task do what it would untraced: take its signal, or stay in a job-control
     stop until SIGCONT."""
-    event, number = status >> 16, os.WSTOPSIG(status)
-    if event == _EVENT_STOP and number in _STOP_SIGNALS:
-        syscall("ptrace", _LISTEN, pid, 0, 0)
+    if is_job_stop(status):
+        _request()(_LISTEN, pid, 0, 0)
     else:
-        syscall("ptrace", _CONT, pid, 0, 0 if event else number)
+        _request()(_CONT, pid, 0, 0 if status >> 16 else os.WSTOPSIG(status))
+
+
+def next_change(tid: int | None = None) -> tuple[int, int | None] | None:
+    """A task that has stopped, with its wait status, or has died, with None. Never blocks.
+
+    The change is left in place. Collecting a stop would make the kernel forget its signal, which
+    would then be lost if we died before passing it on.
+    """
+    options = os.WEXITED | os.WNOHANG | os.WNOWAIT | ALL_TASKS
+    try:
+        found = os.waitid(os.P_PID if tid else os.P_ALL, tid or 0, options)
+    except ChildProcessError:
+        return None
+    if not found:
+        return None
+    return found.si_pid, found.si_status << 8 | 0x7F if found.si_code == os.CLD_TRAPPED else None
+
+
+def read_registers(tid: int) -> bytes:
+    """The general ones, in the layout of the task's own ABI, which their size tells."""
+    _vector[1] = len(_registers)
+    _request()(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(_vector))
+    return _registers.raw[: _vector[1]]
+
+
+def write_registers(tid: int, registers: bytes) -> None:
+    _write_set(tid, _NT_PRSTATUS, registers)
+
+
+def set_arm64_syscall(tid: int, number: int) -> None:
+    _write_set(tid, _NT_ARM_SYSTEM_CALL, struct.pack("=i", number))
 
 
 def detach(pid: int) -> None:
@@ -62,3 +124,13 @@ def _fetch(request: int, pid: int, layout: str) -> int:
     answer = ctypes.create_string_buffer(128)
     syscall("ptrace", request, pid, 0, answer)
     return int(struct.unpack_from(layout, answer.raw)[0])
+
+
+def _write_set(tid: int, kind: int, values: bytes) -> None:
+    _registers.raw, _vector[1] = values, len(values)
+    _request()(_SETREGSET, tid, kind, ctypes.addressof(_vector))
+
+
+@cache
+def _request() -> Callable[[int, int, int, int], int]:
+    return prepared("ptrace", 4)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 from dataclasses import dataclass, replace
 
 from gatorpy.formats.perf_abi import DUMMY, Attr, EventType, Flag, Sample
-from gatorpy.linux import own_process
+from gatorpy.linux import own_process, processes, ptrace
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.kernel_code import kallsyms_visible
 from gatorpy.linux.perf_event import ANY, SELF, PerfEvent
@@ -88,12 +89,66 @@ def ptrace_refusal(code: int) -> Refusal:
     scope = kernel_setting("yama/ptrace_scope") or 0
     if scope >= 2:
         fix = "Run with sudo." if scope == 2 else "Set it to 1 or less at the next boot."
-        return Refusal(f"kernel.yama.ptrace_scope is {scope}", fix)
+        return Refusal(f"Yama forbids it (kernel.yama.ptrace_scope is {scope})", fix)
+    if (tracer := processes.status_field("self", "TracerPid")) not in ("", "0"):
+        return Refusal(f"another tracer (pid {tracer}) follows gatorpy", "Run gatorpy outside it.")
     if own_process.under_seccomp():
         return Refusal("a seccomp filter blocks ptrace", "In Docker, add --cap-add SYS_PTRACE.")
     return Refusal(
         f"ptrace was refused ({os.strerror(code)})",
         "Run gatorpy outside any debugger, strace or security policy that forbids tracing.",
+    )
+
+
+def probe_ptrace() -> Refusal | None:
+    """Whether we may trace a child of our own."""
+    parent, pid = os.getpid(), os.fork()
+    if pid == 0:
+        try:
+            own_process.die_with_parent(parent)
+            signal.pause()
+        finally:
+            os._exit(0)
+    try:
+        ptrace.seize_until_exec(pid)
+    except OSError as failure:
+        return ptrace_refusal(failure.errno or 0)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    return None
+
+
+def attach_refusal(pid: int, code: int) -> Refusal:
+    """Why ptrace would not seize a running process."""
+    if (tracer := processes.status_field(pid, "TracerPid")) not in ("", "0"):
+        name = processes.status_field(tracer, "Name")
+        return Refusal(f"another tracer has it, {name} (pid {tracer})", "Detach that one first.")
+    if (
+        processes.status_field(pid, "VmSize") == ""
+        and processes.status_field(pid, "State")[:1] not in "ZX"
+    ):
+        return Refusal("it is a kernel thread", "Record the whole system, with --engine perf.")
+    scope = kernel_setting("yama/ptrace_scope") or 0
+    if scope < 3 and not own_process.may_trace_anyone():
+        sudo = "Run with sudo." if os.geteuid() else "In Docker, add --cap-add SYS_PTRACE."
+        real, *others = processes.status_field(pid, "Uid").split() or [""]
+        if real != str(os.getuid()):
+            return Refusal(f"it is another user's process (uid {real})", sudo)
+        if set(others) != {real} or len(set(processes.status_field(pid, "Gid").split())) > 1:
+            return Refusal("it is a setuid or setgid program", sudo)
+        if not os.access(f"/proc/{pid}/mem", os.R_OK):
+            return Refusal("it was setuid or has capabilities, or forbids tracing", sudo)
+    return yama_refusal() or ptrace_refusal(code)
+
+
+def yama_refusal() -> Refusal | None:
+    """To attach to a process that is not a child of ours."""
+    if kernel_setting("yama/ptrace_scope") != 1 or own_process.may_trace_anyone():
+        return None
+    return Refusal(
+        "Yama lets a user trace only their own children (kernel.yama.ptrace_scope is 1)",
+        "Run with sudo, or start it under gatorpy, or: sudo sysctl kernel.yama.ptrace_scope=0",
     )
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from gatorpy.errors import GatorpyError
 
@@ -14,11 +16,12 @@ _libc.syscall.restype = ctypes.c_long
 
 _ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv", 258: "loongarch"}
 _EVERYWHERE = {"fsopen": 430, "fsconfig": 431, "fsmount": 432}
-_GENERIC = {"perf_event_open": 241, "membarrier": 283, "ptrace": 117, "prctl": 167}
+_CALLS = ("perf_event_open", "membarrier", "ptrace", "prctl", "process_vm_readv")
+_GENERIC = (241, 283, 117, 167, 270)
 _NUMBERS = {
-    "i386": {"perf_event_open": 336, "membarrier": 375, "ptrace": 26, "prctl": 172},
-    "arm": {"perf_event_open": 364, "membarrier": 389, "ptrace": 26, "prctl": 172},
-    "x86_64": {"perf_event_open": 298, "membarrier": 324, "ptrace": 101, "prctl": 157},
+    "i386": (336, 375, 26, 172, 347),
+    "arm": (364, 389, 26, 172, 376),
+    "x86_64": (298, 324, 101, 157, 310),
 }
 
 
@@ -36,10 +39,30 @@ def abi() -> str:
     return _ELF_MACHINES[machine]
 
 
-def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
-    number = _EVERYWHERE.get(name) or _NUMBERS.get(abi(), _GENERIC)[name]
+def syscall(name: str, *arguments: int | bytes | ctypes.Array[Any] | None) -> int:
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    result: int = _libc.syscall(ctypes.c_long(number), *words)
+    return _checked(_libc.syscall(_number(name), *words))
+
+
+def prepared(name: str, arguments: int) -> Callable[..., int]:
+    """For a call that is made while a thread is held. It takes integers only, and is quicker."""
+    function = ctypes.PyDLL(None, use_errno=True).syscall
+    function.restype = ctypes.c_long
+    function.argtypes = [ctypes.c_long] * (arguments + 1)
+    number = _number(name).value
+    return lambda *words: _checked(function(number, *words))
+
+
+def current_cpu() -> int:
+    return int(_libc.sched_getcpu())
+
+
+@cache
+def _number(name: str) -> ctypes.c_long:
+    return ctypes.c_long(_EVERYWHERE.get(name) or _NUMBERS.get(abi(), _GENERIC)[_CALLS.index(name)])
+
+
+def _checked(result: int) -> int:
     if result == -1:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))

@@ -32,7 +32,7 @@ class Access:
 
 def settle_access(target: Target, machine: Machine, notices: Notices, verb: str) -> Access:
     _check_cpus(target.cpus, machine)
-    target = replace(target, pids=tuple(dict.fromkeys(map(_process_of, target.pids))))
+    target = with_process_ids(target)
     rights = probe_rights(min(machine.online))
     if refusal := rights.own_tasks:
         raise GatorpyError(f"can't use perf_event: {refusal.cause}.", refusal.fix)
@@ -59,6 +59,10 @@ def settle_access(target: Target, machine: Machine, notices: Notices, verb: str)
             f"{verb}ing user space only, not the kernel: {refusal.cause}. {refusal.fix}",
         )
     return Access(target, scope, rights)
+
+
+def with_process_ids(target: Target) -> Target:
+    return replace(target, pids=tuple(dict.fromkeys(map(_process_of, target.pids))))
 
 
 def _check_cpus(cpus: frozenset[int] | None, machine: Machine) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +12,7 @@ from gatorpy.events.plan import SCHEDULER_TRACEPOINTS
 from gatorpy.formats.compression import best_codec
 from gatorpy.formats.cpu_list import name_cpus
 from gatorpy.formats.text import format_size
-from gatorpy.linux import own_process, ptrace, rights
+from gatorpy.linux import own_process, rights
 from gatorpy.linux.machine import Machine, frequency_khz, idle_state_names
 from gatorpy.linux.ordering import memory_order
 from gatorpy.linux.rights import Refusal
@@ -22,6 +20,7 @@ from gatorpy.linux.tracefs import Tracefs
 from gatorpy.linux.uevents import CpuUevents
 from gatorpy.record.options import DEFAULT_RING_BYTES
 from gatorpy.record.probing import NO_PMU, Prober
+from gatorpy.record.ptrace.preparing import unknown_machine
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def _findings(machine: Machine) -> Iterator[tuple[str, Refusal | None]]:
         yield "tracepoints", held.own_tasks or _tracepoints(tracefs, min(machine.online))
         yield from _hardware(machine, EventNames(machine, tracefs), held)
     yield "kernel symbols", rights.kallsyms_refusal()
-    yield "exact start (ptrace)", _ptrace()
+    yield from _ptrace()
     yield "full-size rings", _locked_memory(machine)
     yield "memory barriers", _barriers()
     yield "hotplug uevents", _uevents()
@@ -101,22 +100,12 @@ def _hardware(
             yield name + where, Refusal(cause, fix) if cause else held.own_tasks
 
 
-def _ptrace() -> Refusal | None:
-    pid = os.fork()
-    if pid == 0:
-        try:
-            own_process.die_with_parent(os.getppid())
-            signal.pause()
-        finally:
-            os._exit(0)
-    try:
-        ptrace.seize_until_exec(pid)
-    except OSError as failure:
-        return rights.ptrace_refusal(failure.errno or 0)
-    finally:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
-    return None
+def _ptrace() -> Iterator[tuple[str, Refusal | None]]:
+    refusal = rights.probe_ptrace()
+    yield "exact start (ptrace)", refusal
+    refusal = refusal or unknown_machine()
+    yield "ptrace engine", refusal
+    yield "ptrace engine with -p", refusal or rights.yama_refusal()
 
 
 def _locked_memory(machine: Machine) -> Refusal | None:

@@ -11,26 +11,24 @@ from dataclasses import asdict
 from gatorpy.events.plan import Planned, Recording
 from gatorpy.formats.roles import CallGraph
 from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, Body, Kind
-from gatorpy.linux import own_process
+from gatorpy.linux import own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, frequency_khz, idle_state_names
 from gatorpy.linux.perf_event import deepest_chain
 from gatorpy.linux.ring import PAGE_BYTES
+from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 
 log = logging.getLogger(__name__)
 
 
-def write_header(
-    writer: Writer, version: str, machine: Machine, recording: Recording, precise: int
-) -> None:
-    system, sampling = os.uname(), recording.sampling
-    header = {
+def describe_host(version: str, machine: Machine) -> Body:
+    """The part of the header that no engine has a say in."""
+    system = os.uname()
+    return {
         "format": FORMAT_NAME,
         "version": FORMAT_VERSION,
         "recorder": version,
-        "engine": "perf",
-        "scope": recording.scope.value,
         "hostname": os.fsencode(system.nodename).decode(errors="replace"),
         "kernel": system.release,
         "machine": system.machine,
@@ -40,6 +38,16 @@ def write_header(
         "page_bytes": PAGE_BYTES,
         "clock": "monotonic_raw",
         "pid_namespace": own_process.in_pid_namespace(),
+    }
+
+
+def write_header(
+    writer: Writer, version: str, machine: Machine, recording: Recording, precise: int
+) -> None:
+    sampling = recording.sampling
+    header = describe_host(version, machine) | {
+        "engine": "perf",
+        "scope": recording.scope.value,
         "recorded_cpus": None if recording.cpus is None else sorted(recording.cpus),
         "asked": recording.asked,
         "counters": [event.text for event in recording.counters],
@@ -61,6 +69,18 @@ def write_header(
         writer.put(Kind.TRACEPOINT, {"name": tracepoint.name, "format": tracepoint.text})
 
 
+def describe_workload(writer: Writer, pids: list[int], workload: Workload | None) -> None:
+    argv = workload.command.argv if workload else processes.command_line(pids[0])
+    body = {
+        "time_ns": now_ns(),
+        "pids": pids,
+        "argv": [os.fsencode(word) for word in argv],
+        "launched": bool(workload),
+        "exact_start": bool(workload and workload.exact_start),
+    }
+    writer.put(Kind.WORKLOAD, body)
+
+
 def describe_cpu(writer: Writer, machine: Machine, number: int, starting: bool) -> None:
     """`starting` adds the values that events will only ever report changes to."""
     cpu = machine.cpus[number]
@@ -72,9 +92,10 @@ def describe_cpu(writer: Writer, machine: Machine, number: int, starting: bool) 
 
 
 def describe_event(
-    writer: Writer, planned: Planned, cpu: int, ids: list[int], **extra: object
+    writer: Writer, planned: Planned, cpu: int | None, ids: list[int], **extra: object
 ) -> None:
-    log.info("CPU %d: opened %s as %s", cpu, planned.name, planned.role.value)
+    if cpu is not None:
+        log.info("CPU %d: opened %s as %s", cpu, planned.name, planned.role.value)
     body = {
         "name": planned.name,
         "role": planned.role.value,

@@ -10,7 +10,9 @@ from gatorpy.tracer.command import Command
 
 DEFAULT_RATE_HZ = 997  # a prime, so as not to run in step with timers
 DEFAULT_RING_BYTES = 4 << 20
+LARGEST_RING_BYTES = 1 << 30
 DEFAULT_STACK_BYTES = 8 << 10
+DEFAULT_PTRACE_STACK_BYTES = 16 << 10  # only as much as there is gets stored
 
 
 class Reason(Enum):
@@ -19,6 +21,7 @@ class Reason(Enum):
     EXIT = "exit"
     DURATION = "duration"
     MAX_SIZE = "max_size"
+    MAX_SAMPLES = "max_samples"
     ENTER = "enter"
     SIGNAL = "signal"
     FAILURE = "failure"
@@ -55,6 +58,28 @@ class RecordOptions:
     ring_bytes: int | None = None
     watermark_bytes: int | None = None
     block: bool = False  # pause the command, where otherwise a full ring would lose records
+    codec: str | None = None
+    max_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class PtraceOptions:
+    """`record` with the ptrace engine."""
+
+    target: Target
+    output: str
+    version: str
+    remarks: tuple[tuple[str, str], ...] = ()  # notices on how the engine was chosen
+    rate_hz: float = DEFAULT_RATE_HZ
+    randomize: bool = False
+    stop_all: bool = False
+    max_samples: int | None = None
+    call_graph: CallGraph = CallGraph.DWARF
+    stack_bytes: int = DEFAULT_PTRACE_STACK_BYTES
+    scan_stack: bool = False
+    max_frames: int | None = None
+    isolate: bool = False
+    real_time: tuple[int, int] | None = None  # policy and priority
     codec: str | None = None
     max_bytes: int | None = None
 

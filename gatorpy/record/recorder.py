@@ -2,76 +2,41 @@
 
 from __future__ import annotations
 
-import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from typing import Protocol
+from dataclasses import asdict
 
 import trio
 
 from gatorpy.errors import GatorpyError
 from gatorpy.formats.roles import Scope
 from gatorpy.formats.stream import Kind
-from gatorpy.linux import own_process, processes
-from gatorpy.linux.clocks import now_ns
+from gatorpy.linux import own_process
 from gatorpy.linux.machine import read_machine
 from gatorpy.record.access import settle_access
 from gatorpy.record.blocking import Blocking, plan_brake
 from gatorpy.record.choices import Choices
-from gatorpy.record.clock_sync import sync_clocks, write_clocks
+from gatorpy.record.clock_sync import sync_clocks
 from gatorpy.record.control import Control, Interrupts
 from gatorpy.record.cpus import Cpus
-from gatorpy.record.descriptions import write_header
+from gatorpy.record.descriptions import describe_workload, write_header
 from gatorpy.record.destination import Destination
 from gatorpy.record.drain import Drain
+from gatorpy.record.ending import end_capture
 from gatorpy.record.hotplug import Hotplug
 from gatorpy.record.loop import run_loop
-from gatorpy.record.notices import Notice, Notices
+from gatorpy.record.notices import Notices
 from gatorpy.record.options import Reason, RecordOptions
+from gatorpy.record.outcome import Console, Outcome, Progress, show_progress
 from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.snapshot import Snapshot
 from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
-from gatorpy.tracer.messages import Brake, Exited
+from gatorpy.tracer.messages import Brake
 
 _DRAIN_NICE = -20
 _GIL_TURN_S = 0.0005  # the most that the snapshot can add to each of the drain's system calls
-_STATUS_S = 0.5
-
-
-@dataclass(frozen=True)
-class Progress:
-    counting: bool
-    counted_s: float
-    samples: dict[int, int] | None  # estimates, by CPU; None without a sampler
-    wakeups: dict[int, int]
-    lost: int
-    processes: int
-    size_bytes: int
-    pauses: int
-    paused_s: float
-
-
-@dataclass(frozen=True)
-class Outcome:
-    progress: Progress
-    reason: Reason
-    signal: int | None
-    exit: Exited | None
-    ring_bytes: int
-    recorder_cpu_s: float
-
-
-class Console(Protocol):
-    @property
-    def shows_progress(self) -> bool: ...
-
-    def notice(self, notice: Notice) -> None: ...
-
-    def progress(self, progress: Progress) -> None: ...
 
 
 def record(options: RecordOptions, helper: socket.socket | None, console: Console) -> Outcome:
@@ -136,8 +101,7 @@ class _Recorder:
                 # After the events are on, so that no process falls between the two.
                 everything = self._recording.scope is Scope.SYSTEM
                 tasks.start_soon(self._snapshot.run, None if everything else roots)
-                if self._console.shows_progress:
-                    tasks.start_soon(self._show_progress)
+                tasks.start_soon(show_progress, self._console, control, self._progress)
 
                 reason = await control.wait(workload)
                 self._hotplug.finish()
@@ -182,15 +146,7 @@ class _Recorder:
 
     def _describe_workload(self, pids: list[int]) -> None:
         workload = self._workload
-        argv = workload.command.argv if workload else processes.command_line(pids[0])
-        body = {
-            "time_ns": now_ns(),
-            "pids": pids,
-            "argv": [os.fsencode(word) for word in argv],
-            "launched": bool(workload),
-            "exact_start": bool(workload and workload.exact_start),
-        }
-        self._writer.put(Kind.WORKLOAD, body)
+        describe_workload(self._writer, pids, workload)
         if workload and workload.privileged and self._recording.scope is Scope.WORKLOAD:
             self._notices.add(
                 "privileged",
@@ -200,47 +156,10 @@ class _Recorder:
 
     async def _finish(self, reason: Reason) -> Outcome:
         exited = self._workload.exit if self._workload else None
-        await self._unless_impatient(self._snapshot.close)
-        write_clocks(self._writer)
-        cpu_s = own_process.cpu_seconds()
-        trailer = {
-            "time_ns": now_ns(),
-            "reason": reason.value,
-            "lost": self._drain.lost,
-            "recorder_cpu_s": cpu_s,
-            "exit_code": exited.exit_code if exited else None,
-            "signal": exited.signal if exited else None,
-        }
-        self._writer.put(Kind.TRAILER, trailer)
-        if not await self._unless_impatient(self._writer.close):
-            raise GatorpyError(
-                "interrupted while the output was stalled; the capture is cut short."
-            )
-        if self._writer.failure:
-            raise self._writer.failure
-        signal, ring_bytes = self._interrupts.signal, self._cpus.ring_bytes
-        return Outcome(self._progress(), reason, signal, exited, ring_bytes, cpu_s)
-
-    async def _unless_impatient(self, step: Callable[[], Awaitable[None]]) -> bool:
-        """A second Ctrl-C leaves a stalled step two more seconds. Returns whether it finished."""
-        finished = False
-        async with trio.open_nursery() as tasks:
-
-            async def lose_patience() -> None:
-                await self._interrupts.impatient.wait()
-                await trio.sleep(2)
-                tasks.cancel_scope.cancel()
-
-            tasks.start_soon(lose_patience)
-            await step()
-            finished = True
-            tasks.cancel_scope.cancel()
-        return finished
-
-    async def _show_progress(self) -> None:
-        while not self._control.reason:
-            self._console.progress(self._progress())
-            await trio.sleep(_STATUS_S)
+        interrupts, lost = self._interrupts, self._drain.lost
+        cpu_s = await end_capture(self._writer, self._snapshot, interrupts, reason, exited, lost)
+        ring_bytes = self._cpus.ring_bytes
+        return Outcome(self._progress(), reason, interrupts.signal, exited, ring_bytes, cpu_s)
 
     def _progress(self) -> Progress:
         drain = self._drain

@@ -26,7 +26,6 @@ _FROM_A_DESCRIPTOR = range(1, 7)  # si_code, POLL_IN to POLL_HUP
 # A signal makes the kernel retry the fault or system call that raised it. If that one event could
 # signal again, the thread would never get past it.
 _FEWEST_SAMPLES = 2
-_ALL_TASKS = 0x40000000  # __WALL
 
 
 class Brakes(AbstractContextManager["Brakes"]):
@@ -48,7 +47,7 @@ class Brakes(AbstractContextManager["Brakes"]):
             self._fit(root)
             ptrace.resume(root)
         while True:
-            tid, status, usage = os.wait4(-1, _ALL_TASKS)
+            tid, status, usage = os.wait4(-1, ptrace.ALL_TASKS)
             if os.WIFSTOPPED(status):
                 with suppress(ProcessLookupError):  # killed while it was stopped
                     self._stopped(tid, status)

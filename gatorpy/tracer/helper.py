@@ -1,4 +1,4 @@
-"""The helper process: the workload's parent, and its tracer up to exec.
+"""The helper process: the workload's parent, and its tracer up to exec or for life.
 
 ptrace ties a tracee to one thread, and its stops can only be waited for by blocking, so it gets a
 process of its own. That is forked before the recorder starts a thread or changes its priority,
@@ -14,6 +14,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 from gatorpy.linux import own_process, ptrace
 from gatorpy.linux.executables import gains_privilege
@@ -21,12 +22,13 @@ from gatorpy.tracer import child
 from gatorpy.tracer.brake import Brakes
 from gatorpy.tracer.command import Command
 from gatorpy.tracer.messages import MAX_BYTES, Brake, Executed, Exited, Failed, Held, Message, Usage
+from gatorpy.tracer.sampling.messages import Attach, Attached, Plan
 
 _Waited = tuple[int, resource.struct_rusage]  # a wait status, and what it had used by then
 
 
 @contextmanager
-def start_helper(command: Command) -> Iterator[socket.socket]:
+def start_helper(command: Command | None) -> Iterator[socket.socket]:
     """Yields the recorder's end of the conversation that `record.workload` holds."""
     _fill_closed_streams()
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -42,8 +44,7 @@ def start_helper(command: Command) -> Iterator[socket.socket]:
             own_process.die_with_parent(recorder)
             environment = own_process.original_environment() or dict(os.environb)
             inheritance = child.Inheritance(environment, blocked, ignores_children)
-            while theirs.recv(MAX_BYTES):
-                _run_once(theirs, command, inheritance)
+            _serve(theirs, command, inheritance)
         finally:
             os._exit(0)
     signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
@@ -63,7 +64,29 @@ def _fill_closed_streams() -> None:
     os.close(fd)
 
 
-def _run_once(recorder: socket.socket, command: Command, inheritance: child.Inheritance) -> None:
+def _serve(
+    recorder: socket.socket, command: Command | None, inheritance: child.Inheritance
+) -> None:
+    while packet := recorder.recv(MAX_BYTES):
+        request = pickle.loads(packet)
+        if isinstance(request, Attach):
+            _sample_running(recorder, request.pids)
+        assert command
+        _run_once(recorder, command, inheritance, request.must_trace)
+
+
+def _sample_running(recorder: socket.socket, pids: tuple[int, ...]) -> NoReturn:
+    from gatorpy.tracer.sampling.attach import seize_trees
+    from gatorpy.tracer.sampling.session import Session
+
+    seized, refused = seize_trees(pids)
+    recorder.send(pickle.dumps(Attached(refused)))
+    Session(recorder, pickle.loads(recorder.recv(MAX_BYTES))).run_attached(seized)
+
+
+def _run_once(
+    recorder: socket.socket, command: Command, inheritance: child.Inheritance, must_trace: bool
+) -> None:
     def send(message: Message) -> None:
         recorder.send(pickle.dumps(message))
 
@@ -81,7 +104,7 @@ def _run_once(recorder: socket.socket, command: Command, inheritance: child.Inhe
         os.close(gate_in)
         child.become(command, inheritance, gate_out, failures_in)
     os.close(failures_in)
-    held = _seize(pid, command)
+    held = _seize(pid, command, must_trace)
     traced = not (held.privileged or held.ptrace_errno)
     ask(held)
     os.write(gate_in, b"g")
@@ -99,14 +122,18 @@ def _run_once(recorder: socket.socket, command: Command, inheritance: child.Inhe
     elif isinstance(answer := ask(Executed()), Brake) and not ending:
         with Brakes(answer, ask) as brakes:
             ending = brakes.follow(pid)
+    elif isinstance(answer, Plan) and not ending:
+        from gatorpy.tracer.sampling.session import Session
+
+        Session(recorder, answer).run_launched(pid, lambda waited: _exited(waited, at_exec))
     else:
         with suppress(ProcessLookupError):  # killed while it was stopped
             ptrace.detach(pid)
     return send(_exited(ending or os.wait4(pid, 0)[1:], at_exec))
 
 
-def _seize(pid: int, command: Command) -> Held:
-    if gains_privilege(os.fsencode(command.path)):
+def _seize(pid: int, command: Command, must_trace: bool) -> Held:
+    if not must_trace and gains_privilege(os.fsencode(command.path)):
         return Held(pid, privileged=True, ptrace_errno=0)
     try:
         ptrace.seize_until_exec(pid)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gatorpy.formats.perf_abi import Attr
+from gatorpy.tracer.sampling.messages import Report, Request
 
 MAX_BYTES = 1 << 17
 
@@ -12,6 +13,8 @@ MAX_BYTES = 1 << 17
 @dataclass(frozen=True)
 class Spawn:
     """Fork the workload, and hold it before exec."""
+
+    must_trace: bool = False  # even a setuid one
 
 
 @dataclass(frozen=True)
@@ -77,4 +80,4 @@ class Exited:
     usage: Usage
 
 
-Message = Spawn | Proceed | Brake | Paused | Held | Executed | Failed | Exited
+Message = Spawn | Proceed | Brake | Paused | Held | Executed | Failed | Exited | Request | Report

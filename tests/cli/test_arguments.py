@@ -17,7 +17,7 @@ ACCEPTED = {
         **dict.fromkeys(("1m", "1M", "1 min", "60", "60 seconds"), 60),
         "0": 0,
     },
-    arguments.rate_hz: {"997": 997, "997Hz": 997, "4k": 4000, "1.5 kHz": 1500, "0": 0},
+    arguments.rate_hz: {"997": 997, "997Hz": 997, "4k": 4000, "1.5 kHz": 1500, "0": 0, ".5": 0.5},
     arguments.positive_count: {"10k": 10_000, "1e6": 10**6, "1_000": 1000, "1,000": 1000},
     arguments.cpus: {"0, 1": {0, 1}, "0,2-3": {0, 2, 3}, " 1 ": {1}, "1,1": {1}},
     arguments.pids: {"412": [412], "412, 415": [412, 415], "412\n415\n": [412, 415]},
@@ -25,7 +25,7 @@ ACCEPTED = {
 REFUSED = {
     arguments.size_bytes: ("", "0", "-1", "4X", "M", "1.2.3", "4,5M", "nan", "inf", "1e99"),
     arguments.positive_duration_s: ("", "0", "-1", "soon", "1,5", "1,500", "nan", "inf"),
-    arguments.rate_hz: ("", "-1", "99.5", "fast"),
+    arguments.rate_hz: ("", "-1", "fast"),
     arguments.positive_count: ("0", "0.5"),
     arguments.cpus: ("", ",", "a", "3-1", "-1", "0-", "0-99999999999"),
     arguments.pids: ("", "0", "-1", "firefox", "1.5", "9" * 20),

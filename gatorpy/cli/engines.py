@@ -1,0 +1,137 @@
+"""Which engine takes the samples, and the options that only one of them has."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+
+from gatorpy import __version__
+from gatorpy.cli import arguments
+from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.formats.roles import CallGraph
+from gatorpy.linux import rights
+from gatorpy.linux.machine import online_cpus
+from gatorpy.record.options import (
+    DEFAULT_PTRACE_STACK_BYTES,
+    DEFAULT_RATE_HZ,
+    PtraceOptions,
+    Target,
+)
+
+_PERF_ONLY = {
+    "all_cpus": "-a",
+    "cpu": "-C",
+    "event": "-e",
+    "sample": "--sample",
+    "count": "-c",
+    "regs": "--regs",
+    "data_address": "-d",
+}
+_RING_OPTIONS = {"ring_size": "-m", "watermark": "--watermark"}
+_PTRACE_ONLY = {
+    name.replace("-", "_"): f"--{name}"
+    for name in ("interval", "randomize", "stop-all", "max-samples", "scan-stack", "max-frames")
+} | {"isolate": "--isolate", "fifo": "--fifo", "rr": "--rr"}
+_SLOWEST_HZ, _FASTEST_HZ = 1e-5, 100_000
+
+
+def add_engine_options(parser: arguments.Parser) -> None:
+    # fmt: off
+    parser.add_argument(
+        "--engine", type=arguments.word, choices=("auto", "perf", "ptrace"), default="auto",
+        help="how samples are taken; auto is perf_event, or ptrace where that is refused")
+    add = parser.add_argument_group("the ptrace engine, which each of these selects").add_argument
+    add("--interval", type=arguments.positive_duration_s, metavar="T",
+        help="the time between samples, in place of -F")
+    add("--randomize", action="store_true", help="take each at a random moment of its interval")
+    add("--stop-all", action="store_true", help="hold all threads at once for each sample")
+    add("--max-samples", type=arguments.positive_count, metavar="N", help="stop after N samples")
+    add("--scan-stack", action="store_true", help="guess callers where unwinding fails")
+    add("--max-frames", type=arguments.positive_count, metavar="N", help="unwind at most N frames")
+    add("--isolate", action="store_true", help="give the sampler a CPU of its own")
+    add("--fifo", type=arguments.priority, metavar="PRIO",
+        help="run sampler and workload under SCHED_FIFO")
+    add("--rr", type=arguments.priority, metavar="PRIO", help="or under SCHED_RR")
+    # fmt: on
+
+
+def ptrace_options(given: Namespace, target: Target) -> PtraceOptions | None:
+    """None where the engine is to be perf_event."""
+    remarks = _choose(given, target)
+    if remarks is None:
+        if isinstance(given.freq, float):
+            raise UsageError(
+                f"-F {given.freq:g} is not a whole number, which perf_event needs.",
+                "Round it, or add --engine ptrace.",
+            )
+        return None
+    if given.fifo and given.rr:
+        raise UsageError("--fifo and --rr contradict each other.", "Leave one out.")
+    call_graph, stack_bytes = given.call_graph or (CallGraph.DWARF, None)
+    if call_graph is CallGraph.NONE and given.scan_stack:
+        raise UsageError("--scan-stack needs the stacks that --call-graph none leaves out.")
+    policy = os.SCHED_FIFO if given.fifo else os.SCHED_RR
+    return PtraceOptions(
+        target,
+        given.output,
+        __version__,
+        remarks=remarks,
+        rate_hz=_rate_hz(given),
+        randomize=given.randomize,
+        stop_all=given.stop_all,
+        max_samples=given.max_samples,
+        call_graph=call_graph,
+        stack_bytes=stack_bytes or DEFAULT_PTRACE_STACK_BYTES,
+        scan_stack=given.scan_stack,
+        max_frames=given.max_frames,
+        isolate=given.isolate,
+        real_time=(policy, given.fifo or given.rr) if given.fifo or given.rr else None,
+        codec=given.compress,
+        max_bytes=given.max_size,
+    )
+
+
+def _choose(given: Namespace, target: Target) -> tuple[tuple[str, str], ...] | None:
+    """What to say about using ptrace, or None for perf_event."""
+    ours, has_workload = _typed(given, _PTRACE_ONLY), bool(target.command or target.pids)
+    if given.engine == "perf":
+        if ours:
+            raise UsageError(f"{ours} is for the ptrace engine.", "Leave out it or --engine perf.")
+        return None
+    if given.engine == "ptrace" or ours:
+        asker = "--engine ptrace" if given.engine == "ptrace" else ours
+        if theirs := _typed(given, _PERF_ONLY | _RING_OPTIONS):
+            raise UsageError(f"{theirs} needs perf_event, so it can't go with {asker}.")
+        if not has_workload:
+            raise UsageError(f"{asker} needs a command or -p.", "Add: -- COMMAND")
+        return () if asker != ours else (("engine", f"using the ptrace engine, for {ours}."),)
+    refusal = rights.probe_rights(min(online_cpus())).own_tasks if has_workload else None
+    if not refusal:
+        return None
+    cause = f"can't use perf_event: {refusal.cause}."
+    if theirs := _typed(given, _PERF_ONLY):
+        raise GatorpyError(cause, refusal.fix, f"Or leave out {theirs}, to sample with ptrace.")
+    if second := rights.probe_ptrace():
+        raise GatorpyError(cause, refusal.fix, f"Nor ptrace: {second.cause}. {second.fix}")
+    text = (
+        "using the ptrace engine, which sees only the workload, in user space:"
+        f" {refusal.cause}. {refusal.fix}"
+    )
+    unused = _typed(given, _RING_OPTIONS)
+    return (("engine", text + (f" It has no rings, so {unused} is unused." if unused else "")),)
+
+
+def _typed(given: Namespace, flags: dict[str, str]) -> str | None:
+    return next((flag for name, flag in flags.items() if getattr(given, name)), None)
+
+
+def _rate_hz(given: Namespace) -> float:
+    if given.interval and given.freq is not None:
+        raise UsageError("-F and --interval both set how often to sample.", "Leave one out.")
+    rate_hz: float = DEFAULT_RATE_HZ if given.freq is None else given.freq
+    rate_hz = round(1 / given.interval, 12) if given.interval else rate_hz
+    if (rate_hz or given.interval) and not _SLOWEST_HZ <= rate_hz <= _FASTEST_HZ:
+        raise UsageError("ptrace can sample from once a day to 100,000 times a second.")
+    if not rate_hz and given.max_samples:
+        raise UsageError("-F 0 takes no samples, so --max-samples would never be reached.")
+    return int(rate_hz) if rate_hz == int(rate_hz) else rate_hz

@@ -1,0 +1,77 @@
+"""Packs what the ptrace engine sees as the records that perf_event would have written."""
+
+from __future__ import annotations
+
+import struct
+
+from gatorpy.formats.perf_abi import Misc, Record
+from gatorpy.formats.sideband import HEADER, Mapping
+from gatorpy.formats.ticks import PAYLOAD
+
+SIDEBAND_ID, SAMPLER_ID, THREAD_END_ID = 1, 2, 3
+NO_CONTEXT = bytes(16)  # no registers, and a stack of no bytes
+LARGEST_STACK = (1 << 16) - 512  # a record's size has 16 bits, and the rest needs room
+
+_PAYLOAD = "I" + PAYLOAD.format[1:]
+_SAMPLE = struct.Struct("=IHHQQiiQQ" + _PAYLOAD)
+_END = struct.Struct("=IHHQiiQQ" + _PAYLOAD)
+_WORD = struct.Struct("=Q")
+_TRAILER = struct.Struct("=iiQQ")
+_IDS = struct.Struct("=ii")
+_FAMILY = struct.Struct("=iiiiQ")
+_MAP = struct.Struct("=iiQQQ8xQ8xII")
+_READ_EXECUTE, _PRIVATE = 5, 2
+_LONGEST_PATH = 8192
+_KIND, _USER = int(Record.SAMPLE), int(Misc.USER)
+
+Payload = tuple[int, int, int, int, int, int, int, int]  # `ticks.FIELDS`
+
+
+def context(registers: bytes, stack: bytes) -> bytes:
+    """The end of a sample. Both are in whole words."""
+    size = _WORD.pack(len(stack))
+    return b"".join((registers, size, stack, size)) if stack else registers + size
+
+
+def sample(
+    pid: int, tid: int, time_ns: int, ip: int, period: int, payload: Payload, context: bytes
+) -> bytes:
+    size = _SAMPLE.size + len(context)
+    fields = (SAMPLER_ID, ip, pid, tid, time_ns, period, PAYLOAD.size)
+    return _SAMPLE.pack(_KIND, _USER, size, *fields, *payload) + context
+
+
+def thread_end(pid: int, tid: int, time_ns: int, period: int, payload: Payload) -> bytes:
+    fields = (THREAD_END_ID, pid, tid, time_ns, period, PAYLOAD.size)
+    return _END.pack(_KIND, _USER, _END.size, *fields, *payload)
+
+
+def fork(pid: int, tid: int, time_ns: int, parent_pid: int, parent_tid: int) -> bytes:
+    body = _FAMILY.pack(pid, parent_pid, tid, parent_tid, time_ns)
+    return _sideband(Record.FORK, 0, body, parent_pid, parent_tid, time_ns)
+
+
+def leave(pid: int, tid: int, time_ns: int, parent_pid: int) -> bytes:
+    body = _FAMILY.pack(pid, parent_pid, tid, parent_pid, time_ns)
+    return _sideband(Record.EXIT, 0, body, pid, tid, time_ns)
+
+
+def comm(pid: int, tid: int, time_ns: int, name: bytes, is_exec: bool = False) -> bytes:
+    body = _IDS.pack(pid, tid) + _padded(name)
+    return _sideband(Record.COMM, Misc.COMM_EXEC if is_exec else 0, body, pid, tid, time_ns)
+
+
+def mmap(mapping: Mapping) -> bytes:
+    pid, place = mapping.pid, (mapping.start, mapping.end - mapping.start, mapping.offset)
+    body = _MAP.pack(pid, pid, *place, mapping.inode, _READ_EXECUTE, _PRIVATE)
+    body += _padded(mapping.path[:_LONGEST_PATH])
+    return _sideband(Record.MMAP2, _USER, body, pid, pid, mapping.time_ns)
+
+
+def _sideband(kind: Record, misc: int, body: bytes, pid: int, tid: int, time_ns: int) -> bytes:
+    body += _TRAILER.pack(pid, tid, time_ns, SIDEBAND_ID)
+    return HEADER.pack(kind, misc, HEADER.size + len(body)) + body
+
+
+def _padded(text: bytes) -> bytes:
+    return text + bytes(8 - len(text) % 8)

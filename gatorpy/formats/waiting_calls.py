@@ -1,0 +1,84 @@
+"""The system calls that wait, and what a ptrace stop does to each. See signal(7)."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Wait(Enum):
+    RESUMES = auto()  # the kernel takes it up again, with the time that was left
+    RESUMED = auto()  # restart_syscall, which is one of those after a stop
+    READS = auto()  # depends on the descriptor
+    RECEIVES = auto()  # resumes, unless the socket has a timeout. `argument` holds its flags
+    FAILS = auto()  # with EINTR. `argument` points to its timeout, if it can have one
+    FAILS_MS = auto()  # likewise, with `argument` a number of milliseconds
+    UNSAFE = auto()  # can return with part of its work done
+
+
+class WaitingCall(NamedTuple):
+    name: str
+    wait: Wait
+    argument: int | None
+
+
+_COLUMNS = {"x86_64": 0, "i386": 1, "aarch64": 2, "riscv64": 2, "arm": 3}
+_TABLE = """
+restart_syscall         RESUMED   -  219    0  128    0
+nanosleep               RESUMES   -   35  162  101  162
+clock_nanosleep         RESUMES   -  230  267  115  265
+clock_nanosleep_time64  RESUMES   -    -  407    -  407
+futex                   RESUMES   -  202  240   98  240
+futex_time64            RESUMES   -    -  422    -  422
+futex_waitv             RESUMES   -  449  449  449  449
+poll                    RESUMES   -    7  168    -  168
+ppoll                   RESUMES   -  271  309   73  336
+ppoll_time64            RESUMES   -    -  414    -  414
+select                  RESUMES   -   23   82    -    -
+_newselect              RESUMES   -    -  142    -  142
+pselect6                RESUMES   -  270  308   72  335
+pselect6_time64         RESUMES   -    -  413    -  413
+pause                   RESUMES   -   34   29    -   29
+rt_sigsuspend           RESUMES   -  130  179  133  179
+wait4                   RESUMES   -   61  114  260  114
+waitid                  RESUMES   -  247  284   95  280
+waitpid                 RESUMES   -    -    7    -    -
+flock                   RESUMES   -   73  143   32  143
+fcntl                   RESUMES   -   72   55   25   55
+fcntl64                 RESUMES   -    -  221    -  221
+msgrcv                  RESUMES   -   70  401  188  302
+read                    READS     -    0    3   63    3
+readv                   READS     -   19  145   65  145
+accept                  RECEIVES  -   43    -  202  285
+accept4                 RECEIVES  -  288  364  242  366
+recv                    RECEIVES  3    -    -    -  291
+recvfrom                RECEIVES  3   45  371  207  292
+recvmsg                 RECEIVES  2   47  372  212  297
+epoll_wait              FAILS_MS  3  232  256    -  252
+epoll_pwait             FAILS_MS  3  281  319   22  346
+epoll_pwait2            FAILS     3  441  441  441  441
+rt_sigtimedwait         FAILS     2  128  177  137  177
+rt_sigtimedwait_time64  FAILS     2    -  421    -  421
+semop                   FAILS     -   65    -  193  298
+semtimedop              FAILS     3  220    -  192  312
+io_getevents            UNSAFE    -  208  247    4  245
+io_uring_enter          UNSAFE    -  426  426  426  426
+recvmmsg                UNSAFE    -  299  337  243  365
+write                   UNSAFE    -    1    4   64    4
+writev                  UNSAFE    -   20  146   66  146
+send                    UNSAFE    -    -    -    -  289
+sendto                  UNSAFE    -   44  369  206  290
+sendmsg                 UNSAFE    -   46  370  211  296
+connect                 UNSAFE    -   42  362  203  283
+socketcall              UNSAFE    -    -  102    -    -
+"""
+
+
+def waiting_calls(abi: str) -> dict[int, WaitingCall]:
+    """By number. Each of them can be made again if it failed with EINTR."""
+    calls = {}
+    for name, wait, argument, *numbers in map(str.split, _TABLE.strip().splitlines()):
+        if (number := numbers[_COLUMNS[abi]]) != "-":
+            place = None if argument == "-" else int(argument)
+            calls[int(number)] = WaitingCall(name, Wait[wait], place)
+    return calls

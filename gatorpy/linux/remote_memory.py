@@ -1,0 +1,47 @@
+"""Reads a traced thread's memory, in bulk."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+
+from gatorpy.linux.syscalls import prepared
+
+_LARGEST = 1 << 16
+
+
+class RemoteMemory:
+    def __init__(self) -> None:
+        self._buffer = ctypes.create_string_buffer(_LARGEST)
+        self._view = memoryview(self._buffer)
+        self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _LARGEST)
+        self._remote = (ctypes.c_size_t * 2)()
+        self._vectors = (ctypes.addressof(self._local), 1, ctypes.addressof(self._remote), 1, 0)
+        self._read = prepared("process_vm_readv", 6)
+        self._has_call = True
+
+    def read(self, tid: int, address: int, size: int) -> bytes:
+        """Up to the first page that can't be read. Raises PermissionError if none may be."""
+        if not self._has_call:
+            return _read_file(tid, address, size)
+        self._remote[:] = address, size
+        try:
+            return self._view[: self._read(tid, *self._vectors)].tobytes()
+        except OSError as failure:
+            if failure.errno not in (errno.ENOSYS, errno.EPERM):
+                return b""
+        # Small kernels leave the call out, and seccomp profiles can forbid it.
+        data = _read_file(tid, address, size)
+        self._has_call = not data
+        return data
+
+
+def _read_file(tid: int, address: int, size: int) -> bytes:
+    try:
+        with open(f"/proc/{tid}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
+    except PermissionError:
+        raise
+    except (OSError, OverflowError):
+        return b""

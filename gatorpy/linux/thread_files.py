@@ -1,0 +1,124 @@
+"""What /proc tells of one thread without stopping it, read many times a second."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import NamedTuple
+
+from gatorpy.linux.files import read_bytes
+from gatorpy.linux.processes import status_field
+
+_NAMES = ("schedstat", "syscall", "stat")
+DESCRIPTORS = len(_NAMES)
+_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+
+
+class Times(NamedTuple):
+    cpu_ns: int = 0
+    runnable_ns: int = 0
+    slices: int = 0  # how often it has been given a CPU
+
+
+class Stat(NamedTuple):
+    name: bytes
+    state: int  # the letter
+    cpu: int
+    cpu_ns: int  # in whole clock ticks
+    first_sp: int  # of the process
+    footprint: tuple[bytes, ...]  # page faults and size, which change before new code can run
+
+
+class Blocked(NamedTuple):
+    syscall: int  # -1 outside one, as in a page fault
+    arguments: list[int]
+    sp: int
+    pc: int
+
+
+class ThreadFiles:
+    """Each read gives nothing once the thread has gone."""
+
+    def __init__(self, pid: int, tid: int, keep_open: bool) -> None:
+        self._folder = f"/proc/{pid}/task/{tid}/"
+        self._fds = [_open(self._folder + name) if keep_open else -1 for name in _NAMES]
+
+    def close(self) -> None:
+        for fd in self._fds:
+            if fd >= 0:
+                os.close(fd)
+        self._fds = [-1] * DESCRIPTORS
+
+    def schedstat(self) -> bytes:
+        return self._read(0)
+
+    def is_running(self) -> bool:
+        return self._read(1) == b"running\n"
+
+    def blocked(self) -> Blocked | None:
+        """None if it is running. Raises PermissionError if we may not know."""
+        words = self._read(1).split()
+        if not words:
+            raise PermissionError
+        if len(words) < 3:
+            return None
+        *arguments, sp, pc = (int(word, 16) for word in words[1:])
+        return Blocked(int(words[0]), arguments, sp, pc)
+
+    def stat(self) -> Stat | None:
+        head, _, tail = self._read(2).rpartition(b")")
+        fields = tail.split(None, 37)
+        if len(fields) < 37:
+            return None
+        cpu_ns = (int(fields[11]) + int(fields[12])) * _TICK_NS
+        name, footprint = head.partition(b" (")[2], (fields[7], fields[9], fields[20])
+        return Stat(name, fields[0][0], int(fields[36]), cpu_ns, int(fields[25]), footprint)
+
+    def maps(self) -> bytes:
+        return read_bytes(self._folder + "maps")
+
+    def is_32_bit(self) -> bool | None:
+        """Of its program. None if that can't be read."""
+        try:
+            with open(self._folder + "exe", "rb", buffering=0) as program:
+                return program.read(5) == b"\x7fELF\x01"
+        except OSError:
+            return None
+
+    def descriptor_kind(self, fd: int) -> str:
+        """`pipe`, `socket` or `anon_inode`, or else the start of a path."""
+        try:
+            return os.readlink(f"{self._folder}fd/{fd}").partition(":")[0]
+        except OSError:
+            return ""
+
+    def _read(self, which: int) -> bytes:
+        fd = self._fds[which]
+        try:
+            return os.pread(fd, 1024, 0) if fd >= 0 else read_bytes(self._folder + _NAMES[which])
+        except OSError:
+            return b""
+
+
+def has_schedstat() -> bool:
+    """Without CONFIG_SCHED_INFO there is no such file, and with it switched off only zeros."""
+    return read_bytes("/proc/self/schedstat").split()[2:] not in ([], [b"0"])
+
+
+def voluntary_switches(tid: int) -> int:
+    return int(status_field(tid, "voluntary_ctxt_switches") or 0)
+
+
+def ignores(tid: int, number: int) -> bool:
+    def is_in(field: str) -> bool:
+        return bool(int(status_field(tid, field) or "0", 16) >> number - 1 & 1)
+
+    return not is_in("SigCgt") if number in _IGNORED_BY_DEFAULT else is_in("SigIgn")
+
+
+def _open(path: str) -> int:
+    try:
+        return os.open(path, os.O_RDONLY)
+    except OSError:
+        return -1

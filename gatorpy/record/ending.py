@@ -1,0 +1,64 @@
+"""The last frames of a capture, whichever engine made it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from gatorpy.errors import GatorpyError
+from gatorpy.formats.stream import Kind
+from gatorpy.linux import own_process
+from gatorpy.linux.clocks import now_ns
+from gatorpy.record.clock_sync import write_clocks
+from gatorpy.record.control import Interrupts
+from gatorpy.record.options import Reason
+from gatorpy.record.snapshot import Snapshot
+from gatorpy.record.writer import Writer
+from gatorpy.tracer.messages import Exited
+
+
+async def end_capture(
+    writer: Writer,
+    snapshot: Snapshot,
+    interrupts: Interrupts,
+    reason: Reason,
+    exited: Exited | None,
+    lost: int = 0,
+    helper_cpu_s: float = 0.0,
+) -> float:
+    """Returns the CPU time that recording took."""
+    await _unless_impatient(interrupts, snapshot.close)
+    write_clocks(writer)
+    cpu_s = own_process.cpu_seconds() + helper_cpu_s
+    trailer = {
+        "time_ns": now_ns(),
+        "reason": reason.value,
+        "lost": lost,
+        "recorder_cpu_s": cpu_s,
+        "exit_code": exited.exit_code if exited else None,
+        "signal": exited.signal if exited else None,
+    }
+    writer.put(Kind.TRAILER, trailer)
+    if not await _unless_impatient(interrupts, writer.close):
+        raise GatorpyError("interrupted while the output was stalled; the capture is cut short.")
+    if writer.failure:
+        raise writer.failure
+    return cpu_s
+
+
+async def _unless_impatient(interrupts: Interrupts, step: Callable[[], Awaitable[None]]) -> bool:
+    """A second Ctrl-C leaves a stalled step two more seconds. Returns whether it finished."""
+    finished = False
+    async with trio.open_nursery() as tasks:
+
+        async def lose_patience() -> None:
+            await interrupts.impatient.wait()
+            await trio.sleep(2)
+            tasks.cancel_scope.cancel()
+
+        tasks.start_soon(lose_patience)
+        await step()
+        finished = True
+        tasks.cancel_scope.cancel()
+    return finished

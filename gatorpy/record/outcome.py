@@ -1,0 +1,57 @@
+"""What a recording tells its caller, as it goes and when it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import trio
+
+from gatorpy.record.control import Control
+from gatorpy.record.notices import Notice
+from gatorpy.record.options import Reason
+from gatorpy.tracer.messages import Exited
+from gatorpy.tracer.sampling.messages import Pace
+
+_STATUS_S = 0.5
+
+
+@dataclass(frozen=True)
+class Progress:
+    counting: bool
+    counted_s: float
+    samples: dict[int, int] | None  # estimates, by CPU; None without a sampler
+    wakeups: dict[int, int]
+    lost: int
+    processes: int
+    size_bytes: int
+    pauses: int
+    paused_s: float
+    is_exact: bool = False  # the number of samples
+
+
+@dataclass(frozen=True)
+class Outcome:
+    progress: Progress
+    reason: Reason
+    signal: int | None
+    exit: Exited | None
+    ring_bytes: int
+    recorder_cpu_s: float
+    pace: Pace | None = None  # from the ptrace engine
+
+
+class Console(Protocol):
+    @property
+    def shows_progress(self) -> bool: ...
+
+    def notice(self, notice: Notice) -> None: ...
+
+    def progress(self, progress: Progress) -> None: ...
+
+
+async def show_progress(console: Console, control: Control, now: Callable[[], Progress]) -> None:
+    while console.shows_progress and not control.reason:
+        console.progress(now())
+        await trio.sleep(_STATUS_S)

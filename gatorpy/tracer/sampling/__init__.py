@@ -1,0 +1,1 @@
+"""The ptrace engine's loop, which runs in the helper process."""

@@ -1,0 +1,154 @@
+"""Keeps a stop from cutting a thread's wait short.
+
+A stop wakes a blocked thread as a signal would. Most calls then resume by themselves, but some fail
+with EINTR and some return with half their work done. A thread that is seen in one of those is read
+without a stop. One that enters it just as we interrupt, or is woken by a signal that it ignores
+(which only a traced thread is), has its registers set so that it makes the call again.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+
+from gatorpy.formats.register_sets import AARCH64, ARM, THUMB_CALL_INSTRUCTION, RegisterSet
+from gatorpy.formats.ticks import NO_SYSCALL
+from gatorpy.formats.waiting_calls import Wait, WaitingCall, waiting_calls
+from gatorpy.linux import ptrace, thread_files
+from gatorpy.linux.remote_memory import RemoteMemory
+from gatorpy.linux.thread_files import Blocked
+from gatorpy.tracer.sampling.threads import Thread
+
+_ERESTARTNOHAND = 514
+_CUT_SHORT = (-errno.EINTR, -512, -513, -_ERESTARTNOHAND, -516)
+_LATENESS = 0.01  # of its timeout: how much longer a wait may get for the sake of a whole stack
+_MOST_RESTARTS = 8  # of one wait. Each starts its timeout anew, which must not go on for ever
+_REMEMBERED_SIGNALS = 64
+
+
+class Stopped:
+    """A stopped thread's registers, and the system call that it is leaving, if any."""
+
+    __slots__ = ("is_cut_short", "layout", "pc", "raw", "sp", "syscall", "words")
+
+    def __init__(self, tid: int, layout: RegisterSet, raw: bytes, memory: RemoteMemory) -> None:
+        self.layout, self.raw = layout, raw
+        self.words = words = layout.words.unpack(raw)
+        self.pc: int = words[layout.pc]
+        self.sp: int = words[layout.sp]
+        self.syscall = layout.signed(words[layout.syscall])
+        self.is_cut_short = layout.signed(words[layout.result]) in _CUT_SHORT
+        if not 0 <= self.syscall < 1 << 15:
+            self.syscall = NO_SYSCALL
+        elif layout.abi.call_instruction:
+            call = self.call_instruction
+            try:
+                code = memory.read(tid, self.pc - len(call), 2 * len(call))
+            except PermissionError:
+                code = b""
+            # For a call that is to resume, the kernel has already stepped back.
+            self.is_cut_short |= code.endswith(call)
+            if not (code.startswith(call) or code.endswith(call)):
+                self.syscall = NO_SYSCALL
+
+    @property
+    def call_instruction(self) -> bytes:
+        is_thumb = self.layout.is_thumb(self.words)
+        return THUMB_CALL_INSTRUCTION if is_thumb else self.layout.abi.call_instruction
+
+
+class Restarts:
+    def __init__(self, layouts: list[RegisterSet]) -> None:
+        self._calls = {layout: waiting_calls(layout.abi.name) for layout in layouts}
+
+    def call(self, layout: RegisterSet, number: int) -> WaitingCall | None:
+        return self._calls[layout].get(number)
+
+    def true_call(self, thread: Thread, layout: RegisterSet, number: int, sp: int) -> int:
+        """`number`, or for restart_syscall the call that it carries on, if we saw that."""
+        if call := self.call(layout, number):
+            if call.wait is not Wait.RESUMED:
+                thread.last_wait = (sp, number)
+            elif thread.last_wait[0] == sp:
+                return thread.last_wait[1]
+        return number
+
+    def may_stop(
+        self, thread: Thread, layout: RegisterSet, blocked: Blocked, waited_ns: float
+    ) -> bool:
+        """For a thread that has been asleep for at most `waited_ns`."""
+        call = self.call(layout, blocked.syscall)
+        if not call or call.wait is Wait.UNSAFE:
+            return False
+        argument = 0 if call.argument is None else blocked.arguments[call.argument]
+        if call.wait is Wait.READS:
+            # A device, even a terminal, can return early with what it has so far.
+            kind = thread.files.descriptor_kind(blocked.arguments[0] & 0xFFFFFFFF)
+            is_endless_socket = kind == "socket" and not thread.waits.has_socket_timeout
+            return is_endless_socket or kind in ("pipe", "anon_inode")
+        if call.wait is Wait.RECEIVES:
+            return not (thread.waits.has_socket_timeout or argument & socket.MSG_WAITALL)
+        if call.wait in (Wait.RESUMES, Wait.RESUMED):
+            return True
+        if not _can_restart(layout):
+            return False
+        if call.wait is Wait.FAILS_MS:  # a negative time is no limit
+            return bool(argument >> 31 & 1) or waited_ns <= _LATENESS * argument * 1e6
+        return not argument
+
+    def mend(self, thread: Thread, status: int, stopped: Stopped) -> None:
+        """At a stop of ours, or one for a signal or for job control."""
+        layout, waits, number = stopped.layout, thread.waits, os.WSTOPSIG(status)
+        call = self.call(layout, stopped.syscall)
+        if not (call and stopped.is_cut_short):
+            return
+        self.true_call(thread, layout, stopped.syscall, stopped.sp)
+        is_signal = not status >> 16 and not thread_files.ignores(thread.tid, number)
+        if is_signal or ptrace.is_job_stop(status):
+            # The program is owed this EINTR, though we may meet it again as the handler returns.
+            if len(waits.signalled_at) >= _REMEMBERED_SIGNALS:
+                waits.signalled_at.clear()
+            waits.signalled_at.add(stopped.sp)
+            if waits.undo and waits.undo[0] == stopped.raw:
+                ptrace.write_registers(thread.tid, waits.undo[1])
+        elif layout.signed(stopped.words[layout.result]) == -errno.EINTR:
+            waits.has_socket_timeout |= call.wait in (Wait.READS, Wait.RECEIVES)
+            waits.restarts += not status >> 16
+            if waits.restarts > _MOST_RESTARTS:
+                waits.restarts = 0
+            elif stopped.sp not in waits.signalled_at and (again := _restarted(thread, stopped)):
+                ptrace.write_registers(thread.tid, again)
+                waits.undo = (again, stopped.raw)
+
+
+def _can_restart(layout: RegisterSet) -> bool:
+    return layout.abi in (ARM, AARCH64) or not layout.abi.call_instruction
+
+
+def _restarted(thread: Thread, stopped: Stopped) -> bytes | None:
+    """The registers with which a call that has failed is made again."""
+    layout, words = stopped.layout, list(stopped.words)
+    if not layout.abi.call_instruction:  # x86 looks at the result after the stop
+        words[layout.result] = (1 << 8 * layout.abi.word_bytes) - _ERESTARTNOHAND
+    elif _can_restart(layout) and (first := _first_argument(thread, stopped)) is not None:
+        words[layout.result] = first
+        words[layout.pc] -= len(stopped.call_instruction)
+    else:
+        return None
+    return layout.words.pack(*words)
+
+
+def _first_argument(thread: Thread, stopped: Stopped) -> int | None:
+    """On ARM the result has taken its place."""
+    if stopped.layout.abi is ARM:
+        return int(stopped.words[stopped.layout.index["orig_r0"]])
+    # AArch64's copy is in no register set. /proc shows it, but only during a system call.
+    ptrace.set_arm64_syscall(thread.tid, stopped.syscall)
+    try:
+        blocked = thread.files.blocked()
+    except PermissionError:
+        return None
+    finally:
+        ptrace.set_arm64_syscall(thread.tid, NO_SYSCALL)
+    return blocked.arguments[0] if blocked and blocked.arguments else None

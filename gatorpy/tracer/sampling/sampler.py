@@ -1,0 +1,254 @@
+"""Takes one thread's sample, with a stop only where nothing less will do."""
+
+from __future__ import annotations
+
+import os
+import struct
+from contextlib import suppress
+
+from gatorpy.formats import tick_records
+from gatorpy.formats.register_sets import RegisterSet, register_sets
+from gatorpy.formats.text import decode_name
+from gatorpy.formats.ticks import NO_SYSCALL
+from gatorpy.linux import ptrace, thread_files
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.remote_memory import RemoteMemory
+from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles
+from gatorpy.tracer.sampling.ledger import PC_AND_SP, STILL, Ledger
+from gatorpy.tracer.sampling.outbox import Outbox
+from gatorpy.tracer.sampling.restarts import Restarts, Stopped
+from gatorpy.tracer.sampling.threads import (
+    RUNNING,
+    SLEEPING,
+    STOPPED,
+    TRACED,
+    Place,
+    Process,
+    Sighting,
+    Thread,
+)
+
+_LONGEST_PENDING_NS = 2_000_000_000  # readers hold everything back until such a sample comes
+_PROMPT_NS = 1_000_000  # a stop that is noticed later than this did not begin at the request
+_FIRST_FRAME_BYTES = 64  # above a process's first sp lie only its arguments and environment
+
+
+class Sampler:
+    def __init__(self, stack_bytes: int, ledger: Ledger, outbox: Outbox) -> None:
+        self.awaited: set[Thread] = set()  # asked to stop
+        self.doubted: dict[Process, Thread] = {}  # whose maps must be read, and through whom
+        self.stops = 0
+        self.held_ns = 0  # while any thread was
+        self.thread_held_ns = 0  # added up over threads
+        self._stack_bytes = min(stack_bytes, tick_records.LARGEST_STACK)
+        self._ledger = ledger
+        self._outbox = outbox
+        self._layouts = register_sets(os.uname().machine)
+        self._by_size = {layout.words.size: layout for layout in self._layouts}
+        self._memory = RemoteMemory()
+        self._restarts = Restarts(self._layouts)
+        self._released_ns = 0
+
+    def layout_of(self, files: ThreadFiles) -> RegisterSet | None:
+        """For a process's program. A 32-bit tracer is shown only 32-bit registers."""
+        are_we_32_bit, is_32_bit = struct.calcsize("P") == 4, files.is_32_bit()
+        is_32_bit = are_we_32_bit if is_32_bit is None else is_32_bit
+        fitting = [layout for layout in self._layouts if layout.is_32_bit == is_32_bit]
+        if fitting and (is_32_bit or not are_we_32_bit):
+            return fitting[0]
+        self._outbox.remark(
+            "foreign_abi",
+            "a program has no stacks, since its word size can't be traced from this Python."
+            " A 64-bit program needs a 64-bit Python.",
+        )
+        return None
+
+    def repeat(self, thread: Thread, time_ns: int) -> bool:
+        """Samples a thread that has not run since its last sample. False for any other."""
+        # schedstat stands still for milliseconds on end while a thread runs. But this text was
+        # read while it had no CPU, and getting one changes it.
+        if not thread.still_schedstat or thread.files.schedstat() != thread.still_schedstat:
+            return False
+        is_queued = not thread.was_roused and thread.files.is_running()
+        state = RUNNING if is_queued else thread.state
+        self._ledger.sample(thread, Sighting(time_ns, state, thread.account.times), STILL)
+        return True
+
+    def look(self, thread: Thread, time_ns: int, retries: int = 2) -> bool:
+        """Samples a thread that may have run, or returns True if it must be stopped for that."""
+        schedstat, stat = thread.files.schedstat(), thread.files.stat()
+        times, layout = self._ledger.times(thread, schedstat), thread.process.registers
+        state = self._note(thread, stat, time_ns) if stat else ord("X")
+        blocked, is_hidden = None, False
+        if state not in (RUNNING, TRACED):
+            try:
+                blocked = thread.files.blocked()
+            except PermissionError:
+                is_hidden = True
+        was_asked = bool(thread.pending)
+        if not blocked and not is_hidden:  # a sleeper that is on its way to our stop sleeps still
+            state = thread.pending[0].state if was_asked else RUNNING
+        thread.pending.append(Sighting(time_ns, state, times))
+        thread.still_schedstat, thread.was_roused = None, False
+        if not layout or is_hidden or time_ns - thread.pending[0].time_ns > _LONGEST_PENDING_NS:
+            if is_hidden and state in b"SD":
+                self._remark_hidden(thread)
+            self.awaited.discard(thread)
+            self._ledger.give_up(thread)
+        elif blocked:
+            return self._look_at_blocked(thread, layout, blocked, schedstat, retries)
+        elif not was_asked:
+            thread.place = None
+        return bool(thread.pending) and not was_asked
+
+    def interrupt(self, thread: Thread) -> None:
+        self.awaited.add(thread)
+        thread.interrupted_ns = now_ns()
+        with suppress(ProcessLookupError):  # its death will be reported
+            ptrace.interrupt(thread.tid)
+
+    def release(self, thread: Thread, status: int) -> None:
+        """Lets a stopped thread go on, with its sample taken if one is due."""
+        noticed_ns, event = now_ns(), status >> 16
+        is_interruption = event in (0, ptrace.EVENT_STOP)
+        stopped = self._read(thread) if thread.pending or is_interruption else None
+        thread.stops += 1
+        if stopped and thread.pending:
+            stack, schedstat = self._copy_stack(thread, stopped.sp), thread.files.schedstat()
+            is_waking = self._is_waking(thread, stopped, schedstat)
+        if stopped and is_interruption:
+            self._restarts.mend(thread, status, stopped)
+        ptrace.carry_on(thread.tid, status)
+        thread.is_in_job_stop = ptrace.is_job_stop(status)
+        if stopped and thread.pending:
+            self._count_hold(thread, noticed_ns)
+            self._write_stopped(thread, stopped, stack, schedstat, is_waking)
+        elif thread.pending:
+            self._ledger.give_up(thread)
+        thread.own_slices += 1
+        self.awaited.discard(thread)
+
+    def _note(self, thread: Thread, stat: Stat, time_ns: int) -> int:
+        process = thread.process
+        thread.cpu, process.first_sp = stat.cpu, stat.first_sp
+        thread.has_new_footprint |= stat.footprint != thread.footprint
+        thread.footprint = stat.footprint
+        if stat.name != thread.name:
+            thread.name = stat.name
+            record = tick_records.comm(process.pid, thread.tid, time_ns - 1, stat.name)
+            self._outbox.add_sideband(record)
+        return STOPPED if stat.state == TRACED and thread.is_in_job_stop else stat.state
+
+    def _look_at_blocked(
+        self, thread: Thread, layout: RegisterSet, blocked: Blocked, schedstat: bytes, retries: int
+    ) -> bool:
+        sighting, is_first = thread.pending[-1], thread not in self.awaited
+        place = Place(blocked.pc, blocked.sp, self._copy_stack(thread, blocked.sp))
+        if sighting.state == SLEEPING:
+            thread.waits.signalled_at.discard(blocked.sp)
+        number = self._restarts.true_call(thread, layout, blocked.syscall, blocked.sp)
+        if number != NO_SYSCALL or place != thread.place:
+            thread.syscall = number if 0 <= number < 1 << 15 else NO_SYSCALL
+        # Our own stop makes a sleeper run for a moment, so schedstat alone would never settle.
+        if place == thread.place and is_first:
+            self._write(thread, STILL, tick_records.NO_CONTEXT, False)
+        else:
+            # Before its first sample, it may have been asleep for any length of time.
+            waited_ns = sighting.time_ns - thread.account.time_ns if thread.ip else float("inf")
+            thread.place, thread.waits.restarts = place, 0
+            if is_first and (
+                sighting.state == STOPPED
+                or (
+                    sighting.state == SLEEPING
+                    and self._restarts.may_stop(thread, layout, blocked, waited_ns)
+                )
+            ):
+                return True
+            if is_first and thread.files.schedstat() != schedstat:
+                # It has run since, so the copy may be of two different stacks.
+                thread.place, place = None, place._replace(stack=b"")
+                if retries:
+                    return self.look(thread, thread.pending.pop().time_ns, retries - 1)
+            thread.ip = blocked.pc
+            registers = layout.for_sample(layout.only(blocked.pc, blocked.sp))
+            self._write(thread, PC_AND_SP, tick_records.context(registers, place.stack), False)
+        thread.still_schedstat = schedstat if self._ledger.has_schedstat else None
+        self.awaited.discard(thread)
+        return False
+
+    def _read(self, thread: Thread) -> Stopped | None:
+        raw = ptrace.read_registers(thread.tid)
+        layout = thread.process.registers and self._by_size.get(len(raw))
+        return Stopped(thread.tid, layout, raw, self._memory) if layout else None
+
+    def _copy_stack(self, thread: Thread, sp: int) -> bytes:
+        size, depth = self._stack_bytes, thread.process.first_sp - sp
+        size = min(size, depth + _FIRST_FRAME_BYTES) if depth >= 0 else size
+        try:
+            stack = self._memory.read(thread.tid, sp, size) if size else b""
+        except PermissionError:
+            self._remark_hidden(thread)
+            return b""
+        # A 32-bit stack can end on half of the capture's word.
+        return stack + bytes(-len(stack) % 8)
+
+    def _is_waking(self, thread: Thread, stopped: Stopped, schedstat: bytes) -> bool:
+        """Whether a thread in state R was only entering or leaving a sleep. The CPU time that it
+        has used was then spent somewhere else."""
+        seen = thread.pending[0]
+        if seen.state != RUNNING or not self._restarts.call(stopped.layout, stopped.syscall):
+            return False
+        if stopped.is_cut_short:
+            return True
+        if self._ledger.times(thread, schedstat).slices == seen.times.slices:
+            return False  # it had its CPU
+        # It was in a queue: woken from this call, or else preempted in it.
+        before = thread.sleeps
+        thread.sleeps = thread_files.voluntary_switches(thread.tid) - thread.stops
+        return thread.sleeps != before
+
+    def _count_hold(self, thread: Thread, noticed_ns: int) -> None:
+        asked_ns, time_ns = thread.interrupted_ns, now_ns()
+        began_ns = asked_ns if noticed_ns - asked_ns < _PROMPT_NS else noticed_ns
+        self.stops += 1
+        self.thread_held_ns += time_ns - began_ns
+        self.held_ns += time_ns - max(began_ns, self._released_ns)
+        self._released_ns = time_ns
+
+    def _write_stopped(
+        self, thread: Thread, stopped: Stopped, stack: bytes, schedstat: bytes, is_waking: bool
+    ) -> None:
+        layout, (time_ns, state, _) = stopped.layout, thread.pending[-1]
+        thread.pending[-1] = Sighting(time_ns, state, self._ledger.times(thread, schedstat))
+        thread.ip = stopped.pc
+        if thread.place and thread.place.sp == stopped.sp:
+            thread.own_slices += 1
+            thread.was_roused = True
+            thread.place = thread.place._replace(stack=stack)  # with the time left written to it
+        else:
+            thread.place, thread.waits.restarts = None, 0
+            thread.syscall = self._restarts.true_call(thread, layout, stopped.syscall, stopped.sp)
+        context = tick_records.context(layout.for_sample(stopped.words), stack)
+        self._write(thread, 0, context, not is_waking)
+        thread.still_schedstat = schedstat if self._ledger.has_schedstat else None
+
+    def _write(self, thread: Thread, flags: int, context: bytes, is_at_work: bool) -> None:
+        """A sample for each tick that has waited for this stack."""
+        maps = thread.process.maps
+        if flags != STILL:
+            maps.note_sample(thread.pending[0].time_ns, thread.ip, thread.has_new_footprint)
+            thread.has_new_footprint = False
+            if maps.doubted_ns:
+                self.doubted[thread.process] = thread
+        for sighting in thread.pending:
+            is_working = is_at_work and sighting.state == RUNNING
+            self._ledger.sample(thread, sighting, flags, context, is_working)
+            flags, context = STILL, tick_records.NO_CONTEXT
+        thread.pending = []
+
+    def _remark_hidden(self, thread: Thread) -> None:
+        self._outbox.remark(
+            "not_dumpable",
+            f"{decode_name(thread.name)} has no stacks or names: it forbids the reading of its"
+            " memory, or its file can't be read. Run with sudo.",
+        )

@@ -1,0 +1,236 @@
+"""The engine's loop: ticks on time and, between them, whatever the threads or the recorder ask."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import pickle
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from gatorpy.linux import own_process, ptrace
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.syscalls import current_cpu
+from gatorpy.tracer.messages import MAX_BYTES, Exited
+from gatorpy.tracer.sampling.ledger import Ledger
+from gatorpy.tracer.sampling.messages import Finished, Pace, Plan, Sated, Switch, Switched
+from gatorpy.tracer.sampling.metronome import Metronome
+from gatorpy.tracer.sampling.outbox import Outbox
+from gatorpy.tracer.sampling.placement import Placement
+from gatorpy.tracer.sampling.sampler import Sampler
+from gatorpy.tracer.sampling.threads import Thread
+from gatorpy.tracer.sampling.tracees import Tracees
+
+_FLUSH_NS = 200_000_000
+_SPIN_NS = 100_000  # waking from a sleep would take longer than most stops take to come
+_GATHER_NS = 50_000_000  # how long all threads are held for one that is slow to stop
+_WAKE_UPS = (signal.SIGCHLD, signal.SIGIO)  # blocked, as every signal is here
+
+
+class Session:
+    """It ends with the process's exit. The kernel then lets go of every thread without waking it,
+    where a request to detach would need each one stopped."""
+
+    def __init__(self, recorder: socket.socket, plan: Plan) -> None:
+        own_process.raise_soft_limits()
+        self._recorder, self._plan = recorder, plan
+        self._outbox = outbox = Outbox(recorder)
+        self._ledger = Ledger(outbox)
+        self._sampler = Sampler(plan.stack_bytes, self._ledger, outbox)
+        self._placement = Placement(plan, outbox)
+        self._metronome = Metronome(plan.rate_hz, plan.randomize)
+        self._tracees = Tracees(self._sampler, self._ledger, outbox, self._placement)
+        self._samples_left = plan.max_samples
+        self._flush_ns = self._on_since_ns = self._run_ns = 0
+        self._is_finishing = False
+        self._placement.place_sampler()
+        fcntl.fcntl(recorder, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(recorder, fcntl.F_SETFL, os.O_ASYNC)
+
+    def run_attached(self, pids_by_tid: dict[int, int]) -> NoReturn:
+        for tid, pid in pids_by_tid.items():
+            self._tracees.add_running(pid, tid)
+        self._switch(self._plan.is_on)
+        self._follow()
+        self._finish()
+
+    def run_launched(
+        self, pid: int, describe: Callable[[tuple[int, resource.struct_rusage]], Exited]
+    ) -> NoReturn:
+        """From its stop at exec to its exit."""
+        self._tracees.add_launched(pid)
+        self._switch(self._plan.is_on)
+        with suppress(ProcessLookupError):
+            ptrace.follow_for_life(pid)
+            ptrace.resume(pid)
+        self._follow()
+        if self._tracees.ending:
+            self._outbox.post(describe(self._tracees.ending))
+        self._finish()
+
+    def _follow(self) -> None:
+        metronome, tracees = self._metronome, self._tracees
+        self._obey()
+        while not (self._is_finishing or tracees.ending):
+            if now_ns() >= metronome.due_ns:
+                self._beat()
+            is_idle = self._serve(min(metronome.due_ns, self._flush_ns))
+            # These take time, which must not be that of a thread about to stop.
+            if not self._sampler.awaited or now_ns() >= self._flush_ns:
+                self._tidy()
+            if is_idle and not tracees.ending:
+                self._sleep(min(metronome.due_ns, self._flush_ns))
+
+    def _serve(self, until_ns: int) -> bool:
+        """Handles the threads that have stopped or died. False if more may be waiting."""
+        while change := ptrace.next_change():
+            self._tracees.handle(*change)
+            if now_ns() >= until_ns:
+                return False
+        return True
+
+    def _sleep(self, until_ns: int) -> None:
+        woken = signal.sigtimedwait(_WAKE_UPS, max(0, until_ns - now_ns()) / 1e9)
+        if woken and woken.si_signo != signal.SIGCHLD:
+            self._obey()
+
+    def _tidy(self) -> None:
+        time_ns, sampler = now_ns(), self._sampler
+        if sampler.doubted:
+            self._tracees.refresh_maps(time_ns)
+        if time_ns >= self._flush_ns:
+            self._flush_ns = time_ns + _FLUSH_NS
+            owed = [thread.pending[0].time_ns for thread in sampler.awaited if thread.pending]
+            owed += [process.maps.doubted_ns or time_ns for process in sampler.doubted]
+            if not self._outbox.is_full:
+                self._outbox.seal(min([time_ns, *owed]) - 3)  # an exec and its maps come earlier
+            self._obey()
+        if self._outbox.backlog_bytes:
+            self._outbox.send()
+
+    def _obey(self) -> None:
+        with suppress(BlockingIOError):
+            while not self._is_finishing:
+                request = pickle.loads(self._recorder.recv(MAX_BYTES, socket.MSG_DONTWAIT))
+                if isinstance(request, Switch):
+                    self._switch(request.is_on)
+                else:
+                    self._is_finishing = True
+
+    def _switch(self, is_on: bool) -> None:
+        if is_on == self._ledger.is_on or (is_on and self._samples_left == 0):
+            return
+        if not is_on:
+            self._collect(now_ns() + _GATHER_NS)
+        time_ns, self._ledger.is_on = now_ns(), is_on
+        for thread in self._tracees.threads.values():
+            (self._ledger.open if is_on else self._ledger.close)(thread, time_ns)
+        if is_on:
+            self._on_since_ns = time_ns
+            self._metronome.start(time_ns)
+        else:
+            self._run_ns += time_ns - self._on_since_ns
+            self._metronome.stop(time_ns)
+            self._sampler.awaited.clear()
+            self._tracees.refresh_maps()
+        self._outbox.post(Switched(time_ns if is_on else time_ns + 1, is_on))
+
+    def _beat(self) -> None:
+        if self._outbox.is_full:
+            self._outbox.remark("stalled", "ticks were missed while the output was too slow.")
+            self._metronome.beat(now_ns(), was_taken=False)
+            return
+        began_ns = time.thread_time_ns()
+        self._tidy()
+        if self._ledger.is_on:
+            self._tick(now_ns())
+            # Resting as long as a tick took leaves the threads time to run, at any rate.
+            self._metronome.beat(now_ns() + time.thread_time_ns() - began_ns)
+        if self._samples_left == 0:
+            self._switch(False)
+            self._outbox.post(Sated())
+
+    def _tick(self, time_ns: int) -> None:
+        sampler, threads = self._sampler, list(self._tracees.threads.values())
+        if self._samples_left is not None:
+            threads = threads[: self._samples_left]
+            self._samples_left -= len(threads)
+        moved = [thread for thread in threads if not sampler.repeat(thread, time_ns)]
+        if self._plan.stop_all:
+            self._gather([thread for thread in moved if sampler.look(thread, time_ns)])
+        # Here is the tick's instant, for any reading that belongs with its samples, such as of a
+        # sensor. With `stop_all`, every thread is now held or asleep.
+        if self._plan.stop_all:
+            self._release_stopped()
+            return
+        own_cpu = current_cpu()
+        for thread in moved:
+            if sampler.look(thread, time_ns):
+                sampler.interrupt(thread)
+                if thread.cpu != own_cpu:  # or it can't stop until we sleep
+                    self._spin_for(thread)
+            if sampler.awaited and len(moved) > 1:
+                self._release_stopped()
+
+    def _spin_for(self, thread: Thread) -> None:
+        until_ns = thread.interrupted_ns + _SPIN_NS
+        while not (change := ptrace.next_change(thread.tid)):
+            if now_ns() > until_ns:
+                return
+        self._release(thread, change[1])
+
+    def _release_stopped(self) -> None:
+        for thread in list(self._sampler.awaited):
+            if change := ptrace.next_change(thread.tid):
+                self._release(thread, change[1])
+
+    def _release(self, thread: Thread, status: int | None) -> None:
+        # Other stops change the list of threads, so they wait until the tick is over.
+        if status and status >> 16 == ptrace.EVENT_STOP:
+            self._tracees.handle(thread.tid, status)
+
+    def _gather(self, threads: list[Thread]) -> None:
+        for thread in threads:
+            self._sampler.interrupt(thread)
+        until_ns = now_ns() + _GATHER_NS
+        for thread in threads:
+            while not ptrace.next_change(thread.tid) and (left_ns := until_ns - now_ns()) > 0:
+                signal.sigtimedwait([signal.SIGCHLD], left_ns / 1e9)
+
+    def _collect(self, until_ns: int) -> None:
+        """Gives the stops that have been asked for a moment to come."""
+        while self._serve(until_ns) and self._sampler.awaited and now_ns() < until_ns:
+            signal.sigtimedwait([signal.SIGCHLD], 0.001)
+
+    def _finish(self) -> NoReturn:
+        self._is_finishing = True
+        self._switch(False)
+        self._placement.restore()
+        self._outbox.seal()
+        self._outbox.post(Finished(self._pace(), own_process.cpu_seconds()))
+        self._outbox.send()
+        while self._outbox.backlog_bytes:
+            if self._serve(now_ns() + _FLUSH_NS):
+                self._sleep(now_ns() + _FLUSH_NS)
+            self._outbox.send()
+        os._exit(0)
+
+    def _pace(self) -> Pace:
+        metronome, sampler, run_ns = self._metronome, self._sampler, self._run_ns
+        return Pace(
+            asked_hz=self._plan.rate_hz,
+            reached_hz=metronome.ticks * 1e9 / run_ns if run_ns else None,
+            ticks=metronome.ticks,
+            missed_ticks=metronome.missed,
+            stops=sampler.stops,
+            held_ns=sampler.held_ns,
+            held_per_sample_ns=sampler.thread_held_ns // sampler.stops if sampler.stops else None,
+            run_ns=run_ns,
+            run_without_holds_ns=run_ns - sampler.held_ns,
+            signals=dict(self._tracees.signals),
+        )

@@ -1,0 +1,88 @@
+"""What the engine remembers of each thread and process, from one tick to the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gatorpy.formats.register_sets import RegisterSet
+from gatorpy.formats.ticks import NO_SYSCALL
+from gatorpy.linux.thread_files import ThreadFiles, Times
+from gatorpy.tracer.sampling.maps import Maps
+
+RUNNING, SLEEPING, STOPPED, TRACED = b"RSTt"
+
+
+@dataclass(eq=False, slots=True)
+class Process:
+    pid: int
+    parent_pid: int
+    maps: Maps
+    registers: RegisterSet | None  # its program's; None for one that we can't read
+    first_sp: int = 0
+
+
+class Sighting(NamedTuple):
+    """A thread at one tick."""
+
+    time_ns: int
+    state: int
+    times: Times
+
+
+class Place(NamedTuple):
+    """Where a blocked thread is. While all three hold, so does its call stack."""
+
+    pc: int
+    sp: int
+    stack: bytes
+
+
+@dataclass(slots=True)
+class Account:
+    """The figures up to which a thread's records have told its story."""
+
+    time_ns: int
+    times: Times
+    charged_ns: int  # the CPU time that periods have covered
+    switches: int
+
+
+@dataclass(slots=True)
+class Waits:
+    """What keeps a thread's waits from ending early. `restarts` explains each."""
+
+    undo: tuple[bytes, bytes] | None = None
+    signalled_at: set[int] = field(default_factory=set)
+    restarts: int = 0
+    has_socket_timeout: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Thread:
+    tid: int
+    process: Process
+    files: ThreadFiles
+    name: bytes
+    account: Account
+    waits: Waits = field(default_factory=Waits)
+    cpu: int | None = None
+    footprint: tuple[bytes, ...] = ()
+    has_new_footprint: bool = False
+    is_in_job_stop: bool = False
+    stops: int = 0  # of every kind
+    own_slices: int = 0  # the times it got a CPU only because we had stopped it
+    sleeps: int | None = None  # its voluntary switches, less our stops, when last looked up
+
+    # Its last sample.
+    state: int = RUNNING
+    syscall: int = NO_SYSCALL
+    ip: int = 0
+    place: Place | None = None
+    still_schedstat: bytes | None = None  # read while it was off its CPU, at that sample's stack
+    was_roused: bool = False  # from its sleep by our stop, and has yet to go back to it
+    last_wait: tuple[int, int] = (0, NO_SYSCALL)  # sp and number, to see through restart_syscall
+
+    # The ticks since it was asked to stop. It runs none of its own code before it does.
+    pending: list[Sighting] = field(default_factory=list)
+    interrupted_ns: int = 0

@@ -1,0 +1,192 @@
+"""The threads that are traced, kept current through their births, execs and deaths."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+from collections import Counter
+from contextlib import suppress
+
+from gatorpy.formats import tick_records
+from gatorpy.formats.text import decode_name
+from gatorpy.linux import own_process, processes, ptrace, thread_files
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.executables import gains_privilege
+from gatorpy.linux.thread_files import ThreadFiles, Times
+from gatorpy.tracer.sampling.ledger import Ledger
+from gatorpy.tracer.sampling.maps import Maps
+from gatorpy.tracer.sampling.outbox import Outbox
+from gatorpy.tracer.sampling.placement import Placement
+from gatorpy.tracer.sampling.sampler import Sampler
+from gatorpy.tracer.sampling.threads import Account, Process, Thread
+
+_SPARE_DESCRIPTORS = 16
+
+
+class Tracees:
+    def __init__(
+        self, sampler: Sampler, ledger: Ledger, outbox: Outbox, placement: Placement
+    ) -> None:
+        self.threads: dict[int, Thread] = {}
+        self.signals: Counter[str] = Counter()
+        self.launched: int | None = None
+        self.ending: tuple[int, resource.struct_rusage] | None = None  # of `launched`
+        self._sampler = sampler
+        self._ledger = ledger
+        self._outbox = outbox
+        self._placement = placement
+        self._processes: dict[int, Process] = {}
+        self._unannounced: set[int] = set()  # met before their parent's stop told of them
+        self._leaving: set[int] = set()  # past their exit stop
+        spare = own_process.free_descriptors() - _SPARE_DESCRIPTORS
+        self._most_open = spare // thread_files.DESCRIPTORS
+
+    def add_running(self, pid: int, tid: int) -> Thread:
+        self._placement.place(tid)
+        return self._add(pid, tid, int(processes.status_field(pid, "PPid") or 0))
+
+    def add_launched(self, pid: int) -> None:
+        """It is stopped at exec."""
+        self.launched = pid
+        thread = self.add_running(pid, pid)
+        self._outbox.add_sideband(tick_records.comm(pid, pid, now_ns(), thread.name, is_exec=True))
+
+    def handle(self, tid: int, status: int | None) -> None:
+        """A change that `ptrace.next_change` has found."""
+        if status is None:
+            self._bury(tid)
+            return
+        event = status >> 16
+        with suppress(ProcessLookupError):  # killed while it was stopped
+            if event == ptrace.EVENT_EXEC:
+                self._exec(tid, ptrace.event_message(tid))
+            if tid not in self.threads and tid not in self._leaving:
+                self._unannounced.add(tid)
+                self._adopt(tid, None)
+            if not (thread := self.threads.get(tid)):
+                ptrace.carry_on(tid, status)
+                return
+            if event in ptrace.EVENTS_OF_BIRTH:
+                self._announce(ptrace.event_message(tid), thread)
+            elif event == ptrace.EVENT_EXIT:
+                self._before_exit(thread)
+            self._sampler.release(thread, status)
+            if event == ptrace.EVENT_EXIT:
+                self._leaving.add(tid)
+                self._remove(thread)
+            elif not event:
+                self.signals[_signal_name(os.WSTOPSIG(status))] += 1
+
+    def refresh_maps(self, time_ns: int | None = None) -> None:
+        """Of each process that is in doubt and, given the time, is due."""
+        for process, thread in list(self._sampler.doubted.items()):
+            if time_ns is None or process.maps.is_due(time_ns):
+                self._send_maps(thread)
+
+    def _send_maps(self, thread: Thread) -> None:
+        self._sampler.doubted.pop(thread.process, None)
+        for mapping in thread.process.maps.refresh(thread.files):
+            self._outbox.add_sideband(tick_records.mmap(mapping))
+
+    def _before_exit(self, thread: Thread) -> None:
+        """The last moment at which its maps can be read."""
+        if thread.pending:
+            thread.process.maps.note_sample(thread.pending[0].time_ns, 0, True)
+        if thread.pending or self._sampler.doubted.get(thread.process) is thread:
+            self._send_maps(thread)
+
+    def _add(self, pid: int, tid: int, parent_pid: int) -> Thread:
+        files = ThreadFiles(pid, tid, keep_open=len(self.threads) < self._most_open)
+        if pid not in self._processes:
+            layout = self._sampler.layout_of(files)
+            self._processes[pid] = Process(pid, parent_pid, Maps(pid), layout)
+        stat, account = files.stat(), Account(now_ns(), Times(), 0, 0)
+        thread = Thread(tid, self._processes[pid], files, stat.name if stat else b"", account)
+        thread.cpu = stat.cpu if stat else None
+        self.threads[tid] = thread
+        return thread
+
+    def _announce(self, tid: int, parent: Thread) -> None:
+        if tid in self._unannounced:
+            self._unannounced.remove(tid)
+        elif tid not in self.threads:
+            self._adopt(tid, parent)
+
+    def _adopt(self, tid: int, parent: Thread | None) -> None:
+        """A new task, which has not yet run."""
+        if not (group := processes.status_field(tid, "Tgid")):
+            return
+        pid = int(group)
+        if parent:
+            parent_pid, parent_tid = parent.process.pid, parent.tid
+        else:
+            parent_pid = pid if pid != tid else int(processes.status_field(tid, "PPid") or 0)
+            # Its parent is another's if it was cloned as a sibling, or is an orphan already.
+            if parent_pid not in self._processes:
+                parent_pid = next(iter(self._processes), parent_pid)
+            parent_tid = parent_pid
+        thread = self._add(pid, tid, parent_pid)
+        self._placement.inherit(tid, parent_tid)
+        time_ns = thread.account.time_ns
+        self._outbox.add_sideband(tick_records.fork(pid, tid, time_ns, parent_pid, parent_tid))
+        if not (named := self.threads.get(parent_tid)) or named.name != thread.name:
+            self._outbox.add_sideband(tick_records.comm(pid, tid, time_ns + 1, thread.name))
+
+    def _exec(self, pid: int, former_tid: int) -> None:
+        if former_tid != pid:  # it has taken its leader's id, and all other threads have gone
+            self._placement.inherit(pid, former_tid)
+            self._leaving.discard(pid)
+            former = self.threads.get(former_tid)
+            if leader := self.threads.get(pid):
+                self._remove(leader, is_readable=False)
+            if former:
+                former.files.close()
+                former.files = ThreadFiles(pid, pid, keep_open=False)
+                self._remove(former)
+            self._ledger.open(self._add(pid, pid, 0), now_ns())
+        if not (thread := self.threads.get(pid)):
+            return
+        # A tick that found it inside exec gets the new program's first instruction.
+        time_ns = thread.pending[0].time_ns - 2 if thread.pending else now_ns()
+        process, stat = thread.process, thread.files.stat()
+        self._sampler.doubted.pop(process, None)
+        process.maps, process.registers = Maps(pid), self._sampler.layout_of(thread.files)
+        thread.name, thread.place = stat.name if stat else thread.name, None
+        process.first_sp = stat.first_sp if stat else 0
+        self._outbox.add_sideband(tick_records.comm(pid, pid, time_ns, thread.name, is_exec=True))
+        if os.geteuid() and gains_privilege(b"/proc/%d/exe" % pid):
+            self._outbox.remark(
+                "privileged",
+                f"{decode_name(thread.name)} is setuid or the like, and ran without that privilege"
+                " because it was traced. Run with sudo.",
+            )
+
+    def _remove(self, thread: Thread, is_readable: bool = True) -> None:
+        process, time_ns = thread.process, now_ns()
+        if self._sampler.doubted.get(process) is thread:
+            self._send_maps(thread)
+        if self._ledger.is_on:
+            self._ledger.close(thread, time_ns, is_readable)
+        record = tick_records.leave(process.pid, thread.tid, time_ns + 1, process.parent_pid)
+        self._outbox.add_sideband(record)
+        self._sampler.awaited.discard(thread)
+        self._placement.forget(thread.tid)
+        thread.files.close()
+        del self.threads[thread.tid]
+
+    def _bury(self, tid: int) -> None:
+        if thread := self.threads.get(tid):  # a fatal signal can skip the exit stop
+            self._remove(thread)
+        self._leaving.discard(tid)
+        self._processes.pop(tid, None)
+        _, status, usage = os.wait4(tid, ptrace.ALL_TASKS)
+        if tid == self.launched:
+            self.ending = (status, usage)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"
