@@ -15,7 +15,7 @@ from gatorpy.symbols.unwind.machines import Machine
 from gatorpy.symbols.unwind.rule import NO_RULE, Rule, frame_pointer_rule
 
 _OFFSET_BITS = 38
-_COLUMNS = 12
+_COLUMNS = 13
 
 
 class Book:
@@ -28,6 +28,7 @@ class Book:
         self.rules: list[Rule] = []
         self._numbers: dict[Rule, int] = {}
         self._finders: dict[int, tuple[Code, Finder]] = {}
+        self._heights: dict[tuple[int, ...], int] = {}
         self._has_code = np.zeros(0, np.int8)  # by binary; -1 until it is asked for
         # Sorted keys, each a binary, an offset and two flags; and a rule and an Arrival for each.
         self._keys = np.array([np.iinfo(np.int64).max])
@@ -52,6 +53,21 @@ class Book:
             rows = self._keys.searchsorted(keys)
         answers[seen] = self._answers[rows]
         return answers >> 2, answers & 3
+
+    def heights(self, places: Array) -> Array:
+        """How far above the stack pointer a register points, or -1 where that is not fixed.
+
+        Each row is a binary, an offset, whether it is interrupted and Thumb, and the register.
+        """
+        distinct, inverse = np.unique(places, axis=0, return_inverse=True)
+        keys = [tuple(row) for row in distinct.tolist()]
+        for key in keys:
+            binary, offset, is_interrupted, is_thumb, register = key
+            if key not in self._heights and binary in self._finders:
+                code, finder = self._finders[binary]
+                [address] = code.addresses(np.array([offset]).astype(np.uint64)).tolist()
+                self._heights[key] = finder.height(address, is_interrupted, is_thumb, register)
+        return np.array([self._heights.get(key, -1) for key in keys])[inverse.ravel()]
 
     def _with_code(self, binaries: Array) -> Array:
         # One spare place at the end, for binary -1.
@@ -101,7 +117,8 @@ class Book:
         self.saved_register, self.saved_offset = self._saves
         self.basis, self.cfa_register, self.cfa_offset, self.return_register = self._table[:4]
         self.lost, self.changed, self.save_count, self.record_offset = self._table[4:8]
-        flags = self._table[8:].astype(bool)
+        self.base = self._table[8]
+        flags = self._table[9:].astype(bool)
         self.has_record, self.is_framed, self.has_cfa_expression, self.has_computed = flags
         self.first_save = np.cumsum(self.save_count) - self.save_count
 
@@ -124,6 +141,7 @@ class Book:
             changed,
             len(slots),
             record_offset,
+            machine.fp if rule.cfa_expression else rule.cfa_register,
             has_record,
             is_framed,
             rule.cfa_expression is not None,

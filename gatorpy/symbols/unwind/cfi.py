@@ -33,19 +33,27 @@ class CallFrames:
         self._starts, self._entries = (header and self._read_index(*header)) or self._make_index()
 
     def rule(self, address: int) -> Rule | None:
-        index = int(self._starts.searchsorted(address, "right")) - 1
-        if index < 0:
-            return None
+        function = self._covering(address)
         try:
-            if index not in self._functions:
-                self._functions[index] = None
-                self._functions[index] = self._function(index)
-            function = self._functions[index]
-            if function and function[0] <= address < function[1]:
-                return function[2].rule(address)
+            return function and function[2].rule(address)
         except DamagedTable as damage:
             self._complain(f"in {self._name}, {damage}")
-        return None
+            return None
+
+    def function_start(self, address: int) -> int | None:
+        function = self._covering(address)
+        return function and function[0]
+
+    def _covering(self, address: int) -> tuple[int, int, Rows] | None:
+        index = int(self._starts.searchsorted(address, "right")) - 1
+        if index >= 0 and index not in self._functions:
+            try:
+                self._functions[index] = self._function(index)
+            except DamagedTable as damage:
+                self._functions[index] = None
+                self._complain(f"in {self._name}, {damage}")
+        function = self._functions.get(index)
+        return function if function and function[0] <= address < function[1] else None
 
     def _function(self, index: int) -> tuple[int, int, Rows]:
         common_at, cursor = self._entry(int(self._entries[index]))

@@ -30,7 +30,10 @@ class Climb:
         )
         count = len(self._pc)
         self.endings = np.full(count, Ending.CUT, np.uint8)
-        self._sampled_fp = self._fp.copy()
+        self.passed = np.zeros(count, np.int64)
+        self._next_record = self._fp.copy()  # in the kernel's chain
+        self._has_record = np.zeros(count, bool)  # the current frame has that one
+        self._thumb = np.zeros(count, bool)
         self._interrupted = np.ones(count, bool)
         self._guessed = np.zeros(count, bool)
         self._is_chained = np.zeros(count, bool)  # the frame pointer came from a frame record
@@ -50,10 +53,11 @@ class Climb:
             is_blind = book.basis[rules] == Basis.FRAME_POINTER
             is_root |= is_blind & self._is_chained[who] & (self._fp[who] == 0)
         if is_root.any():
-            self._end_at_root(who[is_root])
+            self.endings[who[is_root]] = Ending.ROOT
             who, rules = who[~is_root], rules[~is_root]
         if self._method is Method.LEAF:
-            return self._up_to_record(who, rules)
+            return self._up_beside_chain(who, rules)
+        self._recover_bases(who, rules)
 
         is_forced = self._method is Method.FRAME_POINTERS and self._machine is not ARM
         if is_forced:
@@ -73,28 +77,31 @@ class Climb:
         frames, book, machine = self._frames, self._book, self._machine
         basis, was_chained = book.basis[rules], book.has_record[rules] | book.is_framed[rules]
         sp, fp, known, old_pc = self._sp[who], self._fp[who], frames.known[who], self._pc[who]
-        pc, is_good = frames.step(who, rules, cfa)
+        callers, is_good = frames.step(who, rules, cfa)
         is_signal, is_table = basis == Basis.SIGNAL, basis == Basis.TABLE
         # Only a function whose return address is still in a register can do without a frame.
         in_register = book.save_count[rules] == 0
-        rises = (cfa > sp) | ((cfa == sp) & (self._interrupted[who] | in_register) & (pc != old_pc))
+        rises = (cfa > sp) | (
+            (cfa == sp) & (self._interrupted[who] | in_register) & (callers != old_pc)
+        )
         is_sound = has_cfa & (basis > Basis.ROOT) & (rises | is_signal) & (cfa % machine.word == 0)
         ran_out = is_sound & ~is_good & (basis != Basis.FRAME_POINTER) & (cfa > frames.top[who])
         is_good &= is_sound
-        is_root = is_good & (pc == 0) & (is_table | (self._fp[who] == 0)) & ~is_signal
+        is_root = is_good & (callers == 0) & (is_table | (self._fp[who] == 0)) & ~is_signal
         is_root &= ~self._interrupted[who] | in_register
 
         rows = np.flatnonzero(is_good & ~is_root)
-        pc, next_rules, arrival = self._place(who[rows], pc[rows], is_signal[rows])
+        pc, next_rules, arrival = self._place(who[rows], callers[rows], is_signal[rows])
         is_believed = arrival > np.where(is_table[rows], Arrival.NEVER, Arrival.PLANTED)
         rows = rows[is_believed]
         moved = who[rows]
+        self._thumb[moved] = callers[rows] & (machine is ARM)
         self._pc[moved], self._rules[moved] = pc[is_believed], next_rules[is_believed]
         self._interrupted[moved], self._is_chained[moved] = is_signal[rows], was_chained[rows]
         if len(moved) == len(who):
             return moved, who[:0]
 
-        self._end_at_root(who[is_root])
+        self.endings[who[is_root]] = Ending.ROOT
         is_stuck = ~(is_root | ran_out)
         is_stuck[rows] = False
         stuck = who[is_stuck]
@@ -103,33 +110,47 @@ class Climb:
         frames.known[stuck] = known[is_stuck] & (1 << machine.sp | 1 << machine.fp)
         return moved, stuck
 
-    def _end_at_root(self, who: Array) -> None:
-        self.endings[who] = Ending.ROOT
-
-    def _up_to_record(self, who: Array, rules: Array) -> Array:
-        """Stops at the frame from whose record the kernel went on."""
+    def _up_beside_chain(self, who: Array, rules: Array) -> Array:
+        """Goes as far as the copy allows, noting each record that the kernel also read."""
         frames, book, machine = self._frames, self._book, self._machine
         cfa, has_cfa = frames.cfa(who, rules)
-        sampled, sp, basis = self._sampled_fp[who], self._sp[who], book.basis[rules]
+        record, sp, basis = self._next_record[who], self._sp[who], book.basis[rules]
         fp, has_fp = frames.register(who, machine.fp)
-        is_intact = has_fp & (fp == sampled)
-        owns = book.has_record[rules] & has_cfa & (cfa + book.record_offset[rules] == sampled)
-        joins = (owns & (sampled >= sp)) | (is_intact & book.is_framed[rules])
+        is_intact, above = has_fp & (fp == record), record - sp
+        owns = book.has_record[rules] & has_cfa & (cfa + book.record_offset[rules] == record)
+        joins = (owns & (above >= 0)) | (is_intact & book.is_framed[rules])
+        endings = np.where(joins, Ending.JOINS, Ending.CUT)  # if this step is not made
         if machine is not ARM:
-            joins |= is_intact & (basis == Basis.NOTHING)
-        self.endings[who[joins]] = Ending.JOINS
+            # The delivery of a signal leaves the chain whole.
+            is_spared = (book.changed[rules] & 1 << machine.fp == 0) | (basis == Basis.SIGNAL)
+            is_true = is_intact & is_spared & (above >= 0) & (above < _MAX_FRAME_BYTES)
+            endings[is_true] = Ending.GAP
+            endings[is_intact & (basis == Basis.NOTHING)] = Ending.JOINS
+        self.endings[who] = endings
 
-        rows = np.flatnonzero(~joins)
-        who, rules, sampled = who[rows], rules[rows], sampled[rows]
-        if machine is not ARM:
-            # Holds if this step fails. The delivery of a signal leaves the chain whole.
-            is_spared = (book.changed[rules] & 1 << machine.fp == 0) | (basis[rows] == Basis.SIGNAL)
-            above = sampled - sp[rows]
-            is_true = is_intact[rows] & is_spared & (above >= 0) & (above < _MAX_FRAME_BYTES)
-            self.endings[who[is_true]] = Ending.GAP
-        moved, _ = self._step(who, rules, cfa[rows], has_cfa[rows])
+        is_out_of_reach = record + machine.record[1] + machine.word > frames.top[who]
+        is_left = (joins & is_out_of_reach) | (basis == Basis.FRAME_POINTER)
+        rows = np.flatnonzero(~is_left & (basis != Basis.SIGNAL))
+        self._has_record[who] = joins
+        moved, _ = self._step(who[rows], rules[rows], cfa[rows], has_cfa[rows])
         self.endings[moved] = Ending.CUT
+        passing = moved[self._has_record[moved]]
+        self.passed[passing] += 1
+        self._next_record[passing] = self._fp[passing]
         return moved
+
+    def _recover_bases(self, who: Array, rules: Array) -> None:
+        """A thread that was read without being stopped shows only its pc and stack pointer."""
+        frames, book, machine = self._frames, self._book, self._machine
+        known, bases = frames.known[who], book.base[rules]
+        is_needed = (known >> bases & 1 == 0) & (known & 1 << machine.sp != 0)
+        if is_needed.any():
+            who, bases = who[is_needed], bases[is_needed]
+            binaries, offsets = self._locate(who, self._pc[who].view(np.uint64))
+            places = binaries, offsets, self._interrupted[who], self._thumb[who], bases
+            heights = book.heights(np.stack([column.astype(np.int64) for column in places], 1))
+            frames.values[bases, who] = self._sp[who] + heights
+            frames.known[who] |= (heights >= 0) << bases
 
     def _scan(self, who: Array) -> Array:
         """Takes the next word on the stack that could be a return address."""
@@ -147,6 +168,7 @@ class Climb:
             lucky, firsts = np.unique(rows[hits] // _SCAN_WORDS, return_index=True)
             hits, takers = hits[firsts], who[lucky]
             self._pc[takers], self._rules[takers] = pc[hits], rules[hits]
+            self._thumb[takers] = words[rows[hits]] & (machine is ARM)
             self._resume_above(takers, slots[rows[hits]])
             moved.append(takers)
             goes_on = found[_SCAN_WORDS - 1 :: _SCAN_WORDS].copy()

@@ -15,6 +15,8 @@ from gatorpy.symbols.unwind.machines import ARM, RISCV64, Machine
 from gatorpy.symbols.unwind.rule import NO_RULE, ROOT_RULE, Basis, Rule, frame_pointer_rule
 from gatorpy.symbols.unwind.signals import signal_rule
 
+_ARM_SYSTEM_CALL, _THUMB_SYSTEM_CALL = b"\0\0\0\xef", b"\0\xdf"
+
 
 class Arrival(IntEnum):
     """How believable it is that a function returns to an address."""
@@ -43,28 +45,49 @@ class Finder:
             return self._from_dwarf(address) or NO_RULE, Arrival.PLANTED
         return NO_RULE, Arrival.NEVER
 
+    def height(self, address: int, is_interrupted: bool, is_thumb: bool, register: int) -> int:
+        """How far above the stack pointer the register points, or -1 where that is not fixed."""
+        if not 0 < address < 1 << 62:
+            return -1
+        inside = address - (not is_interrupted)
+        address = self._with_mode(address, is_interrupted, is_thumb)
+        return self._inference.height(address, register, self._start_of(inside, address))
+
+    def _start_of(self, inside: int, address: int) -> int | None:
+        start = self._code.function_start(inside) or self._eh_frame.function_start(inside)
+        if start is None and self._machine is ARM:
+            return self._inference.last_push(address)
+        return start
+
     def _rule(self, address: int, is_interrupted: bool, is_thumb: bool) -> Rule:
+        machine = self._machine
         # A call that never returns may be the last instruction of its function.
-        inside = address if is_interrupted else address - 1
+        inside = address - (not is_interrupted)
         table = self._from_dwarf(inside)
-        if self._machine is RISCV64:
-            return table or frame_pointer_rule(RISCV64)
-        # GCC's entry for a realigned frame goes on using the frame pointer after it is popped.
-        is_doubtful = table and is_interrupted and table.computed and not table.cfa_expression
-        if table and not (is_doubtful and self._machine.fp in dict(table.computed)):
+        if machine is RISCV64:
+            return table or frame_pointer_rule(machine)
+        if table and not (is_interrupted and machine.fp in dict(table.computed)):
             return table
-        if self._machine is ARM:
-            address |= is_thumb or (is_interrupted and self._looks_like_thumb(address))
+        address = self._with_mode(address, is_interrupted, is_thumb)
+        if table:
+            # GCC's entry for a realigned frame goes on using the frame pointer after it is popped.
+            rule = self._inference.rule(address, is_interrupted)
+            is_popped = rule and machine.fp not in dict((*rule.saved, *rule.computed))
+            return rule if rule and is_popped else table
         if self._inference.is_outermost(address, is_interrupted):
             return ROOT_RULE
-        if self._machine is ARM and not table and (entry := self._exidx.entry(inside)):
-            # The linker merges entries, and lets one run on over functions that have none.
+        if machine is ARM and (entry := self._exidx.entry(inside)):
+            # The linker merges entries, and may let one run on over functions that have none.
             start, table = entry
             function = self._code.function_start(inside)
             if not is_interrupted and (function is None or function & ~1 == start):
                 return table
-        inferred = self._inference.rule(address, is_interrupted)
-        return inferred or table or frame_pointer_rule(self._machine)
+        return self._inference.rule(address, is_interrupted) or table or frame_pointer_rule(machine)
+
+    def _with_mode(self, address: int, is_interrupted: bool, is_thumb: bool) -> int:
+        if self._machine is ARM:
+            return address | (is_thumb or (is_interrupted and self._looks_like_thumb(address)))
+        return address
 
     def _looks_like_thumb(self, address: int) -> bool:
         """A sample does not say. Most ARM instructions start with 0xE, for "always"."""
@@ -73,8 +96,10 @@ class Finder:
         if (start := self._code.function_start(address)) is not None:
             return bool(start & 1)
         around = read_before(self._code, address, 8) + self._code.read(address, 24)
+        if around[4:8] == _ARM_SYSTEM_CALL:
+            return False
         tops = [byte >> 4 for byte in around[3::4]]
-        return tops.count(0xE) < 4 and tops[2:4] != [0xE, 0xE]
+        return around[6:8] == _THUMB_SYSTEM_CALL or (tops.count(0xE) < 4 and tops[2:4] != [0xE] * 2)
 
     def _from_dwarf(self, address: int) -> Rule | None:
         return self._eh_frame.rule(address) or self._debug_frame.rule(address)

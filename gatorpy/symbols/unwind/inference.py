@@ -6,9 +6,10 @@ import re
 from functools import cached_property
 
 from gatorpy.symbols.unwind.code import Code, read_before
+from gatorpy.symbols.unwind.decode import x86
 from gatorpy.symbols.unwind.decode.effects import ZERO
 from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
-from gatorpy.symbols.unwind.machines import ARM, Machine
+from gatorpy.symbols.unwind.machines import ARM, I386, Machine
 from gatorpy.symbols.unwind.paths import Paths, State, Value
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
 
@@ -33,15 +34,43 @@ class Inference:
         self._paths = Paths(code, machine)
 
     def rule(self, address: int, is_interrupted: bool) -> Rule | None:
+        if self._machine is I386 and x86.fetches_pc(self._code.read, address - 5):
+            is_interrupted = True  # since that call needs no frame
         start = self._code.function_start(address - (0 if is_interrupted else 2))
         # A call may never return, and then what comes after it means nothing.
         if not is_interrupted and start is not None and (rule := self._since(start, address)):
             return rule
         if rule := self._until_return(address, is_interrupted):
             return rule
-        if start is None:
-            return self._since_push(address) if self._machine is ARM else None
-        return self._since(start, address) if is_interrupted else None
+        if start is None and self._machine is ARM:
+            start = self.last_push(address)
+        elif not is_interrupted:
+            return None
+        return None if start is None else self._since(start, address)
+
+    def height(self, address: int, register: int, start: int | None) -> int:
+        """How far above the stack pointer the register points, or -1 where that is not fixed."""
+        sp, here, at_calls = self._machine.sp, None, set()
+        for at, size, state in self._paths.follow(start or -1, self._first_state()):
+            top, base = state.registers.get(sp), state.registers.get(register)
+            if not top:
+                return -1  # there is an alloca, on this path or another
+            height = base.offset - top.offset if base and base.base == top.base else -1
+            if size and at == address:
+                here = height
+            elif size and height >= 0 and self._paths.is_call(at):
+                at_calls.add(height)
+        if here is None:  # it is reached only through a switch
+            here = at_calls.pop() if len(at_calls) == 1 else -1
+        return here if here < MAX_OFFSET else -1
+
+    def last_push(self, address: int) -> int | None:
+        """On 32-bit ARM, where a stripped function may start. A path from there must prove it."""
+        is_thumb, end = address & 1, address & ~1
+        before = read_before(self._code, end, _PUSH_SEARCH_BYTES)
+        starts = [end - len(before) + push.start() for push in _PUSHES[is_thumb].finditer(before)]
+        starts = [start for start in starts if start % (2 if is_thumb else 4) == 0]
+        return starts[-1] | is_thumb if starts else None
 
     def is_outermost(self, address: int, is_interrupted: bool) -> bool:
         if self._machine is ARM and read_before(self._code, address & ~1, 8) in _THREAD_STARTS:
@@ -110,14 +139,6 @@ class Inference:
                 is_inside = at != address and self._machine is not ARM  # or in an IT block
                 return None if is_inside else self._rule_in_body(state)
         return None
-
-    def _since_push(self, address: int) -> Rule | None:
-        """For a stripped function that never returns: its start is a push that leads here."""
-        is_thumb, end = address & 1, address & ~1
-        before = read_before(self._code, end, _PUSH_SEARCH_BYTES)
-        starts = [end - len(before) + push.start() for push in _PUSHES[is_thumb].finditer(before)]
-        starts = [start for start in starts if start % (2 if is_thumb else 4) == 0]
-        return self._since(starts[-1] | is_thumb, address) if starts else None
 
     def _rule_in_body(self, state: State) -> Rule | None:
         machine = self._machine

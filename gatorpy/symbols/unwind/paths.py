@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.decode import aarch64, arm, thumb, x86
-from gatorpy.symbols.unwind.decode.effects import ZERO, Effects, Instruction, Op
+from gatorpy.symbols.unwind.decode.effects import CALL, ZERO, Effects, Instruction, Op
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, Machine
 
 _MAX_INSTRUCTIONS = 2000  # in one search
@@ -77,6 +77,9 @@ class Paths:
                     waiting.append((address + size, state))
                 elif op is not Op.STOP:
                     waiting.appendleft((number if op is Op.JUMP else address + size, state))
+
+    def is_call(self, address: int) -> bool:
+        return (self._instructions.get(address) or self._decode(address)).effects == CALL
 
     def _apply(self, effects: Effects, state: State) -> tuple[Op | None, int]:
         """How the path goes on, and to which address or register."""

@@ -29,7 +29,7 @@ class Threads:
 class Method(Enum):
     TABLES = "tables"
     FRAME_POINTERS = "frame pointers"
-    LEAF = "leaf"  # only the frames that the kernel's walk from the frame pointer skips
+    LEAF = "leaf"  # the first frames, some of which the kernel's walk by frame pointer skips
 
 
 class Ending(IntEnum):
@@ -41,10 +41,11 @@ class Ending(IntEnum):
 
 @dataclass(frozen=True)
 class Walks:
-    """`lengths` and `endings` have an item for each thread, and the rest one for each frame."""
+    """The middle three have an item for each frame, and the others one for each thread."""
 
     lengths: Array
     addresses: Array  # uint64, leaf first: the pc, then return addresses
     interrupted: Array  # an exact pc, not a return address
     guessed: Array  # found by scanning, or by way of a frame that was
     endings: Array
+    passed: Array  # with LEAF: how many of the kernel's return addresses the frames include

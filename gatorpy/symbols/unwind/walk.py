@@ -12,6 +12,7 @@ from gatorpy.symbols.unwind.climb import Climb
 from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.frames import Frames
 from gatorpy.symbols.unwind.machines import Machine, abi_of, strip_authentication
+from gatorpy.symbols.unwind.rule import Basis
 from gatorpy.symbols.unwind.threads import Ending, Locate, Method, Threads, Walks
 
 __all__ = ["Code", "Ending", "Method", "Threads", "Unwinder", "Walks", "strip_authentication"]
@@ -39,11 +40,9 @@ class Unwinder:
         if not abi or not any(threads.mask >> b & 1 for b, n in abi[1].items() if n == abi[0].pc):
             ones = np.ones(count, np.int64)
             cut = np.full(count, Ending.CUT, np.uint8)
-            return Walks(ones, np.zeros(count, np.uint64), ones > 0, ones < 0, cut)
+            return Walks(ones, np.zeros(count, np.uint64), ones > 0, ones < 0, cut, ones * 0)
         machine, numbers = abi
-        if machine not in self._books:
-            self._books[machine] = Book(machine, self._code_of, self.damaged)
-        book = self._books[machine]
+        book = self._book(machine)
         climb = Climb(Frames(threads, book, numbers), book, locate, method, scan)
 
         who = np.arange(count)
@@ -62,4 +61,22 @@ class Unwinder:
             places = firsts[who] + depth
             for column, values in zip(columns, found, strict=True):
                 column[places] = values
-        return Walks(lengths, *columns, climb.endings)
+        return Walks(lengths, *columns, climb.endings, climb.passed)
+
+    def lacks_record(self, machine: str, binaries: Array, offsets: Array) -> Array:
+        """For calls, each given by its last byte: whether tables prove that the function which
+        made it has no frame record, so that a walk by frame pointer skips that one's caller."""
+        lacks = np.zeros(len(binaries), bool)
+        if abi := abi_of(machine, False):
+            book = self._book(abi[0])
+            rules, _ = book.look_up(binaries, offsets + offsets.dtype.type(1), lacks, lacks)
+            # An AArch64 table goes on counting from the stack pointer once the record is made.
+            has_one = book.is_framed[rules] | (book.has_record[rules] & abi[0].has_link)
+            basis = book.basis[rules]
+            lacks = (basis == Basis.SIGNAL) | ((basis == Basis.TABLE) & ~has_one)
+        return lacks
+
+    def _book(self, machine: Machine) -> Book:
+        if machine not in self._books:
+            self._books[machine] = Book(machine, self._code_of, self.damaged)
+        return self._books[machine]

@@ -74,11 +74,23 @@ def decode(machine: Machine, read: Read, address: int) -> Instruction:
         return Instruction(size, jump(address + size + number), ())
     if opcode in (0xE9, 0xEB):
         return Instruction(size, jump(address + size + number))
+    if opcode == 0xE8 and machine is not X86_64 and fetches_pc(read, address):
+        return Instruction(size)
     if opcode == 0xFF and operand[0] >> 3 & 7 == 4:
         return Instruction(size, _indirect_jump(machine, operand, read(max(address - 6, 0), 2)))
     if operand:
         return Instruction(size, _with_operand(machine, opcode, rex, operand, number))
     return Instruction(size, _without_operand(machine, opcode, rex, number))
+
+
+def fetches_pc(read: Read, address: int) -> bool:
+    """Whether this is i386's call to a function that only loads its return address."""
+    call = read(max(address, 0), 5)
+    target = address + 5 + int.from_bytes(call[1:], "little", signed=True)
+    if call[:1] != b"\xe8" or target < 0:
+        return False
+    body = read(target, 4)
+    return body[:1] + body[2:] == b"\x8b\x24\xc3"
 
 
 def _opcode(data: bytes, at: int, machine: Machine) -> tuple[int, str, int]:
