@@ -14,6 +14,8 @@ from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.perf_kernel import VDSO_PATH, Kernel, find_vdso
 from gatorpy.symbols.perf_origin import Origin
 
+_ANONYMOUS = (b"//anon", b"[anon", b"[heap]")
+
 
 def replaced_paths(files: Iterable[MappedFile]) -> set[bytes]:
     """Those that led to one file and later to another, as after a rebuild."""
@@ -34,6 +36,7 @@ class PerfBinaries:
         self._replaced = replaced
         self._numbers: dict[MappedFile, int] = {}
         self._unidentified: set[bytes] = set()
+        self._jit_pids: set[int] = set()
         self._drafts: list[Draft] = []
         self._has_vdso = self._has_kernel = False
 
@@ -49,6 +52,11 @@ class PerfBinaries:
             build_id = file.build_id or self._listed_build_id(VDSO_PATH)
             if image := find_vdso(build_id, self._origin.is_this_boot(time_ns)):
                 self._drafts.append((Kind.VDSO, {"codec": "none", "data": image}))
+        elif file.path.startswith(_ANONYMOUS) and mapped.pid not in self._jit_pids:
+            self._jit_pids.add(mapped.pid)
+            if lines := self._origin.jit_map(mapped.pid, time_ns):
+                body = {"time_ns": 0, "pid": mapped.pid, "codec": "none", "data": lines}
+                self._drafts.append((Kind.JIT, body))
         if not file.is_file:
             return 0
         if file not in self._numbers:
@@ -74,8 +82,8 @@ class PerfBinaries:
         if self._unidentified and not self._metadata.build_ids:
             yield notice(
                 "no_build_ids",
-                f"no names for {count_of(len(self._unidentified), 'file')}: this perf.data has no"
-                " build ID for them, and nothing here is provably what ran. Record with perf"
+                f"no names in {len(self._unidentified):,} of the mapped files: this perf.data has"
+                " no build ID for them, and nothing here is provably what ran. Record with perf"
                 " record --buildid-mmap, or to a file without -B.",
             )
         elif doubtful := self._unidentified & self._replaced:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gatorpy.formats.perf_abi import Flag
 from gatorpy.formats.perf_data.events import ENABLE_ON_EXEC, Event, Field
@@ -76,11 +76,11 @@ def event(metadata: Metadata, index: int) -> Draft:
     }
 
 
-def cpus(metadata: Metadata) -> Iterator[Draft]:
+def cpus(metadata: Metadata, numbers: Iterable[int]) -> Iterator[Draft]:
     # perf names only the first core, which on ARM says nothing of the others.
     is_x86 = kernel_family(metadata.machine or "") in ("x86_64", "i386")
     pmus = list(metadata.core_pmus)
-    for cpu in range(metadata.cpu_count):
+    for cpu in numbers:
         pmu = next((name for name in pmus if cpu in metadata.core_pmus[name]), None)
         body = {"time_ns": 0, "cpu": cpu, "name": metadata.cpu_name if is_x86 else None}
         yield Kind.CPU, body | {"pmu": pmu, "cluster": pmus.index(pmu) if pmu else 0}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -39,6 +39,7 @@ class PerfFrames:
         self._found = tasks.Found()
         self._layouts: Layouts | None = None
         self._tally: Counter[str] = Counter()
+        self._cpus = {NO_CPU}  # those that need no more describing
         self._flushed_ns = 0
         self._is_counting = False
 
@@ -80,10 +81,15 @@ class PerfFrames:
         if len(metadata.events) > known:
             if not known:
                 yield describe.header(metadata)
-                yield from describe.cpus(metadata)
+                yield from self._new_cpus(range(metadata.cpu_count))
                 yield Kind.SNAPSHOT_END, {"time_ns": 0}
             yield from (describe.event(metadata, at) for at in range(known, len(metadata.events)))
             self._layouts = Layouts(metadata)
+
+    def _new_cpus(self, cpus: Iterable[int]) -> Iterator[Draft]:
+        new = sorted(set(cpus) - self._cpus)
+        self._cpus.update(new)
+        return describe.cpus(self._metadata, new)
 
     @cached_property
     def _binaries(self) -> PerfBinaries:
@@ -95,8 +101,7 @@ class PerfFrames:
 
     def _mapped_files(self) -> Iterator[MappedFile]:
         for run in (item for item in self._perf.items() if isinstance(item, Run)):
-            for at in np.flatnonzero(_types(run) == Record.MMAP2).tolist():
-                start = run.starts[at]
+            for start in run.starts[_types(run) == Record.MMAP2].tolist():
                 record = run.data[start : start + HEADER.unpack_from(run.data, start)[2]]
                 with suppress(ValueError):
                     if mapped := decode_map(record):
@@ -118,6 +123,7 @@ class PerfFrames:
         for event, indices in groups(columns.event[rows]):
             for cpu, data in self._samples(columns, rows[indices], times_ns, event):
                 records[cpu].append(data)
+        yield from self._new_cpus(records)
         yield from self._binaries.take_drafts()
         yield from ((Kind.PROCESS, body) for body in self._found.take())
         for cpu, parts in records.items():
@@ -201,4 +207,4 @@ class PerfFrames:
 
 
 def _types(run: Run) -> Array:
-    return low_half(np.frombuffer(run.data, np.uint64)[np.array(run.starts) // 8])
+    return low_half(np.frombuffer(run.data, np.uint64)[run.starts // 8])

@@ -59,6 +59,13 @@ def test_a_damaged_record_costs_only_itself(opened, form, ruin):
     assert outcome(capture, "damaged") == [*range(1, 21), *range(22, 41)]
 
 
+def test_a_long_run_of_records_stops_at_damage_and_at_a_payload(opened):
+    many, decoy = [sample(n) for n in range(1, 3001)], sample(9999)
+    trace = record(71, words(len(decoy), 0, 0, 0, 0)) + decoy
+    capture = opened(m.filed([*many[:1000], trace, *many[1000:2000], bytes(16), *many[2000:]]))
+    assert outcome(capture, "damaged") == list(range(1, 3001))
+
+
 def test_a_size_that_swallows_the_next_record_is_noticed(opened):
     capture = opened(m.filed([record(9, SAMPLES[0][8:] + SAMPLES[1], m.USER), SAMPLES[2]]))
     assert outcome(capture, "damaged") == [1, 3]

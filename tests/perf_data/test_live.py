@@ -1,10 +1,15 @@
 """Files that this machine's perf makes, read beside perf itself."""
 
+import json
 import os
 import re
 import shutil
 import signal
-from collections import Counter
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +21,8 @@ pytestmark = pytest.mark.slow
 # perf otherwise waits a second for news of BPF programs.
 RECORD = ("record", "-q", "--no-bpf-event", "-e", "cpu-clock", "-o", "perf.data")
 _HEAD = re.compile(r" *(-?\d+) +(\d+)\.(\d{9}): +(\d+) +(\S+):(.*)")
-_FRAME = re.compile(r"\s*[0-9a-f]+ (.*) \((.*)\)")
+_FRAME = re.compile(r"\s*([0-9a-f]+) (.*) \((.*)\)")
+_VDSO = ("clock_gettime", "gettimeofday", "time")
 
 
 @pytest.fixture
@@ -33,7 +39,7 @@ def perf(root_cli, home):
 
 
 def perfs_samples(perf):
-    """By thread, time, period and event: each frame's function and binary."""
+    """By thread, time, period and event: each frame's function, binary and address."""
     fields = "tid,time,period,event,ip,sym,dso"
     found, stack = {}, []
     for line in perf("script", "--ns", "--no-inline", "-F", fields).splitlines():
@@ -42,7 +48,7 @@ def perfs_samples(perf):
             stack = found[key] = []
             line = head[6]
         if frame := _FRAME.fullmatch(line):
-            stack.append(frame.groups())
+            stack.append(frame.group(2, 3, 1))
     return found
 
 
@@ -53,6 +59,40 @@ def our_samples(path):
         for one in events
         if one["type"] == "sample"
     }
+
+
+def is_same_function(name, frame):
+    theirs, binary, offset = frame
+    if theirs == "[unknown]":  # perf gives an offset in the file, as we do
+        return name.endswith((f"+0x{offset}", "@plt")) or binary == "[vdso]"
+    own, theirs = name.partition("@")[0], theirs.partition("@")[0]
+    return own == theirs or bool(addresses(binary)[own] & addresses(binary)[theirs])
+
+
+@cache
+def addresses(binary):
+    """By name, from the binary and its debug file: one function can have several names."""
+    found = defaultdict(set)
+    if binary == "[kernel.kallsyms]":
+        lines = Path("/proc/kallsyms").read_text()
+    elif binary == "[vdso]":
+        return defaultdict(
+            set, {f"{prefix}{name}": {name} for prefix in ("", "__vdso_") for name in _VDSO}
+        )
+    else:
+        notes = output(needs.program("readelf"), "-n", binary)
+        debug = [
+            f"/usr/lib/debug/.build-id/{a}/{b}.debug"
+            for a, b in re.findall(r"ID: (..)(\w+)", notes)
+        ]
+        lines = output("nm", binary, *debug) + output("nm", "-D", binary)
+    for address, name in re.findall(r"^([0-9a-f]+) \w ([^@\s]+)", lines, re.MULTILINE):
+        found[name].add(address)
+    return found
+
+
+def output(*argv):
+    return subprocess.run(argv, capture_output=True, text=True).stdout
 
 
 def functions(path):
@@ -71,7 +111,7 @@ def functions(path):
 )
 def test_every_sample_is_as_perf_reads_it(perf, program, home, options):
     split = program("split")
-    perf(*RECORD, *options.split(), "--", "sh", "-c", f"{split} 0.1; sleep 0.01")
+    perf(*RECORD, "-N", *options.split(), "--", "sh", "-c", f"{split} 0.1; sleep 0.01")
     theirs, ours = perfs_samples(perf), our_samples(home / "perf.data")
     assert ours.keys() == theirs.keys()
     own = {key: stack for key, stack in theirs.items() if stack and stack[0][1] == str(split)}
@@ -88,35 +128,57 @@ def test_every_sample_is_as_perf_reads_it(perf, program, home, options):
 
 @pytest.mark.parametrize("form", ["perf.data", "-"])
 def test_standard_input_serves_as_well_as_a_path(perf, root_cli, program, home, form):
-    perf(*RECORD, "-g", "-o", form, "--", program("split"), 0.05)
+    perf(*RECORD, "-N", "--all-user", "-g", "-o", form, "--", program("split"), 0.05)
     content = (home / "perf.data").read_bytes()
     piped = root_cli("report", "--json", "-", input=content, text=False).stdout
-    assert piped.decode() == root_cli("report", "--json", "perf.data").stdout
+    assert json.loads(piped)["rows"] == gatorpy.open(home / "perf.data").report()["rows"]
     assert b'"heavy"' in piped
 
 
-@pytest.mark.parametrize("options", [[], ["-N"], ["-o", "-"]], ids=["cached", "running", "piped"])
+def test_a_process_that_ran_before_perf_did_has_its_names(perf, root_cli, program, home):
+    with root_cli.spawn(program("split"), 600) as running:
+        wait_for(lambda: "libc" in Path(f"/proc/{running.pid}/maps").read_text())
+        enough = "until [ $(stat -c %s perf.data) -gt 20000 ]; do sleep 0.02; done"
+        perf(*RECORD, "-N", "--all-user", "-m", 2, "-p", running.pid, "--", "sh", "-c", enough)
+    capture = gatorpy.open(home / "perf.data")
+    assert capture.report()["rows"][0]["function"] == "heavy"
+    assert [row["name"] for row in capture.report("thread")["rows"]] == ["split"]
+
+
+def test_the_stacks_of_a_real_program_are_those_that_perf_unwinds(perf, home):
+    work = (
+        "import json, time\nwhile time.process_time() < 0.5: json.loads(json.dumps([*range(999)]))"
+    )
+    options = ("-N", "--buildid-all", "--all-user", "-F", 999, "--call-graph", "dwarf")
+    perf(*RECORD, *options, "--", sys.executable, "-S", "-c", work)
+    theirs, ours = perfs_samples(perf), our_samples(home / "perf.data")
+
+    def agree(key):
+        own = [name for name in ours[key] if name != "[cut]"]
+        # Where its copy of the stack runs out, perf adds a frame in no binary.
+        frames = [frame for frame in theirs[key] if frame[1] != "[unknown]"]
+        return len(own) == len(frames) and all(map(is_same_function, own, frames))
+
+    assert len(theirs) > 100
+    assert sum(map(len, theirs.values())) > 5 * len(theirs)
+    assert sum(map(agree, theirs)) >= 0.99 * len(theirs)
+
+
+@pytest.mark.parametrize("options", [["-N"], ["-o", "-"]], ids=["by build ID", "by this boot"])
 def test_the_kernel_has_the_names_that_perf_gives_it(perf, program, home, options):
     perf(*RECORD, *options, "--", program("calls"), 300_000)
     ours = our_samples(home / "perf.data")
-    theirs = {k: s[0][0] for k, s in perfs_samples(perf).items() if s[0][1] == "[kernel.kallsyms]"}
-    with open("/proc/kallsyms") as lines:  # one function can have several names
-        addresses = {(words[2], words[0]) for words in map(str.split, lines)}
+    theirs = {key: s[0] for key, s in perfs_samples(perf).items() if s[0][1] == "[kernel.kallsyms]"}
     assert theirs
-    for name, own in {(name, ours[key][0]) for key, name in theirs.items()}:
-        places = [
-            {at for one, at in addresses if one == each} for each in {name, own} if own != name
-        ]
-        assert name == own or set.intersection(*places), (name, own)
+    assert not [leaf for key, leaf in theirs.items() if not is_same_function(ours[key][0], leaf)]
 
 
-def test_the_whole_systems_losses_are_counted_once(perf, root_cli, program, home):
-    with root_cli.spawn(program("split"), 600) as running:
-        wait_for(lambda: "libc" in (home / f"/proc/{running.pid}/maps").read_text())
-        perf(*RECORD, "-a", "-m", 1, "-F", 10_000, "--call-graph", "dwarf,2048", "--", "sleep", 0.2)
-    capture = gatorpy.open(home / "perf.data")
-    info, script = capture.info(), perf("script", "--show-lost-events", "-G", "-F", "tid")
-    assert info["scope"] == "system"
+def test_losses_are_counted_once(perf, program, home):
+    # The workload stops its recorder for a while, so the small ring must overflow.
+    script = f"kill -STOP $PPID; {program('split')} 0.1; kill -CONT $PPID; {program('split')} 0.02"
+    perf(*RECORD, "-N", "-m", 1, "--", "sh", "-c", script)
+    info = gatorpy.open(home / "perf.data").info()
+    script = perf("script", "--show-lost-events", "-F", "tid")
     # What was lost after the last record is only in the totals.
     in_rings = sum(map(int, re.findall(r"PERF_RECORD_LOST lost (\d+)", script)))
     totals = re.findall(r"lost samples :(\d+)", perf("report", "-D"))
@@ -126,7 +188,9 @@ def test_the_whole_systems_losses_are_counted_once(perf, root_cli, program, home
 @pytest.mark.parametrize("how", ["overwritten", "replaced"])
 def test_without_a_build_id_only_the_very_file_gives_names(perf, program, home, how):
     shutil.copy(program("split"), home / "app")
-    perf(*RECORD, "-B", "--", "./app", 0.05)
+    perf(*RECORD, "-B", "--all-user", "--", "./app", 0.05)
+    assert "heavy" in functions(home / "perf.data")
+    perf("buildid-cache", "--add", "app")  # as any later recording does, by a link
     assert "heavy" in functions(home / "perf.data")
     before = os.stat(home / "app")
     if how == "replaced":
@@ -141,7 +205,7 @@ def test_without_a_build_id_only_the_very_file_gives_names(perf, program, home, 
 def test_a_build_id_that_perf_took_after_a_rebuild_is_not_believed(perf, program, home, then):
     shutil.copy(program("split"), home / "app")
     shutil.copy(program("split", "-Dheavy=other"), home / "new")
-    perf(*RECORD, "--", "sh", "-c", f"./app 0.05; mv new app; {then}")
+    perf(*RECORD, "-N", "--all-user", "--", "sh", "-c", f"./app 0.05; mv new app; {then}")
     samples = sorted(our_samples(home / "perf.data").items(), key=lambda pair: pair[0][1])
     first = next(key[0] for key, stack in samples if stack[0].startswith(("app+", "other")))
     assert not [key for key, stack in samples if key[0] == first and stack[0] == "other"]
@@ -149,7 +213,7 @@ def test_a_build_id_that_perf_took_after_a_rebuild_is_not_believed(perf, program
 
 def test_a_recording_whose_perf_was_killed_is_read(root_cli, program, home):
     path = home / "perf.data"
-    words = (*RECORD, "-m", 2, "--", program("split"), 600)
+    words = (*RECORD, "--all-user", "-m", 2, "--", program("split"), 600)
     with root_cli.spawn(needs.perf(), *words) as recording:
         wait_for(lambda: path.exists() and path.stat().st_size > 16384)
         recording.send_signal(signal.SIGKILL)

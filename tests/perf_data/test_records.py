@@ -1,6 +1,9 @@
 """Each layout that perf can write, in files whose contents are known by construction."""
 
+import os
 import struct
+import time
+from pathlib import Path
 
 import pytest
 
@@ -167,6 +170,23 @@ def test_the_kernel_is_named_from_perfs_cache_wherever_it_lay(opened, home):
     assert samples(opened(content), "stack") == [["schedule"], ["[snd_usb]"], ["[unknown]"]]
     assert warns(opened(content), "1 sample fell in a guest")
     assert not warns(opened(content), "perf archive")
+
+
+def test_a_jit_map_is_used_only_if_it_was_written_during_the_recording(opened):
+    pid, here = 2**30 + os.getpid(), os.uname()  # no process has such an id
+    now_ns = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+    features = {3: m.text(here.nodename.encode()), 4: m.text(here.release.encode())}
+    records = [m.mmap(now_ns, b"//anon", pid=pid), sample(now_ns + 1, pid=pid)]
+    content, path = m.filed(records, features=features), Path(f"/tmp/perf-{pid}.map")
+    name = "py::a_function_that_a_jit_compiled:/home/someone/work.py"
+    try:
+        path.write_text(f"{CODE:x} 10 {name}\n")
+        assert samples(opened(content), "stack") == [[name]]
+        for date_s in (1, time.time() + 3600):
+            os.utime(path, (date_s, date_s))
+            assert samples(opened(content), "stack") != [[name]]
+    finally:
+        path.unlink()
 
 
 def test_a_flush_comes_only_after_all_that_is_older(tmp_path):

@@ -68,7 +68,8 @@ class Layouts:
             places = self._places[field][events, (~is_sample).astype(np.int8)]
             is_sound[np.abs(places) >= lengths] = False
             found = words.take(starts + places + (places < 0) * lengths, mode="clip")
-            return np.where((places != 0) & is_sound, found, np.uint64(otherwise % 2**64))
+            found[(places == 0) | ~is_sound] = otherwise % 2**64
+            return np.asarray(found)
 
         if len(self.events) > 1:
             ids = take(self._id_field, 0)

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+
 from gatorpy.formats.perf_data.zstd_stream import ZstdStream
+from gatorpy.formats.records import Array, find_records, low_half, record_words
 
 HEADER = struct.Struct("<IHH")
 _FIRST_TOOL_TYPE = 64
@@ -16,6 +19,8 @@ _TYPES_END = 128  # of any type that the kernel or perf is likely to add
 _LAST_KERNEL_TYPE = 22
 _MAX_UNPACKED_BYTES = 256 << 20  # from one compressed record, which holds at most 64 KiB
 _LIKELY_HEADER = re.compile(rb"[\x01-\x16\x44\x51\x53]\0\0\0(?!..\0\0)", re.DOTALL)
+_STEPS = 32
+_SMALL_RECORD_BYTES = 1024  # below this, a look at every word costs less than a step by hand
 _HEADERS_TO_TRUST = 4  # in a row, before a place after damage is taken for a record's start
 
 
@@ -40,7 +45,7 @@ class Run:
     """Records end to end, each of whole words: the kernel's types, and ends of rounds."""
 
     data: bytes
-    starts: list[int]  # in bytes
+    starts: Array  # in bytes
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Walker:
             if self._is_lost:
                 break
             starts, end = _run(data, position)
-            if starts:
+            if len(starts):
                 yield Run(data[position:end], starts)
             position = end
             is_record = _is_record(data, position, is_last)
@@ -146,17 +151,44 @@ class Unpacker:
             self._is_broken = True
 
 
-def _run(data: bytes, begin: int) -> tuple[list[int], int]:
-    starts, position, length = [], begin, len(data)
-    unpack, round_end = HEADER.unpack_from, int(Tool.FINISHED_ROUND)
-    while position + 8 <= length:
-        kind, _, size = unpack(data, position)
-        is_plain = 0 < kind < _FIRST_TOOL_TYPE or (kind == round_end and size == 8)
-        if not is_plain or not size or size & 7 or position + size > length:
+def _run(data: bytes, begin: int) -> tuple[Array, int]:
+    """Where the records of a run start within it, and where it ends."""
+    parts, position = [], begin
+    while True:
+        starts, end = _step(data, position)
+        parts.append(np.array(starts, np.int64))
+        if len(starts) < _STEPS:
+            return np.concatenate(parts) - begin, end
+        if end - position < _STEPS * _SMALL_RECORD_BYTES:
+            # No further than the run so far makes likely, so that short runs stay cheap.
+            starts_ahead, end = _leap(data, end, min(len(data), end + 32 * (end - begin)))
+            parts.append(starts_ahead)
+        position = end
+
+
+def _step(data: bytes, position: int) -> tuple[list[int], int]:
+    starts: list[int] = []
+    while len(starts) < _STEPS and position + HEADER.size <= len(data):
+        kind, _, size = HEADER.unpack_from(data, position)
+        if not (_is_in_runs(kind, size) and size and size % 8 == 0) or position + size > len(data):
             break
-        starts.append(position - begin)
+        starts.append(position)
         position += size
     return starts, position
+
+
+def _leap(data: bytes, position: int, limit: int) -> tuple[Array, int]:
+    """As `_step`, in numpy."""
+    words = np.frombuffer(data, np.uint64, (limit - position) // 8, position)
+    starts, _ = find_records(words)
+    sizes = 8 * record_words(words[starts])
+    count = int(np.argmin(np.append(_is_in_runs(low_half(words[starts]), sizes), False)))
+    return position + 8 * starts[:count], position + int(sizes[:count].sum())
+
+
+def _is_in_runs(kind: Array | int, size: Array | int) -> Array | bool:
+    ends_round = (kind == Tool.FINISHED_ROUND) & (size == HEADER.size)
+    return (kind > 0) & (kind < _FIRST_TOOL_TYPE) | ends_round
 
 
 def _likely_size(data: bytes, position: int) -> int:
