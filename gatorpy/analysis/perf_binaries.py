@@ -84,7 +84,7 @@ class PerfBinaries:
                 "no_build_ids",
                 f"no names in {len(self._unidentified):,} of the mapped files: this perf.data has"
                 " no build ID for them, and nothing here is provably what ran. Record with perf"
-                " record --buildid-mmap, or to a file without -B.",
+                " record --buildid-mmap, or to a file with neither -B nor -z.",
             )
         elif doubtful := self._unidentified & self._replaced:
             yield notice(

@@ -94,6 +94,12 @@ def shortfalls(events: list[Event]) -> Iterator[Draft]:
             "this perf.data has no times, so its duration is unknown, and each time_ns gives only"
             " the order. Record with perf record -T.",
         )
+    elif not all(one.has(Field.TIME) or one.is_dummy for one in events):
+        yield notice(
+            "some_times",
+            "some events in this perf.data have no times, so each of their samples is dated just"
+            " after the record before it.",
+        )
     if any(one.has(Field.READ) and one.read_format & READ_GROUP for one in events):
         yield notice(
             "leader_sampling",
