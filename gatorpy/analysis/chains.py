@@ -9,6 +9,7 @@ import numpy as np
 from gatorpy.analysis.facts import MOST_FRAMES, Facts
 from gatorpy.analysis.lookup import Lookup
 from gatorpy.analysis.ordering import Block
+from gatorpy.analysis.skips import Skips
 from gatorpy.analysis.spaces import UNMAPPED, Atlas
 from gatorpy.analysis.table import Table, groups
 from gatorpy.formats.chain_marks import ChainMark
@@ -36,6 +37,10 @@ class Chains:
         self._lookup = lookup
         self._family = kernel_family(facts.machine)
         self._unwinder = Unwinder(lookup.code)
+        self._method = Method.TABLES
+        if facts.stacks.call_graph is CallGraph.FP:
+            self._method = Method.FRAME_POINTERS if facts.is_ptrace else Method.LEAF
+        self.skips = Skips(self._family, self._unwinder, lookup)
 
     def warnings(self) -> list[str]:
         return [
@@ -47,10 +52,12 @@ class Chains:
     def build(
         self, block: Block, samples: Table, wanted: Array, atlas: Atlas
     ) -> tuple[Array, Table]:
-        """Words, and each sample's `chain_start` and `chain_length` in them."""
+        """Words, and each sample's `chain_start` and `chain_length` in them. Also its
+        `unchecked_start` and `unchecked_length`, as `Skips` takes them."""
         lengths = samples.chain_length * wanted
         if self._facts.is_packed or not wanted.any():
-            return block.words, Table(chain_start=samples.chain_start, chain_length=lengths)
+            none = np.zeros_like(lengths)
+            return block.words, _chains(samples.chain_start, lengths, none, none)
         entries = block.words[ragged(samples.chain_start, lengths)]
         pool = [np.array([ChainMark.GAP, ChainMark.CUT], _U), entries]
         starts, counts = np.zeros((2, len(samples), 5), np.int64)
@@ -59,25 +66,38 @@ class Chains:
         counts[:, _CUT] = self._fills_the_limit(block, samples, entries, lengths)
         user_at = _first_in_each(entries == _U(Context.USER), lengths)
 
+        padded = np.append(entries, _U(0))
         for rows, walks in self._walks(block, samples, wanted, atlas):
             words, walked = _as_chains(walks)
             starts[rows, _WALKED] = sum(map(len, pool)) + np.cumsum(walked) - walked
             counts[rows, _KERNEL], counts[rows, _WALKED] = user_at[rows], walked
             pool.append(words)
             # The kernel's user part is a marker, the pc, and then the return addresses.
-            starts[rows, _CALLERS] = starts[rows, _KERNEL] + user_at[rows] + 2
-            callers = (lengths[rows] - user_at[rows] - 2).clip(min=0)
-            first = np.append(entries, _U(0)).take(starts[rows, _CALLERS] - 2, mode="clip")
-            first = strip_authentication(first) if self._family == "aarch64" else first
+            taken = user_at[rows] + 2 + walks.passed
+            starts[rows, _CALLERS] = starts[rows, _KERNEL] + taken
+            callers = (lengths[rows] - taken).clip(min=0)
+            # The last of those that the walk has too, and the first that it lacks.
+            around = padded.take(starts[rows, _CALLERS, None] - (3, 2), mode="clip")
+            around = strip_authentication(around) if self._family == "aarch64" else around
             joins = np.isin(walks.endings, (Ending.JOINS, Ending.GAP)) & (callers > 0)
-            joins &= atlas.locate(samples.space[rows], first)[0] != UNMAPPED
+            joins &= atlas.locate(samples.space[rows], around[:, 1])[0] != UNMAPPED
             counts[rows, _CALLERS] = callers * joins
             counts[rows, _GAP] = joins & (walks.endings == Ending.GAP)
-            counts[rows, _CUT] = np.where(joins, counts[rows, _CUT], walks.endings != Ending.ROOT)
+            is_cut = ~joins & (walks.endings != Ending.ROOT)
+            if self._method is Method.LEAF:
+                lasts = walks.addresses[np.cumsum(walks.lengths) - 1]
+                by_record = (walks.passed > 0) & (lasts == around[:, 0])
+                cut = np.flatnonzero(is_cut & (walks.lengths > 1))
+                places = atlas.locate(samples.space[rows[cut]], lasts[cut] - _U(1))
+                is_cut[cut] = ~self.skips.may_start(*places, by_record[cut])
+            counts[rows, _CUT] = counts[rows, _CUT] * joins + is_cut
 
         totals = counts.sum(axis=1)
         words = np.concatenate(pool)[ragged(starts.ravel(), counts.ravel())]
-        return words, Table(chain_start=np.cumsum(totals) - totals, chain_length=totals)
+        # The tables that tell a function with no frame are those of the kernel's own word size.
+        is_native = (samples.user_abi == 2) | (self._family == "i386")
+        unchecked = counts[:, :_CALLERS].sum(axis=1), counts[:, _CALLERS] * is_native
+        return words, _chains(np.cumsum(totals) - totals, totals, *unchecked)
 
     def _fills_the_limit(
         self, block: Block, samples: Table, entries: Array, lengths: Array
@@ -94,9 +114,6 @@ class Chains:
         stacks = self._facts.stacks
         if stacks.call_graph is CallGraph.NONE:
             return []
-        method = Method.TABLES
-        if stacks.call_graph is CallGraph.FP:
-            method = Method.FRAME_POINTERS if self._facts.is_ptrace else Method.LEAF
         found = []
         for rows, threads in self._threads(block, samples, wanted):
 
@@ -107,7 +124,9 @@ class Chains:
                 return np.where(binaries == UNMAPPED, -1, binaries), offsets
 
             deepest = min(stacks.max_frames, MOST_FRAMES)
-            found.append((rows, self._unwinder.walk(threads, locate, method, stacks.scan, deepest)))
+            found.append(
+                (rows, self._unwinder.walk(threads, locate, self._method, stacks.scan, deepest))
+            )
         return found
 
     def _threads(
@@ -129,6 +148,11 @@ class Chains:
             stack = samples.stack_start[rows], samples.stack_bytes[rows]
             memory = block.words.view(np.uint8)
             yield rows, Threads(self._family, bool(kind & 1), mask, registers, memory, *stack)
+
+
+def _chains(*columns: Array) -> Table:
+    names = ("chain_start", "chain_length", "unchecked_start", "unchecked_length")
+    return Table(**dict(zip(names, columns, strict=True)))
 
 
 def _first_in_each(flags: Array, lengths: Array) -> Array:

@@ -11,7 +11,7 @@ from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.lookup import Lookup
 from gatorpy.analysis.ordering import Block
 from gatorpy.analysis.spaces import Atlas
-from gatorpy.analysis.stacks import Stacks
+from gatorpy.analysis.stacks import Stacks, distinct_chains
 from gatorpy.analysis.switches import Switches
 from gatorpy.analysis.table import Table, empty_table, latest, merged
 from gatorpy.analysis.tasks import Tasks
@@ -75,13 +75,16 @@ class Samples:
         words, chains = self.chains.build(block, Table(**samples, space=spaces), wanted, atlas)
         in_kernel = samples.misc & Misc.CPUMODE_MASK != Misc.USER
         leaves = Table(**chains, ip=samples.ip, in_kernel=in_kernel, space=spaces)
+        # Most samples repeat another's very addresses, so only the distinct ones are looked into.
+        firsts, repeats = distinct_chains(words, leaves)
+        words, leaves = self.chains.skips.mark(words, leaves[firsts], atlas)
         decoded = Table(
             **samples[_KEPT.split() + _TICK.split() * self._facts.is_ptrace],
-            **chains,
+            **leaves[["chain_start", "chain_length"]][repeats],
             pid=pids,
             tid=tids,
             label=labels,
-            stack=self.stacks.intern(words, leaves, atlas),
+            stack=self.stacks.intern(words, leaves, atlas)[repeats],
             exact_ip=samples.misc & Misc.EXACT_IP != 0,
         )
         if self._facts.is_ptrace:

@@ -53,11 +53,6 @@ class Stacks:
 
     def intern(self, words: Array, samples: Table, atlas: Atlas) -> Array:
         """`samples` has ip, in_kernel, space, chain_start and chain_length."""
-        # Most samples repeat another's very addresses, so only the distinct ones are looked into.
-        chains = words[ragged(samples.chain_start, samples.chain_length)]
-        keys = _hash_runs(chains, samples.chain_length) + _mix(samples.ip + _mix(samples.space))
-        _, firsts, repeats = np.unique(keys, return_index=True, return_inverse=True)
-        samples = samples[firsts]
         found = self._addresses(words, samples)
 
         binaries, offsets = np.full(len(found), KERNEL), found.address.copy()
@@ -76,7 +71,7 @@ class Stacks:
         strays = np.cumsum(astray)
         keep = (strays == strays[begins][found.owner]) | (binaries == CUT)
         frames = self._intern_frames(binaries[keep], offsets[keep], found.guessed[keep])
-        return self._intern_stacks(frames, np.bincount(found.owner[keep]))[repeats]
+        return self._intern_stacks(frames, np.bincount(found.owner[keep]))
 
     def _addresses(self, words: Array, samples: Table) -> Table:
         """Every frame, leaf first: its sample (`owner`), `address`, `in_kernel` and `guessed`."""
@@ -120,6 +115,13 @@ class Stacks:
         self.starts.frombytes((len(self.frames) + np.cumsum(lengths[new])).astype("q").tobytes())
         self.frames.frombytes(frames[ragged(begins[new], lengths[new])].tobytes())
         return ids
+
+
+def distinct_chains(words: Array, samples: Table) -> tuple[Array, Array]:
+    """One sample of each kind that `Stacks.intern` can tell apart, and the kind of every one."""
+    chains = words[ragged(samples.chain_start, samples.chain_length)]
+    keys = _hash_runs(chains, samples.chain_length) + _mix(samples.ip + _mix(samples.space))
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def _intern(known: dict[int, int], keys: Array) -> tuple[Array, Array]:

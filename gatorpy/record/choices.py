@@ -25,7 +25,7 @@ from gatorpy.record.options import DEFAULT_RATE_HZ, RecordOptions
 from gatorpy.record.probing import Prober
 
 _SHORTEST_TIMER_NS = 10_000
-_LEAF_BYTES = 128  # of the stack: enough for the return address of nearly any frameless function
+_LEAF_BYTES = 256  # of the stack: enough for the return address of nearly any frameless function
 _DEFAULT_EVENTS = ("cycles,instructions",)
 
 

@@ -60,6 +60,7 @@ def test_columns_hold_everything_that_ran_in_time_order():
             "pid": [10, 10, 20, 11, 10, 10],
             "tid": [10, 10, 21, 11, 10, 10],
             "weight": [2, 7, 1, 14, 24, 3],
+            "event": [0] * 6,
             "stack": ["app+0x2", "app+0x7", "daemon+0x0", "child+0xe", "app+0x18", "do_syscall"],
         },
         "switches": {
