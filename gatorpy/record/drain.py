@@ -24,7 +24,8 @@ from gatorpy.record.rings import CpuRings, OwnedRing
 from gatorpy.record.writer import Writer
 
 PASS_S = 0.2
-_SIDEBAND_REST_S = 0.02  # a burst of execs then costs one wake-up, not hundreds
+# A burst of execs then costs one wake-up, not hundreds, and a brief program is still seen alive.
+_SIDEBAND_REST_S = 0.015
 _SLACK_NS = 50_000_000  # for a record that has its time but is not yet in its ring
 _LARGEST_RECORD = 1 << 16
 _FRAME_BYTES = 32 << 20  # well inside what readers accept
@@ -41,6 +42,8 @@ class Drain:
         self._table = table
         self._notices = notices
         self._sampler_ids: set[bytes] = set()
+        self._burst_end = trio.Event()  # one ring's watcher follows a burst for them all
+        self._burst_end.set()
         self._tasks: trio.Nursery
 
     async def run(
@@ -97,11 +100,13 @@ class Drain:
                 self._take_data(ring)
         return True
 
-    def take_sideband(self) -> None:
+    def take_sideband(self) -> bool:
+        """Returns whether there was any."""
         # All CPUs together: a fork on one and the exec on another must be seen in order.
         taken = [self._take(rings.sideband, "sideband") for rings in self.rings.values()]
         records = [record for data in taken for record in sideband.decode_all(data)]
         self._table.apply(sorted(records, key=lambda record: record.time_ns))
+        return any(taken)
 
     def _has_room(self, sideband: bool = False) -> bool:
         # Names are worth more than samples, so they may overdraw the queue a little.
@@ -115,8 +120,16 @@ class Drain:
 
     async def _watch_sideband(self, ring: OwnedRing) -> None:
         while await _woken(ring):
-            if self._has_room(sideband=True):
-                self.take_sideband()
+            if self._burst_end.is_set():
+                self._burst_end = trio.Event()
+                await self._follow_burst()
+                self._burst_end.set()
+            else:
+                await self._burst_end.wait()
+
+    async def _follow_burst(self) -> None:
+        """A wake-up that fires during a rest is lost, so look again until nothing has come."""
+        while self._has_room(sideband=True) and self.take_sideband():  # noqa: ASYNC110
             await trio.sleep(_SIDEBAND_REST_S)
 
     def _take_data(self, ring: OwnedRing) -> None:
