@@ -22,6 +22,7 @@ DEBUG = "debug"
 _DEFAULT_BYTES = 1 << 30
 _MOST_ENTRIES = 4096  # since each store lists them all
 _ABANDONED_S = 600
+_VERSION_DIGITS = 12
 _SHELF = "kept"  # the folder itself holds other things too
 _OURS = re.compile(r"[\w-]+-[0-9a-f]{32}(\.\d+|\.partial)?")
 _SIZE = re.compile(r"(\d{1,20}\.?\d*|\.\d+) *(?:([kmgt])i?)?b?")
@@ -45,26 +46,27 @@ def bound_bytes() -> int:
 
 
 def build_key(path: bytes, build_id: bytes | None, size: int | None, mtime_ns: int | None) -> str:
-    if build_id:
-        return build_id.hex()
-    return f"{path.removesuffix(b' (deleted)').hex()} {size} {mtime_ns}"
+    # A build ID is not enough: GNU ld gives the same one to builds that differ only in their names.
+    code = build_id.hex() if build_id else "path " + path.removesuffix(b" (deleted)").hex()
+    return f"{code}\0{size} {mtime_ns}"
 
 
 def kept_files(
     path: bytes, build_id: bytes | None, size: int | None, mtime_ns: int | None
 ) -> list[str]:
-    """Copies of that build, marked as just used: the very file, then any other with its build ID
-    (stripping keeps that), then debug files. With a build ID, the caller still checks it."""
+    """Copies of that very file and then of its debug file, marked as just used. Where size and
+    time are unknown, any with its build ID. With a build ID, the caller still checks it."""
     key = build_key(path, build_id, size, mtime_ns)
-    binary, debug = _name(BINARY, key), _name(DEBUG, key)
+    prefixes = [_name(kind, key) for kind in (BINARY, DEBUG)]
+    if build_id and (size is None or mtime_ns is None):
+        prefixes = [prefix[:-_VERSION_DIGITS] for prefix in prefixes]
     found = []
     for shelf in _trusted_shelves():
         with suppress(OSError):
             for name in os.listdir(shelf):
-                stem, _, length = name.partition(".")
-                if stem in (binary, debug) and length.isdecimal():
-                    rank = (stem == debug, int(length) != size, -int(length))
-                    found.append((rank, os.path.join(shelf, name), int(length)))
+                length = name.partition(".")[2]
+                if name.startswith(tuple(prefixes)) and length.isdecimal():
+                    found.append((name, os.path.join(shelf, name), int(length)))
     return [path for _, path, length in sorted(found) if _use(path, length)]
 
 
@@ -111,8 +113,15 @@ def put(kind: str, key: str, write: Callable[[BinaryIO], None], size: int | None
 
 
 def _name(kind: str, key: str, size: int | None = None) -> str:
-    digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()[:32]
-    return re.sub(r"\W", "-", kind) + f"-{digest}" + ("" if size is None else f".{size}")
+    """Keys that differ only after a NUL get names that differ only in their last digits."""
+    digits = (
+        _digest(key.partition("\0")[0])[: 32 - _VERSION_DIGITS] + _digest(key)[:_VERSION_DIGITS]
+    )
+    return re.sub(r"\W", "-", kind) + f"-{digits}" + ("" if size is None else f".{size}")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 def _use(path: str, size: int | None) -> bool:

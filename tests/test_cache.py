@@ -110,9 +110,10 @@ def test_kept_files_are_that_builds_and_whole():
         key = cache.build_key(b"/app", build_id, size, 7)
         return cache.put(kind, key, lambda file: file.write(bytes(size)), size)
 
-    debug, full, stripped = keep("debug", b"1", 5), keep("binary", b"1", 9), keep("binary", b"1", 3)
-    assert cache.kept_files(b"/moved", b"1", 3, 0) == [stripped, full, debug]
-    assert cache.kept_files(b"/app", b"2", 3, 7) == []
+    debug, same, other = keep("debug", b"1", 3), keep("binary", b"1", 3), keep("binary", b"1", 9)
+    assert cache.kept_files(b"/moved", b"1", 3, 7) == [same, debug]
+    assert cache.kept_files(b"/app", b"1", 3, 8) == cache.kept_files(b"/app", b"2", 3, 7) == []
+    assert set(cache.kept_files(b"/app", b"1", None, None)) == {same, other, debug}
     plain = keep("binary", None, 3)
     assert cache.kept_files(b"/app", None, 3, 7) == [plain]
     assert cache.kept_files(b"/app", None, 3, 8) == cache.kept_files(b"/b", None, 3, 7) == []

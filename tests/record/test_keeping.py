@@ -78,8 +78,10 @@ def test_names_outlast_a_rebuild_but_never_come_from_it(request, who, build):
 
 def test_each_build_within_one_recording_has_its_own_names(cli, build):
     cli = with_own_cache(cli)
-    place(cli, a=build("a"), b=build("b"), c=build("c", NO_ID), d=build("d", NO_ID))
-    script = "for next in a b c d; do cp $next app; kept app | ./app wait; done; rm a b c d app"
+    same_id = "-Wl,--build-id=0x" + "12" * 20  # as GNU ld makes it, if only a name changes
+    place(cli, a=build("a", same_id), b=build("b", same_id), new=build("z", same_id))
+    place(cli, c=build("c", NO_ID), d=build("d", NO_ID))
+    script = "for next in a b c d; do cp $next app; kept app | ./app wait; done; cp new app"
     cli("record", "--workload-only", "--", "sh", "-c", KEPT + script)
     assert named(cli) == set("abcd")
 
