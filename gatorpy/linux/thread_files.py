@@ -75,6 +75,10 @@ class ThreadFiles:
         name, footprint = head.partition(b" (")[2], (fields[7], fields[9], fields[20])
         return Stat(name, fields[0][0], int(fields[36]), cpu_ns, int(fields[25]), footprint)
 
+    def finished_writes(self) -> bytes:
+        """A count of its calls of write and writev. Empty where the kernel keeps none."""
+        return read_bytes(self._folder + "io").partition(b"syscw: ")[2].partition(b"\n")[0]
+
     def maps(self) -> bytes:
         return read_bytes(self._folder + "maps")
 

@@ -19,8 +19,9 @@ def paranoid(level):
     return f"echo {level} > /proc/sys/kernel/perf_event_paranoid"
 
 
-def test_level_3_allows_nothing_and_says_how_to_change_that(big_little):
-    done = run(big_little, f"gatorpy record -o no.gpy {WORK}", paranoid(3), user=True, status=125)
+def test_level_3_allows_perf_event_nothing_and_says_how_to_change_that(big_little):
+    script = f"gatorpy record --engine perf -o no.gpy {WORK}"
+    done = run(big_little, script, paranoid(3), user=True, status=125)
     assert "kernel.perf_event_paranoid is 3" in done.stderr
     assert "sudo sysctl kernel.perf_event_paranoid=2" in done.stderr
     assert not (big_little.dir / "no.gpy").exists()

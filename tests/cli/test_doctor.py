@@ -17,6 +17,7 @@ def test_every_failure_has_a_cause_and_a_fix_in_both_forms(each_cli):
     text = each_cli("doctor").stdout
     checks = checks_of(each_cli)
     assert checks["perf_event"]["ok"]
+    assert checks["ptrace engine"]["ok"]
     assert checks["system-wide recording"]["ok"] == (each_cli.is_root or needs.paranoid_level() < 1)
     for check in checks.values():
         assert check["name"] in text
@@ -38,6 +39,6 @@ def test_it_agrees_with_perf_about_cycles(cli):
 def test_seccomp_is_named_for_each_call_that_it_blocks(cli, program):
     forbid = program("forbid")
     checks = checks_of(cli.under(forbid, "perf_event_open", forbid, "ptrace"))
-    for name in ("perf_event", "exact start (ptrace)"):
+    for name in ("perf_event", "exact start (ptrace)", "ptrace engine"):
         assert not checks[name]["ok"]
         assert "seccomp" in checks[name]["cause"]

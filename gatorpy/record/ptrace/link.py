@@ -123,12 +123,17 @@ class Link:
                 command.note_exit(message)
             elif isinstance(message, Finished):
                 self.finished = message
-            # The helper then skips ticks. Once it is off, it has little more to say.
-            while self._is_on and self._writer.room <= 0:  # noqa: ASYNC110
-                await trio.sleep(_ROOM_POLL_S)
+            await self._wait_for_room()
         self.is_closed.set()
         if not (self.finished or (command and command.exit)):
             stop(Reason.FAILURE)
+
+    async def _wait_for_room(self) -> None:
+        """Meanwhile the helper skips ticks. Once it is off, it has little more to say."""
+        while self._is_on and self._writer.room <= 0:
+            text = "the output is too slow, so ticks may be missed. Lower -F, or write elsewhere."
+            self._notices.add("slow_output", text)
+            await trio.sleep(_ROOM_POLL_S)
 
     def _switch(self, is_on: bool) -> None:
         self._is_on = is_on

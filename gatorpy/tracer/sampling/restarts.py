@@ -79,6 +79,8 @@ class Restarts:
     ) -> bool:
         """For a thread that has been asleep for at most `waited_ns`."""
         call = self.call(layout, blocked.syscall)
+        if call and call.name in ("write", "writev"):
+            thread.waits.finished_writes = thread.files.finished_writes()
         if not call or call.wait is Wait.UNSAFE:
             return False
         argument = 0 if call.argument is None else blocked.arguments[call.argument]
@@ -96,6 +98,13 @@ class Restarts:
         if call.wait is Wait.FAILS_MS:  # a negative time is no limit
             return bool(argument >> 31 & 1) or waited_ns <= _LATENESS * argument * 1e6
         return not argument
+
+    def is_still_writing(self, thread: Thread) -> bool:
+        """A long write wakes whenever there is room. A stop just then would cut it short."""
+        waits = thread.waits
+        if waits.finished_writes and waits.finished_writes != thread.files.finished_writes():
+            waits.finished_writes = b""
+        return bool(waits.finished_writes)
 
     def mend(self, thread: Thread, status: int, stopped: Stopped) -> None:
         """At a stop of ours, or one for a signal or for job control."""

@@ -97,6 +97,8 @@ class Sampler:
             self._ledger.give_up(thread)
         elif blocked:
             return self._look_at_blocked(thread, layout, blocked, schedstat, retries)
+        elif thread.place and not was_asked and self._restarts.is_still_writing(thread):
+            self._write(thread, STILL, tick_records.NO_CONTEXT, True)
         elif not was_asked:
             thread.place = None
         return bool(thread.pending) and not was_asked
@@ -151,11 +153,13 @@ class Sampler:
             thread.syscall = number if 0 <= number < 1 << 15 else NO_SYSCALL
         # Our own stop makes a sleeper run for a moment, so schedstat alone would never settle.
         if place == thread.place and is_first:
+            if thread.waits.finished_writes:
+                thread.waits.finished_writes = thread.files.finished_writes()
             self._write(thread, STILL, tick_records.NO_CONTEXT, False)
         else:
             # Before its first sample, it may have been asleep for any length of time.
             waited_ns = sighting.time_ns - thread.account.time_ns if thread.ip else float("inf")
-            thread.place, thread.waits.restarts = place, 0
+            thread.place, thread.waits.restarts, thread.waits.finished_writes = place, 0, b""
             if is_first and (
                 sighting.state == STOPPED
                 or (

@@ -29,6 +29,7 @@ from gatorpy.tracer.sampling.tracees import Tracees
 _FLUSH_NS = 200_000_000
 _SPIN_NS = 100_000  # waking from a sleep would take longer than most stops take to come
 _GATHER_NS = 50_000_000  # how long all threads are held for one that is slow to stop
+_STALL_NS = 10_000_000  # between two looks at an output that is full
 _WAKE_UPS = (signal.SIGCHLD, signal.SIGIO)  # blocked, as every signal is here
 
 
@@ -48,6 +49,9 @@ class Session:
         self._samples_left = plan.max_samples
         self._flush_ns = self._on_since_ns = self._run_ns = 0
         self._is_finishing = False
+        # A tick is followed by a rest of this many times its cost, so that no rate and no number of
+        # threads can starve the workload.
+        self._rest = 1 if len(os.sched_getaffinity(0)) > 1 else 3
         self._placement.place_sampler()
         fcntl.fcntl(recorder, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(recorder, fcntl.F_SETFL, os.O_ASYNC)
@@ -142,15 +146,13 @@ class Session:
 
     def _beat(self) -> None:
         if self._outbox.is_full:
-            self._outbox.remark("stalled", "ticks were missed while the output was too slow.")
-            self._metronome.beat(now_ns(), was_taken=False)
+            self._metronome.beat(now_ns() + _STALL_NS, was_taken=False)
             return
         began_ns = time.thread_time_ns()
         self._tidy()
         if self._ledger.is_on:
             self._tick(now_ns())
-            # Resting as long as a tick took leaves the threads time to run, at any rate.
-            self._metronome.beat(now_ns() + time.thread_time_ns() - began_ns)
+            self._metronome.beat(now_ns() + self._rest * (time.thread_time_ns() - began_ns))
         if self._samples_left == 0:
             self._switch(False)
             self._outbox.post(Sated())

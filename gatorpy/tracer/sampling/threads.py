@@ -56,6 +56,7 @@ class Waits:
     signalled_at: set[int] = field(default_factory=set)
     restarts: int = 0
     has_socket_timeout: bool = False
+    finished_writes: bytes = b""
 
 
 @dataclass(eq=False, slots=True)

@@ -60,6 +60,8 @@ class Tracees:
         event = status >> 16
         with suppress(ProcessLookupError):  # killed while it was stopped
             if event == ptrace.EVENT_EXEC:
+                # The id may now be another thread's, and is refused until this stop is collected.
+                os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | ptrace.ALL_TASKS)
                 self._exec(tid, ptrace.event_message(tid))
             if tid not in self.threads and tid not in self._leaving:
                 self._unannounced.add(tid)

@@ -1,0 +1,82 @@
+"""The ptrace engine on ARM: with both word sizes, and for a user whom perf_event refuses."""
+
+import pytest
+
+from tests.board.running import install, record, run
+
+PARANOID = "echo 3 > /proc/sys/kernel/perf_event_paranoid"  # as the board boots
+YAMA = "/proc/sys/kernel/yama/ptrace_scope"
+PROGRAMS = ("split", "napper", "impatient", "signalled")
+
+
+def profiled(suffix):
+    return f"./split{suffix} 1; ./napper{suffix} 3 300 >/dev/null"
+
+
+def provoked(suffix):
+    return f"./impatient{suffix} 1 >waits{suffix}; ./signalled{suffix} >signals{suffix}"
+
+
+def assert_profiled(recorded, suffix):
+    samples = recorded.events("sample")
+    split = [sample for sample in samples if sample["name"] == f"split{suffix}"]
+    heavy, light = (sum(s["weight"] for s in split if f in s["stack"]) for f in ("heavy", "light"))
+    total = sum(sample["weight"] for sample in split)
+    assert 100 * heavy / total == pytest.approx(75, abs=5)
+    assert 100 * light / total == pytest.approx(25, abs=5)
+    naps = [s for s in samples if s["name"] == f"napper{suffix}" and s["state"] == "S"]
+    in_nap = [s for s in naps if "nanosleep" in s["syscall"] and {"nap", "main"} <= set(s["stack"])]
+    assert sum(sample["wall_ns"] for sample in in_nap) / 1e9 == pytest.approx(0.54, rel=0.2)
+
+
+def assert_undisturbed(guest, suffix):
+    waits = [line.split() for line in (guest.dir / f"waits{suffix}").read_text().splitlines()]
+    assert len(waits) == 9
+    assert [(name, early) for name, made, early in waits if int(early) or not int(made)] == []
+    assert (guest.dir / f"signals{suffix}").read_text().splitlines() == [
+        "traps 200, others 100",
+        "alarms 100, waits ended 100",
+        "stopped by 19, and moved 0",
+        "continued 1",
+        "ended by 15",
+    ]
+
+
+@pytest.fixture(scope="module")
+def board(big_little):
+    for name in PROGRAMS:
+        install(big_little, name)
+        install(big_little, name, bits=32)
+    return big_little
+
+
+def test_at_paranoid_level_3_a_user_gets_a_profile_of_either_word_size(board):
+    work = f"-F 200 -- sh -c '{profiled('')}; {profiled(32)}'"
+    recorded = record(board, work, before=PARANOID, user=True)
+    assert "using the ptrace engine" in recorded.said
+    assert "kernel.perf_event_paranoid is 3" in recorded.said
+    assert_profiled(recorded, "")
+    assert_profiled(recorded, 32)
+
+
+def test_waits_and_signals_are_undisturbed_in_either_word_size(board):
+    record(board, f"--engine ptrace -- sh -c '{provoked('')}; {provoked(32)}'", user=True)
+    assert_undisturbed(board, "")
+    assert_undisturbed(board, 32)
+
+
+def test_yama_is_named_when_it_forbids_attaching(board):
+    script = "sleep 600 >/dev/null 2>&1 & gatorpy record --engine ptrace -p $!"
+    try:
+        done = run(board, script, f"echo 1 > {YAMA}", user=True, status=1)
+    finally:
+        run(board, f"echo 0 > {YAMA}")
+    assert "kernel.yama.ptrace_scope is 1" in done.stderr
+
+
+def test_on_a_32_bit_kernel(armhf):
+    for name in PROGRAMS:
+        install(armhf, name, bits=32)
+    recorded = record(armhf, f"--engine ptrace -F 200 -- sh -c '{profiled(32)}; {provoked(32)}'")
+    assert_profiled(recorded, 32)
+    assert_undisturbed(armhf, 32)
