@@ -49,7 +49,8 @@ class Lookup:
         if number < FIRST_BINARY or self.binary(number).pid is not None:
             return None
         if number not in self._symbols:
-            self._symbols[number] = BinarySymbols(self.binary(number), self._places)
+            binary = self.binary(number)
+            self._symbols[number] = BinarySymbols(binary, self._places, self._is_from_perf)
         return self._symbols[number]
 
     @cached_property

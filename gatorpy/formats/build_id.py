@@ -26,14 +26,14 @@ def read_build_id(read: Callable[[int, int], bytes]) -> bytes | None:
             kind, offset, size, align = segment.unpack_from(table, index * entry_size)
             if kind == _PT_NOTE:
                 notes = read(min(size, _MAX_NOTE_BYTES), offset)
-                if found := _find_note(notes, order, 8 if align == 8 else 4):
+                if found := find_note(notes, order, 8 if align == 8 else 4):
                     return found
     except (struct.error, OverflowError):
         pass
     return None
 
 
-def _find_note(notes: bytes, order: str, align: int) -> bytes | None:
+def find_note(notes: bytes, order: str, align: int) -> bytes | None:
     position = 0
     while position + 12 <= len(notes):
         name_size, size, kind = struct.unpack_from(order + "III", notes, position)

@@ -11,11 +11,11 @@ from typing import Any
 from gatorpy.errors import CaptureError, GatorpyError
 
 MAX_DATA_BYTES = 64 << 20
-_INSTALL_ZSTD = "Install it with: pip install backports.zstd"
+INSTALL_ZSTD = "Install it with: pip install backports.zstd"
 
 
 @cache
-def _zstd() -> Any:
+def zstd_module() -> Any:
     for name in ("compression.zstd", "backports.zstd"):
         try:
             return importlib.import_module(name)
@@ -25,7 +25,7 @@ def _zstd() -> Any:
 
 
 def best_codec() -> str:
-    return "zstd" if _zstd() else "zlib"
+    return "zstd" if zstd_module() else "zlib"
 
 
 def compressor(codec: str) -> Callable[[bytes], bytes]:
@@ -33,9 +33,9 @@ def compressor(codec: str) -> Callable[[bytes], bytes]:
         return bytes
     if codec == "zlib":
         return lambda data: zlib.compress(data, 1)
-    if not _zstd():
-        raise GatorpyError("zstd is not installed.", _INSTALL_ZSTD, "Or use --compress zlib.")
-    state = _zstd().ZstdCompressor(1)
+    if not zstd_module():
+        raise GatorpyError("zstd is not installed.", INSTALL_ZSTD, "Or use --compress zlib.")
+    state = zstd_module().ZstdCompressor(1)
     return lambda data: state.compress(data, state.FLUSH_FRAME)
 
 
@@ -47,10 +47,10 @@ def decompress(codec: str, data: bytes) -> bytes:
         state, error = zlib.decompressobj(), zlib.error
     elif codec != "zstd":
         raise ValueError(f"unknown compression {codec!r}")
-    elif _zstd():
-        state, error = _zstd().ZstdDecompressor(), _zstd().ZstdError
+    elif zstd_module():
+        state, error = zstd_module().ZstdDecompressor(), zstd_module().ZstdError
     else:
-        raise CaptureError("this capture needs zstd, which is not installed.", _INSTALL_ZSTD)
+        raise CaptureError("this capture needs zstd, which is not installed.", INSTALL_ZSTD)
     try:
         plain = state.decompress(data, MAX_DATA_BYTES)
     except error as failure:

@@ -20,6 +20,7 @@ from gatorpy.symbols.vdso import with_bodies
 
 __all__ = ["Binary", "BinarySymbols", "Places"]
 
+_NOWHERE = Places()
 _GIVE_IT = "give the build that ran with --symbols DIR"
 _ELSEWHERE = f"{_GIVE_IT} or --sysroot DIR, or run gatorpy pack on the machine that recorded"
 _MISSES = {
@@ -49,7 +50,8 @@ _NO_LZMA = "its symbols are compressed with xz; use a Python that has the lzma m
 class BinarySymbols:
     """Reads nothing until asked, and never raises. Addresses are the file's own, as linked."""
 
-    def __init__(self, binary: Binary, places: Places = Places()) -> None:  # noqa: B008
+    def __init__(self, binary: Binary, places: Places = _NOWHERE, as_perf: bool = False) -> None:
+        self._as_perf = as_perf
         self._binary = binary
         self._places = places
         self._files = Search(binary, places)
@@ -161,7 +163,7 @@ class BinarySymbols:
                 table = read_table(elf, SYMTAB)
                 if table and table.is_full:
                     self._is_full = True
-                    return Functions([table])
+                    return Functions([table], self._as_perf)
                 partial.append(table)
         if self._code:
             with self._noting_failure():
@@ -171,7 +173,7 @@ class BinarySymbols:
             with self._noting_failure():
                 partial.append(mini := read_mini_debug_info(self._code))
                 self._is_full = mini is not None
-        return Functions([table for table in partial if table])
+        return Functions([table for table in partial if table], self._as_perf)
 
     @cached_property
     def _plt(self) -> Plt | None:

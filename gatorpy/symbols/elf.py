@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gatorpy.formats.build_id import _find_note as find_note
-from gatorpy.formats.compression import _zstd as zstd
+from gatorpy.formats.build_id import find_note
+from gatorpy.formats.compression import zstd_module
 from gatorpy.formats.records import Array
 from gatorpy.symbols.files import Damaged, File, Image, read
 
@@ -205,7 +205,7 @@ def _expand(method: int, data: bytes, size: int) -> bytes:
         raise Damaged("a compressed section is too large")
     try:
         if method == _ZSTD:
-            expanded = zstd().ZstdDecompressor().decompress(data, size)
+            expanded = zstd_module().ZstdDecompressor().decompress(data, size)
         else:
             expanded = zlib.decompressobj().decompress(data, size)
     except Exception as error:  # each has its own kind, and zstd may be missing

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from gatorpy.formats.build_id import _find_note, read_build_id
+from gatorpy.formats.build_id import find_note, read_build_id
 from gatorpy.formats.compression import MAX_DATA_BYTES
 from gatorpy.formats.perf_data.maps import Map
 from gatorpy.symbols.files import Damaged, File, read
@@ -138,7 +138,7 @@ def _image_build_id(image: bytes) -> bytes | None:
 
 
 def _noted_build_id(path: str) -> bytes | None:
-    return _find_note(_own_file(path), "<", 4)
+    return find_note(_own_file(path), "<", 4)
 
 
 def _cached(build_id: bytes, name: str) -> bytes:

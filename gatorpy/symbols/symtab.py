@@ -20,7 +20,7 @@ _FUNCTION = np.dtype(
     + [(name, "u1") for name in ("type", "binding", "thumb")]
 )
 _NOTYPE, _FUNC, _IFUNC = 0, 2, 10
-_LOCAL, _GLOBAL = 0, 1
+_LOCAL, _GLOBAL, _WEAK = 0, 1, 2
 _LARGEST_XZ_DICTIONARY = 128 << 20
 
 
@@ -85,7 +85,9 @@ def read_mini_debug_info(elf: Elf) -> SymbolTable | None:
 class Functions:
     """Several tables as one. An address belongs to the innermost symbol that covers it."""
 
-    def __init__(self, tables: list[SymbolTable]) -> None:
+    def __init__(self, tables: list[SymbolTable], as_perf: bool = False) -> None:
+        """`as_perf` picks among aliases as perf does, rather than the plainest."""
+        self._as_perf = as_perf
         self._strings = b"".join(table.strings for table in tables) or b"\0"
         parts, base = [np.zeros(0, _FUNCTION)], 0
         for table in tables:
@@ -136,13 +138,18 @@ class Functions:
         is_nul = np.frombuffer(self._strings, np.uint8) == 0
         ends = np.flatnonzero(is_nul[1:] > is_nul[:-1])
         offsets = found["name"].astype(np.intp)
-        worse = (
+        lengths = ends[np.searchsorted(ends, offsets)] - offsets
+        underscored = [_initials(self._strings, offsets + n) == ord("_") for n in range(3)]
+        worse: tuple[Array, ...] = (
             found["type"] != _FUNC,
             found["binding"] == _LOCAL,
-            _initials(self._strings, found["name"]) == ord("_"),
+            underscored[0],
             found["binding"] != _GLOBAL,
-            ends[np.searchsorted(ends, offsets)] - offsets,  # free, rather than cfree
+            lengths,  # free, rather than cfree
         )
+        if self._as_perf:
+            underscores = np.logical_and.accumulate(underscored).sum(axis=0)
+            worse = (found["binding"] == _WEAK, found["binding"] != _GLOBAL, underscores, -lengths)
         found = found[np.lexsort((*reversed(worse), ~found["size"], found["start"]))]
         is_first = np.ones(len(found), bool)
         is_first[1:] = (np.diff(found["start"]) != 0) | (np.diff(found["size"]) != 0)

@@ -23,7 +23,7 @@ def test_cut_foreign_and_oversized_data_are_refused(codec, monkeypatch):
 
 
 def test_without_zstd_writing_uses_zlib_and_reading_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(compression, "_zstd", lambda: None)
+    monkeypatch.setattr(compression, "zstd_module", lambda: None)
     assert compression.best_codec() == "zlib"
     with pytest.raises(CaptureError, match="pip install"):
         compression.decompress("zstd", b"")

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import gatorpy
-from gatorpy.formats.compression import _zstd
+from gatorpy.formats.compression import zstd_module
 from gatorpy.formats.perf_data import walk
 from tests.perf_data import made_up as m
 from tests.perf_data.made_up import ROUND, record, sample, words
@@ -72,7 +72,7 @@ def test_a_size_that_swallows_the_next_record_is_noticed(opened):
 
 
 def test_what_comes_before_damaged_compression_is_kept(opened):
-    packer = _zstd().ZstdCompressor()
+    packer = zstd_module().ZstdCompressor()
     packed = packer.compress(b"".join(SAMPLES), packer.FLUSH_BLOCK)
     capture = opened(m.filed([record(81, packed), record(81, b"\xff" * 50), sample(41)]))
     assert outcome(capture, "damaged") == list(range(1, 42))
@@ -80,7 +80,7 @@ def test_what_comes_before_damaged_compression_is_kept(opened):
 
 def test_a_compressed_record_can_grow_only_so_far(opened, monkeypatch):
     monkeypatch.setattr(walk, "_MAX_UNPACKED_BYTES", 1 << 20)
-    packed = _zstd().compress(record(40, bytes(65520)) * 40 + sample(2))
+    packed = zstd_module().compress(record(40, bytes(65520)) * 40 + sample(2))
     assert outcome(opened(m.filed([sample(1), record(81, packed)])), "damaged") == [1]
 
 

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 from collections import Counter, defaultdict
 from functools import cache
@@ -22,7 +21,6 @@ pytestmark = pytest.mark.slow
 RECORD = ("record", "-q", "--no-bpf-event", "-e", "cpu-clock", "-o", "perf.data")
 _HEAD = re.compile(r" *(-?\d+) +(\d+)\.(\d{9}): +(\d+) +(\S+):(.*)")
 _FRAME = re.compile(r"\s*([0-9a-f]+) (.*) \((.*)\)")
-_VDSO = ("clock_gettime", "gettimeofday", "time")
 
 
 @pytest.fixture
@@ -66,33 +64,19 @@ def is_same_function(name, frame):
     if theirs == "[unknown]":  # perf gives an offset in the file, as we do
         return name.endswith((f"+0x{offset}", "@plt")) or binary == "[vdso]"
     own, theirs = name.partition("@")[0], theirs.partition("@")[0]
-    return own == theirs or bool(addresses(binary)[own] & addresses(binary)[theirs])
+    if binary == "[kernel.kallsyms]":
+        return bool(kernel_addresses()[own] & kernel_addresses()[theirs])
+    return own == theirs
 
 
 @cache
-def addresses(binary):
-    """By name, from the binary and its debug file: one function can have several names."""
+def kernel_addresses():
+    """By name: one function can have several."""
     found = defaultdict(set)
-    if binary == "[kernel.kallsyms]":
-        lines = Path("/proc/kallsyms").read_text()
-    elif binary == "[vdso]":
-        return defaultdict(
-            set, {f"{prefix}{name}": {name} for prefix in ("", "__vdso_") for name in _VDSO}
-        )
-    else:
-        notes = output(needs.program("readelf"), "-n", binary)
-        debug = [
-            f"/usr/lib/debug/.build-id/{a}/{b}.debug"
-            for a, b in re.findall(r"ID: (..)(\w+)", notes)
-        ]
-        lines = output("nm", binary, *debug) + output("nm", "-D", binary)
-    for address, name in re.findall(r"^([0-9a-f]+) \w ([^@\s]+)", lines, re.MULTILINE):
+    for line in Path("/proc/kallsyms").read_text().splitlines():
+        address, _, name, *_ = line.split()
         found[name].add(address)
     return found
-
-
-def output(*argv):
-    return subprocess.run(argv, capture_output=True, text=True).stdout
 
 
 def functions(path):

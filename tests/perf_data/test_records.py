@@ -9,7 +9,7 @@ import pytest
 
 import gatorpy
 from gatorpy.analysis.source import Source
-from gatorpy.formats.compression import _zstd
+from gatorpy.formats.compression import zstd_module
 from tests.perf_data import made_up as m
 from tests.perf_data.made_up import CODE, ROUND, record, sample, task, words
 
@@ -80,7 +80,7 @@ def test_unknown_records_and_payloads_are_skipped(opened, form):
 @both_forms
 @pytest.mark.parametrize("kind", [81, 83])
 def test_records_can_span_compressed_ones(opened, form, kind):
-    plain, packer = b"".join(map(sample, range(1, 101))), _zstd().ZstdCompressor()
+    plain, packer = b"".join(map(sample, range(1, 101))), zstd_module().ZstdCompressor()
     records = []
     for start in range(0, len(plain), 333):
         packed = packer.compress(plain[start : start + 333], packer.FLUSH_BLOCK)

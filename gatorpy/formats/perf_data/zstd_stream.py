@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gatorpy.errors import CaptureError
-from gatorpy.formats.compression import _INSTALL_ZSTD, _zstd
+from gatorpy.formats.compression import INSTALL_ZSTD, zstd_module
 
 _PIECE_BYTES = 1 << 20
 
@@ -17,9 +17,9 @@ class ZstdStream:
 
     def feed(self, packed: bytes) -> Iterator[bytes]:
         """In pieces of bounded size. Raises ValueError if the stream is damaged."""
-        zstd = _zstd()
+        zstd = zstd_module()
         if not zstd:
-            raise CaptureError("this perf.data needs zstd, which is not installed.", _INSTALL_ZSTD)
+            raise CaptureError("this perf.data needs zstd, which is not installed.", INSTALL_ZSTD)
         while True:
             self._state = self._state or zstd.ZstdDecompressor()
             try:
