@@ -83,18 +83,24 @@ def root_cli(cli: Cli) -> Cli:
     return cli
 
 
+@pytest.fixture(scope="session")
+def users_cache(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("users-cache")
+
+
 @pytest.fixture
-def user_cli(tmp_path: Path, programs_folder: Path) -> Cli:
+def user_cli(tmp_path: Path, programs_folder: Path, users_cache: Path) -> Cli:
     """gatorpy in `tmp_path`, as an ordinary user: `nobody`, when root runs the tests."""
     needs.perf_event(as_root=False)
     if os.geteuid() != 0:
         return Cli(tmp_path, is_root=False)
     needs.namespace("mount")
-    shutil.chown(tmp_path, "nobody")
-    folders = (tmp_path, programs_folder, CHECKOUT, sys.prefix, sys.base_prefix)
+    for folder in (tmp_path, users_cache):
+        shutil.chown(folder, "nobody")
+    folders = (tmp_path, programs_folder, users_cache, CHECKOUT, sys.prefix, sys.base_prefix)
     launcher = (sys.executable, "-IS", CHECKOUT / "tests/support/as_user.py")
     nobody = Cli(tmp_path, is_root=False).under(*launcher, "nobody", *folders, "--")
-    return nobody.with_env(GATORPY_CACHE_DIR=str(tmp_path / ".cache"))
+    return nobody.with_env(GATORPY_CACHE_DIR=str(users_cache))
 
 
 @pytest.fixture(params=["root", "user"])
