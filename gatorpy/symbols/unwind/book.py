@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from gatorpy.formats.records import Array
-from gatorpy.symbols.unwind.code import Code
+from gatorpy.symbols.unwind.code import Code, PagedCode
 from gatorpy.symbols.unwind.expressions import LOAD, register_plus
 from gatorpy.symbols.unwind.finder import Arrival, Finder
-from gatorpy.symbols.unwind.machines import Machine
+from gatorpy.symbols.unwind.machines import ARM, Machine
 from gatorpy.symbols.unwind.rule import NO_RULE, Rule, frame_pointer_rule
+from gatorpy.symbols.unwind.signals import ARM_RULES
 
 _OFFSET_BITS = 38
 _COLUMNS = 13
@@ -37,6 +38,7 @@ class Book:
         self._saves = np.zeros((2, 0), np.int64)
         self._number(NO_RULE)
         self.by_frame_pointer = self._number(frame_pointer_rule(machine))
+        self.by_sigpage = [self._number(rule) for rule in ARM_RULES if machine is ARM]
         self._extend_columns()
 
     def look_up(
@@ -79,7 +81,7 @@ class Book:
             code = self._code_of(binary)
             if code is not None and code.is_found:
                 complain = partial(self._complain, binary)
-                self._finders[binary] = code, Finder(code, self.machine, complain)
+                self._finders[binary] = code, Finder(PagedCode(code), self.machine, complain)
             self._has_code[binary] = binary in self._finders
         found: Array = self._has_code[binaries] > 0
         return found

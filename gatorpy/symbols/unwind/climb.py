@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from gatorpy.formats.records import Array
@@ -10,6 +12,7 @@ from gatorpy.symbols.unwind.finder import Arrival
 from gatorpy.symbols.unwind.frames import Frames
 from gatorpy.symbols.unwind.machines import AARCH64, ADDRESS_BITS, ARM, strip_authentication
 from gatorpy.symbols.unwind.rule import Basis
+from gatorpy.symbols.unwind.signals import arm_signal_frames
 from gatorpy.symbols.unwind.threads import Ending, Locate, Method
 
 _SCAN_WORDS = 32  # looked at together
@@ -37,7 +40,11 @@ class Climb:
         self._interrupted = np.ones(count, bool)
         self._guessed = np.zeros(count, bool)
         self._is_chained = np.zeros(count, bool)  # the frame pointer came from a frame record
-        self._pc[:], self._rules, _ = self._place(np.arange(count), self._pc, self._interrupted)
+        self._pc[:], self._rules, arrival = self._place(
+            np.arange(count), self._pc, self._interrupted
+        )
+        if machine is ARM:
+            self._notice_sigpage(np.flatnonzero(arrival == Arrival.UNSEEN))
 
     def current(self, who: Array) -> tuple[Array, Array, Array]:
         """Each frame's address, and whether it was interrupted and whether guessed."""
@@ -62,7 +69,8 @@ class Climb:
         is_forced = self._method is Method.FRAME_POINTERS and self._machine is not ARM
         if is_forced:
             # Where a function is known to keep no frame pointer, that would skip its caller.
-            rules = np.where(book.is_framed[rules], book.by_frame_pointer, rules)
+            is_plain = book.is_framed[rules] & book.has_record[rules] & ~self._interrupted[who]
+            rules = np.where(is_plain, book.by_frame_pointer, rules)
         moved, stuck = self._step(who, rules, *self._frames.cfa(who, rules))
         if is_forced and len(stuck):
             rules = np.full(len(stuck), book.by_frame_pointer)
@@ -85,10 +93,12 @@ class Climb:
             (cfa == sp) & (self._interrupted[who] | in_register) & (callers != old_pc)
         )
         is_sound = has_cfa & (basis > Basis.ROOT) & (rises | is_signal) & (cfa % machine.word == 0)
-        ran_out = is_sound & ~is_good & (basis != Basis.FRAME_POINTER) & (cfa > frames.top[who])
+        is_beyond = is_signal | ((cfa > frames.top[who]) & (basis != Basis.FRAME_POINTER))
+        ran_out = is_sound & ~is_good & is_beyond
         is_good &= is_sound
-        is_root = is_good & (callers == 0) & (is_table | (self._fp[who] == 0)) & ~is_signal
-        is_root &= ~self._interrupted[who] | in_register
+        # Zeros are common on a stack, and on 32-bit ARM in the frame pointer too.
+        is_root = is_good & (callers == 0) & (self._fp[who] == 0) & ~is_signal
+        is_root &= machine is not ARM
 
         rows = np.flatnonzero(is_good & ~is_root)
         pc, next_rules, arrival = self._place(who[rows], callers[rows], is_signal[rows])
@@ -98,6 +108,8 @@ class Climb:
         self._thumb[moved] = callers[rows] & (machine is ARM)
         self._pc[moved], self._rules[moved] = pc[is_believed], next_rules[is_believed]
         self._interrupted[moved], self._is_chained[moved] = is_signal[rows], was_chained[rows]
+        if machine is ARM:
+            self._notice_sigpage(moved[arrival[is_believed] == Arrival.UNSEEN])
         if len(moved) == len(who):
             return moved, who[:0]
 
@@ -109,6 +121,12 @@ class Climb:
         self._pc[stuck] = old_pc[is_stuck]
         frames.known[stuck] = known[is_stuck] & (1 << machine.sp | 1 << machine.fp)
         return moved, stuck
+
+    def _notice_sigpage(self, who: Array) -> None:
+        if len(who):
+            frames = arm_signal_frames(self._sp[who], partial(self._frames.load, who))
+            for rule, is_there in zip(self._book.by_sigpage, frames, strict=True):
+                self._rules[who[is_there]] = rule
 
     def _up_beside_chain(self, who: Array, rules: Array) -> Array:
         """Goes as far as the copy allows, noting each record that the kernel also read."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Protocol
 
 from gatorpy.formats.records import Array
+
+_PAGE, _OVERLAP, _PAGES_KEPT = 4096, 64, 64
 
 
 class Code(Protocol):
@@ -22,6 +25,32 @@ class Code(Protocol):
 
     def function_start(self, address: int) -> int | None:
         """With bit 0 set for Thumb."""
+
+
+class PagedCode:
+    """Keeps the pages that were read, since each read of a binary may open its file."""
+
+    is_found = True
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._page = lru_cache(_PAGES_KEPT)(lambda n: code.read(n * _PAGE, _PAGE + _OVERLAP))
+
+    def addresses(self, offsets: Array) -> Array:
+        return self._code.addresses(offsets)
+
+    def section(self, name: str) -> tuple[int, bytes] | None:
+        return self._code.section(name)
+
+    def function_start(self, address: int) -> int | None:
+        return self._code.function_start(address)
+
+    def read(self, address: int, size: int) -> bytes:
+        if address < 0:
+            return b""
+        page, at = divmod(address, _PAGE)
+        data: bytes = self._page(page)[at : at + size]
+        return data if len(data) == size else self._code.read(address, size)
 
 
 def read_before(code: Code, address: int, size: int) -> bytes:

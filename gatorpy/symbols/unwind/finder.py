@@ -8,14 +8,13 @@ from functools import cached_property
 
 from gatorpy.symbols.unwind.calls import follows_call
 from gatorpy.symbols.unwind.cfi import CallFrames
-from gatorpy.symbols.unwind.code import Code, read_before
+from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.exidx import ExceptionIndex
 from gatorpy.symbols.unwind.inference import Inference
-from gatorpy.symbols.unwind.machines import ARM, RISCV64, Machine
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, RISCV64, Machine
+from gatorpy.symbols.unwind.modes import looks_like_thumb
 from gatorpy.symbols.unwind.rule import NO_RULE, ROOT_RULE, Basis, Rule, frame_pointer_rule
 from gatorpy.symbols.unwind.signals import signal_rule
-
-_ARM_SYSTEM_CALL, _THUMB_SYSTEM_CALL = b"\0\0\0\xef", b"\0\xdf"
 
 
 class Arrival(IntEnum):
@@ -66,16 +65,18 @@ class Finder:
         table = self._from_dwarf(inside)
         if machine is RISCV64:
             return table or frame_pointer_rule(machine)
+        address = self._with_mode(address, is_interrupted, is_thumb)
+        if table is not ROOT_RULE and self._inference.is_outermost(address, is_interrupted):
+            return ROOT_RULE
+        if table and machine is AARCH64 and (mended := self._in_resolver(table, inside)):
+            return mended
         if table and not (is_interrupted and machine.fp in dict(table.computed)):
             return table
-        address = self._with_mode(address, is_interrupted, is_thumb)
         if table:
             # GCC's entry for a realigned frame goes on using the frame pointer after it is popped.
             rule = self._inference.rule(address, is_interrupted)
             is_popped = rule and machine.fp not in dict((*rule.saved, *rule.computed))
             return rule if rule and is_popped else table
-        if self._inference.is_outermost(address, is_interrupted):
-            return ROOT_RULE
         if machine is ARM and (entry := self._exidx.entry(inside)):
             # The linker merges entries, and may let one run on over functions that have none.
             start, table = entry
@@ -84,22 +85,23 @@ class Finder:
                 return table
         return self._inference.rule(address, is_interrupted) or table or frame_pointer_rule(machine)
 
+    def _in_resolver(self, table: Rule, address: int) -> Rule | None:
+        """glibc's entry for its AArch64 resolver long left out the two words that the PLT pushes.
+
+        It then has the return address above the CFA, from its second instruction on.
+        """
+        rule = table if table.saved else self._from_dwarf(address + 4)
+        if not rule or (AARCH64.link, 8) not in rule.saved:
+            return None
+        saved = tuple((register, offset - 16) for register, offset in rule.saved)
+        return rule._replace(cfa_offset=rule.cfa_offset + 16, saved=saved)
+
     def _with_mode(self, address: int, is_interrupted: bool, is_thumb: bool) -> int:
         if self._machine is ARM:
-            return address | (is_thumb or (is_interrupted and self._looks_like_thumb(address)))
+            return address | (
+                is_thumb or (is_interrupted and looks_like_thumb(self._code, address))
+            )
         return address
-
-    def _looks_like_thumb(self, address: int) -> bool:
-        """A sample does not say. Most ARM instructions start with 0xE, for "always"."""
-        if address % 4:
-            return True
-        if (start := self._code.function_start(address)) is not None:
-            return bool(start & 1)
-        around = read_before(self._code, address, 8) + self._code.read(address, 24)
-        if around[4:8] == _ARM_SYSTEM_CALL:
-            return False
-        tops = [byte >> 4 for byte in around[3::4]]
-        return around[6:8] == _THUMB_SYSTEM_CALL or (tops.count(0xE) < 4 and tops[2:4] != [0xE] * 2)
 
     def _from_dwarf(self, address: int) -> Rule | None:
         return self._eh_frame.rule(address) or self._debug_frame.rule(address)

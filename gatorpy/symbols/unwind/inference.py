@@ -9,7 +9,7 @@ from gatorpy.symbols.unwind.code import Code, read_before
 from gatorpy.symbols.unwind.decode import x86
 from gatorpy.symbols.unwind.decode.effects import ZERO
 from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
-from gatorpy.symbols.unwind.machines import ARM, I386, Machine
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, Machine
 from gatorpy.symbols.unwind.paths import Paths, State, Value
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
 
@@ -18,11 +18,12 @@ _ENTRY_BYTES = 256
 _THUMB_FP = 7
 # How glibc's clone calls a new thread's function, in Thumb and in ARM code.
 _THREAD_STARTS = (bytes.fromhex("01985df808cbe047"), bytes.fromhex("08c09de43cff2fe1"))
-# A push that includes lr, by whether it is Thumb.
-_PUSHES = (
-    re.compile(rb"(?=.[\x40-\x5f]\x2d\xe9|\x04\xe0\x2d\xe5)", re.DOTALL),
-    re.compile(rb"(?=.\xb5|\x2d\xe9.[\x40-\x5f])", re.DOTALL),
-)
+# How a function begins its frame, by the machine and whether it is Thumb.
+_PUSHES = {
+    (ARM, 0): re.compile(rb"(?s)(?=.[\x40-\x5f]\x2d\xe9|\x04\xe0\x2d\xe5)"),
+    (ARM, 1): re.compile(rb"(?s)(?=.\xb5|\x2d\xe9.[\x40-\x5f])"),
+    (AARCH64, 0): re.compile(rb"(?s)(?=[\xe0-\xff](.[\xa0-\xbf]\xa9|.[\x10-\x1f]\xf8)|\xff..\xd1)"),
+}
 _PUSH_SEARCH_BYTES = 4096
 
 
@@ -42,7 +43,7 @@ class Inference:
             return rule
         if rule := self._until_return(address, is_interrupted):
             return rule
-        if start is None and self._machine is ARM:
+        if start is None and self._machine.has_link:
             start = self.last_push(address)
         elif not is_interrupted:
             return None
@@ -65,22 +66,30 @@ class Inference:
         return here if here < MAX_OFFSET else -1
 
     def last_push(self, address: int) -> int | None:
-        """On 32-bit ARM, where a stripped function may start. A path from there must prove it."""
+        """Where a stripped function may start. A path from there must prove it."""
         is_thumb, end = address & 1, address & ~1
-        before = read_before(self._code, end, _PUSH_SEARCH_BYTES)
-        starts = [end - len(before) + push.start() for push in _PUSHES[is_thumb].finditer(before)]
-        starts = [start for start in starts if start % (2 if is_thumb else 4) == 0]
-        return starts[-1] | is_thumb if starts else None
+        text = read_before(self._code, end, _PUSH_SEARCH_BYTES) + self._code.read(end, 4)
+        pushes = _PUSHES.get((self._machine, is_thumb))
+        places = [push.start() for push in pushes.finditer(text)] if pushes else []
+        places = [at for at in places if at <= _PUSH_SEARCH_BYTES and at % (4 >> is_thumb) == 0]
+        return address - _PUSH_SEARCH_BYTES + places[-1] if places else None
 
     def is_outermost(self, address: int, is_interrupted: bool) -> bool:
         if self._machine is ARM and read_before(self._code, address & ~1, 8) in _THREAD_STARTS:
             return True
         if not (self._entry and 0 <= address - self._entry < _ENTRY_BYTES):
             return False
-        # Start-up code makes two calls. A library's entry point may be any function.
-        visits = list(self._paths.follow(self._entry, self._first_state(), 2 - is_interrupted))
-        returns = any(visit.size == 0 and visit.state.calls == 0 for visit in visits)
-        return not returns and any(visit.address == address for visit in visits)
+        calls = None
+        for at, size, state in self._paths.follow(self._entry, self._first_state(), 2):
+            if not size and not state.calls:
+                return False  # a library's entry point may be any function
+            if size and at == address:
+                calls = state.calls
+        if calls is None or calls <= (not is_interrupted):
+            return calls is not None
+        # The loader goes on after its first call. A program's runs into the next function.
+        is_inside = self._code.function_start(address) in (None, self._entry)
+        return is_inside and not self.rule(address, is_interrupted)
 
     @cached_property
     def _entry(self) -> int:
@@ -108,8 +117,8 @@ class Inference:
         if not (cfa and target) or target.offset or abs(cfa.offset) >= MAX_OFFSET:
             return False
         if not isinstance(slot := target.base, Value):
-            return slot == machine.link and cfa.base == machine.sp and cfa.offset >= 0
-        if slot.base not in (cfa.base, machine.fp) or cfa.base == ZERO:
+            return slot == machine.link and cfa.base in (machine.sp, *machine.preserved)
+        if slot.base not in (cfa.base, machine.sp, machine.fp) or cfa.base == ZERO:
             return False
         # Running on into the next function would return through the word on top at the call.
         return machine.has_link or slot != state.first_call

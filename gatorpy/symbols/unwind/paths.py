@@ -15,7 +15,6 @@ from gatorpy.symbols.unwind.machines import AARCH64, ARM, Machine
 _MAX_INSTRUCTIONS = 2000  # in one search
 _MAX_KEPT = 200_000
 _MAX_SLOTS = 64  # the saves come first
-_BLOCK = 256
 
 
 class Value(NamedTuple):
@@ -49,7 +48,6 @@ class Visit(NamedTuple):
 class Paths:
     def __init__(self, code: Code, machine: Machine) -> None:
         self._code, self._machine = code, machine
-        self._blocks: dict[int, bytes] = {}
         self._instructions: dict[int, Instruction] = {}
 
     def follow(self, start: int, state: State, max_calls: int = 1 << 30) -> Iterator[Visit]:
@@ -121,22 +119,14 @@ class Paths:
     def _decode(self, address: int) -> Instruction:
         if len(self._instructions) > _MAX_KEPT:
             self._instructions.clear()
-            self._blocks.clear()
         if self._machine is AARCH64:
-            instruction = aarch64.decode(self._read, address)
+            instruction = aarch64.decode(self._code.read, address)
         elif self._machine is ARM:
-            instruction = (thumb if address & 1 else arm).decode(self._read, address)
+            instruction = (thumb if address & 1 else arm).decode(self._code.read, address)
         else:
-            instruction = x86.decode(self._machine, self._read, address)
+            instruction = x86.decode(self._machine, self._code.read, address)
         self._instructions[address] = instruction
         return instruction
-
-    def _read(self, address: int, size: int) -> bytes:
-        block, at = divmod(address, _BLOCK)
-        if block not in self._blocks:
-            self._blocks[block] = self._code.read(block * _BLOCK, _BLOCK + 16)
-        data = self._blocks[block][at : at + size]
-        return data if len(data) == size else self._code.read(address, size)
 
 
 def _is_near(address: Value) -> bool:

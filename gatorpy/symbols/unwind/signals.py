@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from gatorpy.formats.records import Array
 from gatorpy.symbols.unwind.code import Code, read_before
+from gatorpy.symbols.unwind.expressions import Values
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, RISCV64, X86_64, Machine
 from gatorpy.symbols.unwind.rule import Basis, Rule
 
@@ -30,8 +32,8 @@ def _each(rule: Rule, *instructions: str) -> list[_Trampoline]:
     return [_Trampoline(whole, len(b"".join(parts[:n])), rule) for n in range(len(parts))]
 
 
-def _arm(number: int, offset: int) -> list[_Trampoline]:
-    rule, n = _context(ARM, offset, range(16)), f"{number:02x}"
+def _arm(number: int, rule: Rule) -> list[_Trampoline]:
+    n = f"{number:02x}"
     return [
         *_each(rule, f"{n}70a0e3", "000000ef"),
         *_each(rule, f"{n}70a0e3", f"{n}0090ef"),  # the kernel's, which also suits the old ABI
@@ -40,6 +42,9 @@ def _arm(number: int, offset: int) -> list[_Trampoline]:
     ]
 
 
+ARM_RULES = _context(ARM, 32, range(16)), _context(ARM, _SIGINFO_BYTES + 32, range(16))
+_ARM_USER_MODE = 0x10
+_ARM_FRAME_BYTES = (744, 2048)  # the least and the most
 _X86_64_ORDER = (*range(8, 16), 5, 4, 6, 3, 1, 0, 2, 7, 16)
 _I386_ORDER = (7, 6, 5, 4, 3, 2, 1, 0, None, None, 8)
 # Each loads the number of sigreturn or rt_sigreturn, and makes the call.
@@ -51,7 +56,7 @@ _TRAMPOLINES = {
         *_each(_context(I386, _SIGINFO_BYTES + 48, _I386_ORDER), "b8ad000000", "cd80"),
     ],
     AARCH64: _each(_context(AARCH64, _SIGINFO_BYTES + 184, range(33)), "681180d2", "010000d4"),
-    ARM: [*_arm(119, 32), *_arm(173, _SIGINFO_BYTES + 32)],
+    ARM: [*_arm(119, ARM_RULES[0]), *_arm(173, ARM_RULES[1])],
     RISCV64: _each(
         _context(RISCV64, _SIGINFO_BYTES + 176, (32, *range(1, 32))), "9308b008", "73000000"
     ),
@@ -64,3 +69,15 @@ def signal_rule(code: Code, machine: Machine, address: int) -> Rule | None:
         if around.startswith(trampoline.code, 8 - trampoline.at):
             return trampoline.rule
     return None
+
+
+def arm_signal_frames(sp: Array, load: Callable[[Array], Values]) -> list[Array]:
+    """For each of ARM_RULES, where its frame lies at `sp`. No file holds the sigpage's code."""
+    least, most = _ARM_FRAME_BYTES
+    frames = []
+    for rule in ARM_RULES:
+        earlier_sp, _ = load(sp + rule.cfa_offset + 4 * ARM.sp)
+        status, found = load(sp + rule.cfa_offset + 4 * (ARM.pc + 1))
+        is_just_below = (earlier_sp - sp >= least) & (earlier_sp - sp <= most)
+        frames.append(found & is_just_below & (status & 0x1F == _ARM_USER_MODE))
+    return frames

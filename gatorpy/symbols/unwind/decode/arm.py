@@ -102,6 +102,8 @@ def _effects(word: int, address: int) -> Effects:
         return STOP
     if kind > 1:
         return vector_transfer(word)
+    if word & 0x0FFFF010 == 0x008FF000 and word & 0xFFF != IP:  # a switch: take its first case
+        return jump(address + 8)
     is_arithmetic = (kind == 1 or word & 0x90 != 0x90) and word >> 23 & 3 != 2
     return _arithmetic(word, base, target) if is_arithmetic else ()
 

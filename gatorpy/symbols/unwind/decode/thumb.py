@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gatorpy.symbols.unwind.cursor import signed
 from gatorpy.symbols.unwind.decode.arm import (
+    IP,
     LR,
     PC,
     SP,
@@ -49,6 +50,9 @@ def _one(read: Read, address: int) -> Instruction:
     half, second = int.from_bytes(data[:2], "little"), int.from_bytes(data[2:], "little")
     if half >> 11 == 0x1E and second >> 15:
         return _long_branch(half, second, address + 4)
+    if half == 0xE8DF and second >> 5 == 0x780:  # a switch: take its first case
+        first = read(address + 3, 2 if second & 0x10 else 1)
+        return Instruction(4, jump(address + 4 + 2 * int.from_bytes(first, "little")))
     if half >= 0xE800:
         return Instruction(4, _long(half, second))
     if half >> 11 == 0x1C:
@@ -76,8 +80,8 @@ def _short(half: int) -> Effects:
         return CALL if byte >> 7 else branch_to(half >> 3 & 15)
     if top in (0x44, 0x46):  # add and mov, with any registers
         target, source = half >> 4 & 8 | low, half >> 3 & 15
-        if target == PC:
-            return branch_to(source)
+        if target == PC:  # division jumps into the unrolled loop that follows
+            return branch_to(source) if source >= IP else ()
         return assign(target, source) if top == 0x46 else lose(target)
     if top >> 3 == 0x15:
         return assign(middle, SP, 4 * byte)
