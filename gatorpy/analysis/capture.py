@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -59,6 +60,8 @@ class Capture:
         off_cpu: bool = False,
         wall: bool = False,
         inline: bool = True,
+        weight: str = "period",
+        idle_power_w: float | None = None,
     ) -> dict[str, Any]:
         """As `gatorpy report --json`."""
         choices = (*BY_CODE, *BY_TASK, *BY_CPU)
@@ -66,10 +69,19 @@ class Capture:
             raise ValueError(f"by must be one of {', '.join(choices)}, not {by!r}")
         if off_cpu and wall:
             raise ValueError("off_cpu and wall can't both be set")
+        if weight not in ("period", "energy"):
+            raise ValueError(f"weight must be period or energy, not {weight!r}")
+        if (off_cpu or wall) and (weight == "energy" or idle_power_w):
+            raise ValueError("energy goes to threads that run, so not with off_cpu or wall")
+        if idle_power_w and not 0 < idle_power_w < math.inf:
+            raise ValueError(f"idle_power_w can't be {idle_power_w}")
         time = Time.WALL if wall else Time.BLOCKED if off_cpu else Time.RUNNING
         depth = Depth.WHOLE if system else Depth.WORKLOAD
         reader = self._reader(depth if children and by in BY_CODE else Depth.LEAVES)
-        report = make_report(reader, Question(by, system, children, event, time, inline))
+        report = make_report(
+            reader,
+            Question(by, system, children, event, time, inline, weight == "energy", idle_power_w),
+        )
         self._warnings = reader.warnings()
         return report
 

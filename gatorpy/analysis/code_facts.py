@@ -34,6 +34,7 @@ class CodeFacts:
     modules: dict[str, tuple[int, int]] = field(default_factory=dict)
     vdso: bytes = b""
     jit: dict[int, JitSymbols] = field(default_factory=lambda: defaultdict(JitSymbols))  # by pid
+    jit_frames: int = 0
     packed: dict[Binary, PackedNames] = field(default_factory=lambda: defaultdict(PackedNames))
 
     def read_file(self, body: Body) -> None:
@@ -53,6 +54,7 @@ class CodeFacts:
 
     def read_jit(self, body: Body) -> None:
         self.jit[task_id(body["pid"])].add(decompress(body["codec"], body["data"]))
+        self.jit_frames += 1
 
     def read_names(self, body: Body) -> None:
         packed = self.packed[_binary(body)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gatorpy.analysis.energy.ledger import Account, Ledger, energy_fields
 from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.question import Question, Time
 from gatorpy.analysis.reader import Reader
@@ -25,14 +26,18 @@ _HEADINGS = {
 class CodeRows:
     """A frame belongs to one row, and with the functions that are inlined there, to more."""
 
-    def __init__(self, reader: Reader, profile: Profile, question: Question) -> None:
+    def __init__(
+        self, reader: Reader, profile: Profile, question: Question, ledger: Ledger | None
+    ) -> None:
         self._reader = reader
         self._profile = profile
         self._question = question
         self._has_callers = question.children and bool(
             (reader.facts.sampling or {}).get("call_chains")
         )
-        self._stacks = profile.stacks(len(reader.stacks))
+        self._ledger = ledger
+        has_energy = ledger.by_stack.joules.first(len(reader.stacks)) > 0 if ledger else False
+        self._stacks = profile.stacks(len(reader.stacks), has_energy)
         frames, lengths = reader.stacks.frames_of(self._stacks.stack)
         distinct, repeats = np.unique(frames, return_inverse=True)
 
@@ -71,6 +76,8 @@ class CodeRows:
                 row["guessed_pct"] = share(max(0.0, total - sure))
         if self._question.time is not Time.RUNNING:
             self._add_times(rows, totals)
+        if self._ledger:
+            self._add_energy(rows, self._ledger.by_stack)
         names = [tuple(str(part) for part in heading) for heading in self._numbers]
         order = sorted(range(count), key=lambda n: (-own[n], -totals[n], names[n]))
         return [rows[number] for number in order]
@@ -116,7 +123,9 @@ class CodeRows:
         """Each stack's weight goes to a row once, however often the row recurs in it."""
         count = max(len(self._numbers), 1)
         pairs = np.unique(self._places[counted] * count + self._rows[counted])
-        return np.bincount(pairs % count, weights[pairs // count], len(self._numbers)).tolist()  # type: ignore[no-any-return,unused-ignore]
+        return list(
+            map(float, np.bincount(pairs % count, weights[pairs // count], len(self._numbers)))
+        )
 
     def _add_times(self, rows: list[Row], totals_ns: list[float]) -> None:
         by_call: dict[str | None, Array] = defaultdict(lambda: np.zeros(len(self._stacks)))
@@ -133,6 +142,16 @@ class CodeRows:
                 row["running_s"] = max(0.0, totals_ns[number] - sum(own.values())) / 1e9
             longest = sorted(own.items(), key=_longest_first)
             row["syscalls"] = {call: time_ns / 1e9 for call, time_ns in longest if call}
+
+    def _add_energy(self, rows: list[Row], account: Account) -> None:
+        joules, seconds = (
+            sums.first(len(self._reader.stacks))[self._stacks.stack]
+            for sums in (account.joules, account.seconds)
+        )
+        own = (np.bincount(self._leaves, part, len(rows)).tolist() for part in (joules, seconds))
+        totals = self._totals(joules, np.ones_like(self._guessed))
+        for row, total, *used in zip(rows, totals, *own, strict=True):
+            row |= energy_fields(*used) | {"total_joules": total if self._has_callers else None}
 
     def _syscall(self, number: int, is_32_bit: int) -> str | None:
         return syscall_name(self._reader.facts.machine, bool(is_32_bit), number)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from gatorpy.analysis.energy.ledger import Ledger, energy_fields
 from gatorpy.analysis.power_states import PowerStates
 from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.reader import Reader
@@ -15,12 +16,18 @@ class CpuRows:
     """Times are the machine's. Samples and counts are the workload's, unless all was asked for."""
 
     def __init__(
-        self, reader: Reader, profile: Profile, schedule: Schedule, power: PowerStates
+        self,
+        reader: Reader,
+        profile: Profile,
+        schedule: Schedule,
+        power: PowerStates,
+        ledger: Ledger | None,
     ) -> None:
         self._reader = reader
         self._profile = profile
         self._schedule = schedule
         self._power = power
+        self._ledger = ledger
         self._length_ns = reader.windows.between(0, reader.end_ns)
         self._cpus = sorted(filter(reader.facts.is_recorded, reader.facts.cpus))
 
@@ -73,6 +80,7 @@ class CpuRows:
             "frequency_s": self._power.frequency_s(cpus),
             "switches": sum(total.switches for total in totals) if timed else None,
             "counts": {name: self._count(name, cpus) for name in facts.asked},
+            **(energy_fields(*self._ledger.by_cpu.of(cpus)) if self._ledger else {}),
         }
 
     def _count(self, name: str, cpus: list[int]) -> int | None:

@@ -8,6 +8,7 @@ from itertools import filterfalse
 from typing import Any
 
 from gatorpy.analysis.code_facts import CodeFacts
+from gatorpy.analysis.sensor_facts import SensorFacts
 from gatorpy.analysis.values import (
     amount,
     binary_value,
@@ -122,6 +123,7 @@ class Facts:
     processes: list[ProcessSnapshot] = field(default_factory=list)
     scans: list[RunningScan] = field(default_factory=list)
     code: CodeFacts = field(default_factory=CodeFacts)
+    sensors: SensorFacts = field(default_factory=SensorFacts)
     pace: dict[str, Any] | None = None  # how the ptrace engine kept up
     totals: dict[str, list[tuple[int | None, int, int]]] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)

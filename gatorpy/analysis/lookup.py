@@ -36,6 +36,10 @@ class Lookup:
         self._places = places
         self._symbols: dict[int, BinarySymbols] = {}
 
+    @property
+    def jit_frames(self) -> int:
+        return self._code.jit_frames
+
     def binary(self, number: int) -> Binary:
         return self._binaries.all[number]
 

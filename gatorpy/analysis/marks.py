@@ -20,6 +20,7 @@ class Mark:
     time_ns: int
     type: str
     fields: dict[str, Any]
+    source: object = None  # for a reading, its sensor
 
 
 class MarkReader:

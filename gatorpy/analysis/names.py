@@ -31,6 +31,8 @@ class Names:
         self._unnamed: set[int] = set()  # the functions that are only an address
         self._of_frame = array("q")
         self._sources: dict[int, tuple[Source, ...]] = {}  # by frame
+        self._anonymous: set[int] = set()  # the binaries that a JIT's map could name
+        self._jit_frames = 0
         self._lookup = lookup
         self._stacks = stacks
 
@@ -38,6 +40,10 @@ class Names:
         """Indices into `functions`: of the function whose code it is, not of one inlined there."""
         self._of_frame.extend([-1] * (len(self._stacks.frame_offsets) - len(self._of_frame)))
         of_frame = np.frombuffer(self._of_frame, np.int64)
+        if self._jit_frames != self._lookup.jit_frames:  # a map can come after its code has run
+            self._jit_frames = self._lookup.jit_frames
+            binaries = np.frombuffer(self._stacks.frame_binaries, np.int64)
+            of_frame[np.isin(binaries, list(self._anonymous))] = -1
         for binary, new, offsets in self._by_binary(np.unique(frames[of_frame[frames] < 0])):
             of_frame[new] = self._look_up(binary, offsets)
         return of_frame[frames]
@@ -85,6 +91,8 @@ class Names:
             return list(map(self._id, self._lookup.kernel.names(offsets)))
         if binary < FIRST_BINARY:
             return [self._id((title, title))] * len(offsets)
+        if self._lookup.binary(binary).pid is not None:
+            self._anonymous.add(binary)
         ids = []
         for name, offset in zip(self._lookup.names(binary, offsets), offsets.tolist(), strict=True):
             ids.append(self._id((name or f"{posixpath.basename(title)}+{offset:#x}", title)))

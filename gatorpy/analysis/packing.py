@@ -10,7 +10,7 @@ import numpy as np
 from gatorpy.analysis.batches import Batch
 from gatorpy.analysis.profile import Profiles
 from gatorpy.analysis.quality import Quality
-from gatorpy.analysis.question import Question, Time
+from gatorpy.analysis.question import Question
 from gatorpy.analysis.reader import BATCH_BYTES, Reader
 from gatorpy.analysis.table import groups
 from gatorpy.formats.perf_abi import Record, Sample
@@ -31,9 +31,7 @@ class Packer:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._profiles = Profiles(
-            reader, Question("function", False, True, None, Time.RUNNING, True)
-        )
+        self._profiles = Profiles(reader, Question("function"))
         self._named = 0  # frames of stacks
         self._written = 0
         # A tick's registers are part of what it records. Otherwise they served only to unwind.

@@ -65,11 +65,11 @@ class Profile:
     def share(self, weight: float) -> float | None:
         return round(100 * weight / self.weight, 4) if self.weight else None
 
-    def stacks(self, count: int) -> Table:
+    def stacks(self, count: int, also: Array | bool = False) -> Table:
         """Of the `count` that there are, those that were seen: `stack`, `samples` and `weight`."""
         samples, weight = self.by_stack.samples.first(count), self.by_stack.weight.first(count)
         table = Table(stack=np.arange(count), samples=samples, weight=weight)
-        return table[(samples > 0) | (weight > 0)]
+        return table[(samples > 0) | (weight > 0) | also]
 
 
 class Profiles:

@@ -21,8 +21,10 @@ class Time(Enum):
 @dataclass(frozen=True)
 class Question:
     by: str
-    system: bool
-    children: bool
-    event: str | None
-    time: Time
-    inline: bool
+    system: bool = False
+    children: bool = True
+    event: str | None = None
+    time: Time = Time.RUNNING
+    inline: bool = True
+    by_energy: bool = False  # shares are of the energy, not of the samples' weight
+    idle_power_w: float | None = None

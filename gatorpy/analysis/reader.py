@@ -14,6 +14,7 @@ from gatorpy.analysis.ordering import Sorter
 from gatorpy.analysis.samples import Depth
 from gatorpy.analysis.source import Source
 from gatorpy.analysis.table import groups
+from gatorpy.analysis.throttling import Throttling
 from gatorpy.analysis.values import cpu_if_known, number
 from gatorpy.analysis.windows import Windows
 from gatorpy.errors import CaptureError
@@ -45,6 +46,7 @@ class Reader:
         self.lookup = self._maker.samples.lookup
         self.names = Names(self.lookup, self.stacks)
         self.windows = Windows()
+        self.throttling = Throttling(self.windows)
         self.end_ns = 0  # the last moment that anything is known of
         self.flushed_ns = 0  # the last moment that everything is known of
         self.tally: Counter[str] = Counter()
@@ -111,6 +113,7 @@ class Reader:
             )
         if self.tally["clock_step"]:
             found.append("the wall clock was stepped; the capture's own times are not affected.")
+        found += self.throttling.warnings(self.end_ns)
         return found + self._maker.samples.chains.warnings() + self.facts.notices
 
     def _take_in(self, frame: Frame) -> int | None:
@@ -124,8 +127,10 @@ class Reader:
             self.flushed_ns = max(self.flushed_ns, time_ns)
             self.end_ns = max(self.end_ns, time_ns)
             return None if self.facts.splits_snapshot(time_ns) else time_ns
+        elif kind == Kind.MEASURES:
+            self._marks += self.facts.sensors.marks(body)
         elif kind != Kind.HEADER:
-            for facts in (self.facts, self.facts.code):
+            for facts in (self.facts, self.facts.code, self.facts.sensors):
                 getattr(facts, f"read_{kind}", lambda _: None)(body)
             self._marks += self._mark_reader.read(kind, body)
         return None
@@ -138,6 +143,8 @@ class Reader:
         for mark in marks:
             if mark.type == "counting":
                 self.windows.turn(mark.fields["on"], mark.time_ns)
+            elif mark.type == "sensor":
+                self.throttling.add(mark)
             elif mark.type == "pause":
                 self.tally.update(pauses=1, paused_ns=mark.fields["duration_ns"])
             elif mark.type in ("suspend", "clock_step"):

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Protocol
 
-from gatorpy.analysis.batches import Batch
 from gatorpy.analysis.code_rows import CodeRows
 from gatorpy.analysis.cpu_rows import CpuRows
-from gatorpy.analysis.exit_counts import ExitCounts
-from gatorpy.analysis.power_states import PowerStates
-from gatorpy.analysis.profile import Profile, Profiles, Row
+from gatorpy.analysis.energy.ledger import Ledger
+from gatorpy.analysis.energy.summary import energy_summary, energy_warnings, has_energy
+from gatorpy.analysis.folds import Folds
+from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.quality import Quality
-from gatorpy.analysis.question import BY_CODE, BY_CPU, BY_TASK, Question, Time
+from gatorpy.analysis.question import BY_CODE, BY_TASK, Question, Time
 from gatorpy.analysis.reader import Reader
-from gatorpy.analysis.schedule import Schedule
-from gatorpy.analysis.task_rows import task_rows
-from gatorpy.analysis.tick_times import TickTimes
-from gatorpy.analysis.waits import Waits
+from gatorpy.analysis.task_rows import task_rows, with_energy_apart
 from gatorpy.errors import CaptureError
 from gatorpy.formats.roles import CallGraph, Role, Scope
-
-
-class _Fold(Protocol):
-    def add(self, batch: Batch) -> None: ...
 
 
 def make_info(reader: Reader) -> Row:
@@ -54,6 +46,15 @@ def make_info(reader: Reader) -> Row:
         "sampling": facts.sampling,
         "pace": facts.pace,
         "packed": facts.is_packed,
+        "sensors": [
+            {
+                key: getattr(sensor, key)
+                for key in ("name", "quantity", "unit", "rate_hz", "is_total")
+            }
+            for sensor in facts.sensors.all.values()
+        ],
+        "energy_model": bool(facts.sensors.model),
+        "throttled": reader.throttling.summary(reader.end_ns),
         "counters": facts.counters,
         "workload": _workload(reader),
         "host": facts.host | {"pid_namespace": facts.pid_namespace},
@@ -72,60 +73,73 @@ def make_report(reader: Reader, question: Question) -> Row:
             "this capture has no stacks of threads that were waiting.",
             "Record with --engine ptrace. For the times alone, see --by thread.",
         )
-    profiles, schedule, exits = Profiles(reader, question), Schedule(reader), ExitCounts(reader)
-    waits, ticks, power = Waits(reader), TickTimes(), PowerStates(reader)
-    folds: list[_Fold] = [profiles]
-    if by in BY_TASK:
-        folds += [ticks] if facts.is_ptrace else [schedule, exits, waits]
-    elif by in BY_CPU:
-        folds += [schedule, power]
-    for batch in reader.batches():
-        for fold in folds:
-            fold.add(batch)
-    schedule.finish()
-    profile, warnings = profiles.chosen(), reader.warnings() + profiles.warnings()
+    folds = Folds(reader, question)
+    profile, warnings = folds.profiles.chosen(), reader.warnings() + folds.profiles.warnings()
+    found = _quality(reader, profile, question, warnings) if by in BY_CODE else {}
+    ledger = _energy(reader, folds.ledger, question, found, warnings)
+    if ledger and question.by_energy:
+        ledger.weigh(profile)
     if by in BY_CODE:
-        found = _by_code(reader, profile, question, warnings)
+        code = CodeRows(reader, profile, question, ledger)
+        rows = code.rows()
+        found |= {} if question.time is Time.RUNNING else {"waits": code.waits()}
     elif by in BY_TASK:
-        times = ticks if facts.is_ptrace else None
-        found = {"rows": task_rows(reader, profile, schedule, exits, waits, times, by == "thread")}
-        warnings += _why_no_counts(reader, found["rows"])
+        rows = task_rows(reader, profile, folds, ledger, by == "thread")
+        warnings += _why_no_counts(reader, rows)
+        rows = with_energy_apart(reader, rows, ledger, question) if ledger else rows
     else:
-        power.finish()
-        cpus = CpuRows(reader, profile, schedule, power)
-        found = {"rows": cpus.by_cpu() if by == "cpu" else cpus.by_cluster(), "total": cpus.total()}
+        cpus = CpuRows(reader, profile, folds.schedule, folds.power, ledger)
+        rows, found["total"] = cpus.by_cpu() if by == "cpu" else cpus.by_cluster(), cpus.total()
         if not profile.knows_cpus:
             warnings.append(
-                "its samples don't say which CPU they are from. Give perf --sample-cpu."
+                "the samples don't say which CPU they are from. Give perf --sample-cpu."
             )
+    if "energy" in found and not ledger:
+        rows = [row | {"joules": None, "watts": None} for row in rows]
     if question.system and facts.scope is Scope.WORKLOAD:
         warnings.append("this capture holds only the workload, so --system shows no more.")
+    weight = profile.event if question.time is Time.RUNNING else question.time.value
     return {
         "by": by,
         "scope": "workload" if profile.workload_only else facts.scope.value,
         "workload": _workload(reader),
         "duration_s": _duration_s(reader),
-        "weight": profile.event
-        and (profile.event if question.time is Time.RUNNING else question.time.value),
+        "weight": "energy" if question.by_energy else profile.event and weight,
         "samples": profile.samples,
+        "rows": rows,
         **found,
+        "throttled": reader.throttling.summary(reader.end_ns),
         "warnings": warnings,
     }
 
 
-def _by_code(reader: Reader, profile: Profile, question: Question, warnings: list[str]) -> Row:
-    code, quality = CodeRows(reader, profile, question), Quality(reader, profile)
-    found: Row = {"rows": code.rows()}
-    if question.time is not Time.RUNNING:
-        found["waits"] = code.waits()
+def _quality(reader: Reader, profile: Profile, question: Question, warnings: list[str]) -> Row:
+    quality = Quality(reader, profile)
     has_stacks = question.children and reader.facts.stacks.call_graph is not CallGraph.NONE
-    found["unnamed"] = quality.unnamed()
-    found["broken_stacks_pct"] = quality.broken_pct() if has_stacks else None
     warnings += quality.name_warnings() + (quality.stack_warnings() if has_stacks else [])
     warnings += _why_no_samples(reader, profile, question.time)
     if question.by == "line":
         warnings += quality.line_warnings()
-    return found
+    return {
+        "unnamed": quality.unnamed(),
+        "broken_stacks_pct": quality.broken_pct() if has_stacks else None,
+    }
+
+
+def _energy(
+    reader: Reader, ledger: Ledger | None, question: Question, found: Row, warnings: list[str]
+) -> Ledger | None:
+    """Adds to `found` and `warnings`. Gives the ledger only if it has something to share."""
+    cause = "this capture has no energy."
+    if ledger:
+        found["energy"] = energy_summary(reader, ledger)
+        warnings += energy_warnings(reader, ledger, question)
+        if has_energy(ledger):
+            return ledger
+        cause = warnings[-1]
+    if question.by_energy or (question.idle_power_w and not ledger):
+        raise CaptureError(cause, "Record with --sensor.")
+    return None
 
 
 def _why_no_samples(reader: Reader, profile: Profile, time: Time) -> list[str]:

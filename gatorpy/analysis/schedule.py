@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,7 @@ from gatorpy.analysis.tasks import IDLE, UNSEEN
 from gatorpy.formats.records import Array
 from gatorpy.formats.roles import Scope
 
+TURN_COLUMNS = "start_ns end_ns cpu label tid"  # an offline CPU has the tid of idle
 _ANY = -(2**62)  # a sequence number that is not known
 
 
@@ -52,6 +54,7 @@ class Schedule:
 
     def __init__(self, reader: Reader) -> None:
         self.cpus: dict[int, CpuTotals] = defaultdict(CpuTotals)
+        self.on_turns: Callable[[Table], None] | None = None  # told of each that is known
         # By label:
         self.cpu_ns = Sums()
         self.turns = Sums()  # those that were timed
@@ -104,6 +107,20 @@ class Schedule:
                 self._close(cpu, position, mark)
         for cpu in list(self._offline_since):
             self._hotplug(cpu, True, self._reader.end_ns)
+        self._positions, self._endings = {}, []
+
+    def open_turns(self, until_ns: int) -> Table:
+        """Those that `on_turns` has not been told of, as far as they are known to have lasted."""
+        rows = [(since_ns, until_ns, cpu, 0, IDLE) for cpu, since_ns in self._offline_since.items()]
+        going_on = [(cpu, position, None) for cpu, position in self._positions.items()]
+        for cpu, position, ending in (*going_on, *self._endings):
+            end_ns = ending.time_ns if ending else until_ns
+            if self._system:
+                end_ns = position.tick.time_ns if position.tick else position.time_ns
+            tid, label = self._runner(cpu, position, end_ns)
+            if tid != UNSEEN and self._last_loss_ns.get(cpu, 0) <= position.time_ns:
+                rows.append((position.time_ns, end_ns, cpu, label, tid))
+        return _turns(np.array(rows, np.int64).reshape(-1, 5).T)
 
     def _hotplug(self, cpu: int, online: bool, time_ns: int) -> None:
         if not online:
@@ -111,6 +128,8 @@ class Schedule:
         elif cpu in self._offline_since:
             since_ns = self._offline_since.pop(cpu)
             self.cpus[cpu].offline_ns += self._reader.windows.between(since_ns, time_ns)
+            if self.on_turns:
+                self.on_turns(_turns(np.array([[since_ns, time_ns, cpu, 0, IDLE]]).T))
 
     def _read(self, cpu: int, mark: Mark) -> None:
         state, sequence = mark.fields["state"], mark.fields.get("switches")
@@ -154,11 +173,7 @@ class Schedule:
         )
 
     def _close(self, cpu: int, position: _Position, mark: Mark) -> None:
-        tid, label = position.tid, position.label
-        if tid is None:
-            tid = self._sole_runner(cpu, position.time_ns, mark.time_ns)
-            found = self._reader.tasks.thread_now(tid)
-            label = self._reader.tasks.unknown_label if found is None else found
+        tid, label = self._runner(cpu, position, mark.time_ns)
         # The last moments of a CPU that went offline can't be read, and add nothing.
         unread = self._system and mark.fields.get("counts") is None
         last = Table(
@@ -169,6 +184,14 @@ class Schedule:
         )
         unbroken = not self._system or mark.fields.get("switches") == position.sequence
         self._credit(cpu, position, last, np.array([unbroken]))
+
+    def _runner(self, cpu: int, position: _Position, end_ns: int) -> tuple[int, int]:
+        """The tid and label of the thread that has had the CPU since `position`."""
+        if position.tid is not None:
+            return position.tid, position.label
+        tid = self._sole_runner(cpu, position.time_ns, end_ns)
+        found = self._reader.tasks.thread_now(tid)
+        return tid, self._reader.tasks.unknown_label if found is None else found
 
     def _sole_runner(self, cpu: int, start_ns: int, end_ns: int) -> int:
         """Who had a CPU that never switched, if /proc was read meanwhile."""
@@ -189,6 +212,9 @@ class Schedule:
         if not self._system:  # its switches carry no numbers that would show the gap
             owned &= ~self._reader.gaps.touch(times_ns[:-1], times_ns[1:])
         labels, tids, lengths_ns = turns.prev_label[owned], turns.prev_tid[owned], lengths_ns[owned]
+        if self.on_turns:
+            spans = times_ns[:-1][owned], times_ns[1:][owned]
+            self.on_turns(_turns((*spans, np.full(len(tids), cpu), labels, tids)))
         ours = self._reader.tasks.in_workload(labels)
         self.cpu_ns.add(labels, lengths_ns)
         self.turns.add(labels)
@@ -209,3 +235,7 @@ class Schedule:
                 totals.counts[name] = totals.counts.get(name, 0) + int(steps.sum())
                 ours_now = int(steps[owned][ours].sum())
                 totals.workload_counts[name] = totals.workload_counts.get(name, 0) + ours_now
+
+
+def _turns(columns: Iterable[Array]) -> Table:
+    return Table(**dict(zip(TURN_COLUMNS.split(), columns, strict=True)))

@@ -12,9 +12,11 @@ from gatorpy.formats.sideband import Mapping
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.table import find_ranges
 
-# The first binaries are none: they stand for the kernel, and for what is not known of a stack.
+# The first binaries are none. They stand for the kernel, for what is not known of a stack, and
+# for energy that is no function's.
 _STAND_INS = (b"[kernel]", b"[unknown]", b"[cut]", b"[missing frames]", b"[unsampled]")
-KERNEL, UNMAPPED, CUT, GAP, UNSAMPLED, FIRST_BINARY = range(len(_STAND_INS) + 1)
+_STAND_INS_FOR_ENERGY = (b"[idle]", b"[other processes]", b"[baseline]")
+KERNEL, UNMAPPED, CUT, GAP, UNSAMPLED, IDLE_TIME, OTHERS, BASELINE, FIRST_BINARY = range(9)
 _WORD = 2**64
 _MOST_COPIED = 256  # a JIT can map tens of thousands of regions, one by one
 # start, end, what to add to an address to get its offset in the binary, and the binary
@@ -25,7 +27,7 @@ class Binaries:
     """Every binary that was mapped, by number. A rebuilt one is another binary."""
 
     def __init__(self, facts: Facts) -> None:
-        self.all = [Binary(name) for name in _STAND_INS]
+        self.all = [Binary(name) for name in _STAND_INS + _STAND_INS_FOR_ENERGY]
         self._numbers: dict[Binary, int] = {}
         self._facts = facts
 

@@ -39,6 +39,11 @@ class Stacks:
         lengths = starts[stacks + 1] - starts[stacks]
         return np.frombuffer(self.frames, np.int64)[ragged(starts[stacks], lengths)], lengths
 
+    def leaves_of(self, stacks: Array) -> Array:
+        return np.asarray(
+            np.frombuffer(self.frames, np.int64)[np.frombuffer(self.starts, np.int64)[stacks]]
+        )
+
     def places_of(self, frames: Array) -> Table:
         return Table(
             binary=np.frombuffer(self.frame_binaries, np.int64)[frames],

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from gatorpy.analysis.exit_counts import ExitCounts
+from gatorpy.analysis.energy.ledger import APART, Ledger, energy_fields
+from gatorpy.analysis.folds import Folds
 from gatorpy.analysis.profile import Profile, Row
+from gatorpy.analysis.question import Question
 from gatorpy.analysis.reader import Reader
-from gatorpy.analysis.schedule import Schedule
+from gatorpy.analysis.spaces import IDLE_TIME
 from gatorpy.analysis.table import Sums
 from gatorpy.analysis.tasks import IDLE, Process, Thread, public_id
-from gatorpy.analysis.tick_times import TickTimes
-from gatorpy.analysis.waits import Waits
 from gatorpy.formats.roles import Scope
 
 Task = Thread | Process
@@ -21,13 +21,12 @@ Task = Thread | Process
 def task_rows(
     reader: Reader,
     profile: Profile,
-    schedule: Schedule,
-    exits: ExitCounts,
-    waits: Waits,
-    ticks: TickTimes | None,
+    folds: Folds,
+    ledger: Ledger | None,
     by_thread: bool,
 ) -> list[Row]:
-    """The times come from `ticks` where there are any, and else from the switches."""
+    schedule, exits, waits = folds.schedule, folds.exits, folds.waits
+    ticks = folds.ticks if reader.facts.is_ptrace else None
 
     def task_of(thread: Thread) -> Task:
         return thread if by_thread else thread.process
@@ -46,7 +45,12 @@ def task_rows(
     cpu_ns, switches, timed = map(by_task, (times.cpu_ns, times.switches, times.turns))
     knows_switches = ticks.knows_waits if ticks else reader.facts.sees_switches
     waited = [by_task(sums) for sums in (ticks or waits).totals()]
-    tasks = list({**samples, **cpu_ns, **switches, **(timed if ticks else {})})
+    joules, seconds = (
+        (by_task(ledger.by_label.joules), by_task(ledger.by_label.seconds))
+        if ledger
+        else (Counter[Task](), Counter[Task]())
+    )
+    tasks = list({**samples, **joules, **cpu_ns, **switches, **(timed if ticks else {})})
     counts: dict[str, dict[Task, int | None]] = {}
     for name in filter(reader.facts.is_per_thread, reader.facts.counters):
         if reader.facts.scope is Scope.SYSTEM:
@@ -72,9 +76,33 @@ def task_rows(
             **waiting(task),
             "switches": switches[task] if knows_switches else None,
             "counts": {name: counts.get(name, {}).get(task) for name in reader.facts.asked},
+            **(energy_fields(joules[task], seconds[task]) if ledger else {}),
         }
         for task in tasks
     ]
+
+
+def with_energy_apart(
+    reader: Reader, rows: list[Row], ledger: Ledger, question: Question
+) -> list[Row]:
+    """Adds the energy that is no thread's, each kind in a row of its own."""
+    ids = ("pid", "tid") if question.by == "thread" else ("pid",)
+    for stand_in in APART:
+        joules, seconds = ledger.apart.of([stand_in])
+        if not joules:
+            continue
+        row = next((row for row in rows if stand_in == IDLE_TIME and row["pid"] == IDLE), None)
+        if not row:
+            row = dict.fromkeys(ids) | {"name": reader.lookup.title(stand_in)}
+            row |= dict.fromkeys(
+                ("samples", "self_pct", "cpu_s", "runnable_s", "blocked_s", "switches")
+            )
+            row |= {"counts": dict.fromkeys(reader.facts.asked)}
+            row |= {"samples": 0, "self_pct": 0.0} if reader.facts.sampling else {}
+            rows = [*rows, row]
+        row |= energy_fields(joules, seconds)
+        row |= {"self_pct": round(100 * joules / ledger.total_j, 4)} if question.by_energy else {}
+    return sorted(rows, key=lambda row: -row["joules"]) if question.by_energy else rows
 
 
 def _split(

@@ -6,9 +6,11 @@ from argparse import Namespace
 
 import gatorpy
 from gatorpy.cli import arguments, reading, terminal
+from gatorpy.errors import UsageError
 from gatorpy.output.report import format_report
 
 _BY = ("function", "binary", "line", "thread", "process", "cpu", "cluster")
+_WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "mw": 1e-3, "uw": 1e-6, "µw": 1e-6}
 
 
 def parser() -> arguments.Parser:
@@ -22,6 +24,9 @@ def parser() -> arguments.Parser:
     time = parser.add_mutually_exclusive_group().add_argument
     time("--off-cpu", action="store_true", help="where threads waited (from --engine ptrace)")
     time("--wall", action="store_true", help="running and waiting together (likewise)")
+    weights, help_text = ("period", "energy"), "what shares are of (default: the samples' period)"
+    add("--weight", type=arguments.word, choices=weights, default="period", help=help_text)
+    add("--idle-power", type=_watts, metavar="W", help="take this baseline out of the energy first")
     reading.add_no_inline(parser)
     add("--limit", type=arguments.count, default=30, metavar="N", help="rows to show; 0 for all")
     parser.add_json()
@@ -30,6 +35,8 @@ def parser() -> arguments.Parser:
 
 
 def run(given: Namespace) -> int:
+    if (given.off_cpu or given.wall) and (given.weight == "energy" or given.idle_power):
+        raise UsageError("energy goes to threads that run.", "Leave out --off-cpu and --wall.")
     capture = gatorpy.open(given.capture, sysroot=given.sysroot, symbols=given.symbols)
     report = capture.report(
         given.by,
@@ -39,6 +46,8 @@ def run(given: Namespace) -> int:
         off_cpu=given.off_cpu,
         wall=given.wall,
         inline=given.inline,
+        weight=given.weight,
+        idle_power_w=given.idle_power,
     )
     if given.json:
         terminal.show([terminal.json_text(report)])
@@ -46,3 +55,7 @@ def run(given: Namespace) -> int:
         terminal.show(format_report(report, given.limit, terminal.output_width()))
     terminal.warn(report["warnings"])
     return 0
+
+
+def _watts(text: str) -> float:
+    return arguments._quantity(text, _WATTS, "a power, such as 1.5, 1.5W or 300mW")

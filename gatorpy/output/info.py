@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from gatorpy.formats.text import count_of, printable
@@ -35,6 +36,7 @@ def format_info(info: dict[str, Any]) -> list[str]:
         ("Stacks", info["sampling"] and info["sampling"]["call_graph"]),
         ("Pace", info["pace"] and _pace(info["pace"])),
         ("Counters", ", ".join(info["counters"]) or "none"),
+        ("Sensors", _sensors(info)),
         ("Events", ", ".join(events)),
         ("Lost", count_of(info["lost"], "record")),
         ("Paused", info["pauses"] and f"{count_of(info['pauses'], 'time')}, {paused_s:.3f} s"),
@@ -68,3 +70,10 @@ def _pace(pace: dict[str, Any]) -> str:
         pace["held_ns"] is not None and f"threads held for {pace['held_ns'] / 1e9:.3f} s in all",
     ]
     return ", ".join(part for part in parts if part)
+
+
+def _sensors(info: dict[str, Any]) -> str:
+    totals = [f"energy from {sensor['name']}" for sensor in info["sensors"] if sensor["is_total"]]
+    totals += ["energy estimated by the kernel's model"] * info["energy_model"]
+    others = Counter(s["quantity"].replace("_", " ") for s in info["sensors"] if not s["is_total"])
+    return ", ".join([*totals, *(f"{count} of {quantity}" for quantity, count in others.items())])

@@ -78,22 +78,56 @@ def format_report(report: Row, limit: int | None, width: int | None) -> list[str
         rows.sort(key=lambda row: int(row["cpu"].replace("-", ",").split(",")[0]))
         rows += [report["total"] | {"cpu": "all", "name": ""}] * (len(rows) > 1)
     elif limit:
-        rows, hidden = rows[:limit], len(rows[limit:])
+        # These have no samples, so they come last, but they can have most of the energy.
+        apart = [
+            row
+            for row in rows[limit:]
+            if row.get("joules") and not (row["samples"] or row.get("pid"))
+        ]
+        rows, hidden = rows[:limit] + apart, len(rows[limit:]) - len(apart)
     if not rows:
-        return [_title(report)]
+        return _heading(report)
     rows = list(map(_with_remarks, rows))
     rows = [row | {(name,): n for name, n in row.get("counts", {}).items()} for row in rows]
+    energy = _energy_fields(report)
     counts = [((name,), Column(name), whole) for name in rows[0].get("counts", ())]
     before, after = _LAYOUTS[report["by"]]
     # A column with nothing measured in it is left out; the warnings say why.
     fields = [
-        f for f in (*before, *counts, *after) if any(row.get(f[0]) is not None for row in rows)
+        f
+        for f in (*before, *energy, *counts, *after)
+        if any(row.get(f[0]) is not None for row in rows)
     ]
     cells = [[show(row[key]) for key, _, show in fields] for row in rows]
-    lines = [_title(report), "", *format_table([field[1] for field in fields], cells, width)]
+    lines = [*_heading(report), "", *format_table([field[1] for field in fields], cells, width)]
     if hidden:
         lines.append(f"... and {count_of(hidden, 'more row')}; see them with --limit 0")
     return lines + _waits(report.get("waits", []), limit, width)
+
+
+def _heading(report: Row) -> list[str]:
+    energy = report.get("energy")
+    if not energy or energy["total_j"] is None:
+        return [_title(report)]
+    how = "estimated by the kernel's model"
+    if energy["source"] == "measured":
+        how = f"measured by {printable(energy['sensor'])}"
+    return [
+        _title(report),
+        f"{_amount(energy['total_j'])} J at {_amount(energy['mean_w'])} W, {how}",
+    ]
+
+
+def _energy_fields(report: Row) -> list[_Field]:
+    mark = "Est. " if report.get("energy", {}).get("source") == "estimated" else ""
+    return [
+        ("joules", Column(f"{mark}Joules"), _amount),
+        ("watts", Column(f"{mark}Watts"), _amount),
+    ]
+
+
+def _amount(value: float | None) -> str:
+    return MISSING if value is None else f"{value:,.3f}"
 
 
 def _with_remarks(row: Row) -> Row:
@@ -125,7 +159,9 @@ def _title(report: Row) -> str:
         if len(subject) > _TITLE_BYTES:
             subject = subject[: _TITLE_BYTES - 3] + "..."
     samples = "no sampling"
-    if report["weight"]:
+    if report["weight"] == "energy":
+        samples = f"shares of energy, from {count_of(report['samples'], 'sample')}"
+    elif report["weight"]:
         samples = f"{count_of(report['samples'], 'sample')} of {printable(report['weight'])}"
     length = "" if report["duration_s"] is None else f" in {report['duration_s']:.3f} s"
     return f"{subject}: {samples}{length}"

@@ -1,0 +1,108 @@
+"""Who ran when, held until the energy of that time is known. All times are counted time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gatorpy.analysis.batches import Batch
+from gatorpy.analysis.reader import Reader
+from gatorpy.analysis.samples import RUNNING
+from gatorpy.analysis.schedule import TURN_COLUMNS, Schedule
+from gatorpy.analysis.table import Table, empty_table, joined
+from gatorpy.analysis.tasks import IDLE
+from gatorpy.formats.records import Array, ragged
+from gatorpy.formats.roles import Scope
+
+# By then each CPU has been read, and any loss has been told.
+_LAG_NS = 2_500_000_000
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What happened in some intervals."""
+
+    busy: Table  # pieces of threads' turns: interval, start_ns, end_ns, cpu, label
+    samples: Table  # interval, label, stack
+    # For each interval:
+    empty_ns: Array  # in which nothing that the recording could see ran
+    unknown_ns: Array  # of CPUs whose switches were lost
+
+
+class Activity:
+    def __init__(self, reader: Reader, schedule: Schedule) -> None:
+        self.known_ns = 0  # not counted time, but the capture's
+        self._reader = reader
+        self._schedule = schedule
+        self._turns = [empty_table(TURN_COLUMNS)]
+        self._samples = [empty_table("time_ns label stack")]
+        schedule.on_turns = self._add_turns
+
+    def add(self, batch: Batch) -> None:
+        """After the schedule has had it."""
+        samples, end_ns = batch.samples, batch.block.end_ns or self._reader.end_ns
+        if self._reader.facts.is_ptrace:
+            # A tick tells how long a thread ran since the one before, but not when.
+            for ticks in (samples, batch.thread_ends):
+                start_ns = ticks.time_ns - np.minimum(ticks.cpu_ns, ticks.wall_ns)
+                turns = Table(start_ns=start_ns, end_ns=ticks.time_ns, **ticks[["cpu", "label"]])
+                self._add_turns(Table(**turns, tid=np.ones_like(start_ns)))
+            self.known_ns = max(self.known_ns, *samples.time_ns[-1:].tolist(), 0)
+            samples = samples[samples.state == RUNNING]
+        else:
+            self.known_ns = max(0, end_ns - _LAG_NS)
+        counted = self._reader.windows.counted_by(samples.time_ns)
+        self._samples.append(Table(time_ns=counted, **samples[["label", "stack"]]))
+
+    def forget(self, before_ns: int) -> None:
+        turns, samples = joined(self._turns), joined(self._samples)
+        self._turns = [turns[turns.end_ns > before_ns]]
+        self._samples = [samples[samples.time_ns > before_ns]]
+
+    def take(self, edges_ns: Array) -> Stretch:
+        facts, count = self._reader.facts, len(edges_ns) - 1
+        going_on = self._counted(self._schedule.open_turns(self.known_ns))
+        pieces = _cut(joined([*self._turns, going_on]), edges_ns)
+        samples = joined(self._samples)
+        intervals = np.searchsorted(edges_ns, samples.time_ns) - 1
+        samples = Table(**samples, interval=intervals)[(intervals >= 0) & (intervals < count)]
+        self.forget(int(edges_ns[-1]))
+
+        busy, lengths_ns = pieces[pieces.tid != IDLE], np.diff(edges_ns)
+        if facts.scope is not Scope.SYSTEM:
+            return Stretch(busy, samples, lengths_ns - _covered(busy, 1, edges_ns), 0 * lengths_ns)
+        cpus = max(1, sum(map(facts.is_recorded, facts.cpus)))
+        pieces = pieces[np.isin(pieces.cpu, list(filter(facts.is_recorded, facts.cpus)))]
+        known_ns = np.bincount(pieces.interval, pieces.end_ns - pieces.start_ns, count)
+        empty_ns = _covered(pieces[pieces.tid == IDLE], cpus, edges_ns)
+        return Stretch(busy, samples, empty_ns, (cpus * lengths_ns - known_ns).clip(min=0))
+
+    def _add_turns(self, turns: Table) -> None:
+        self._turns.append(self._counted(turns))
+
+    def _counted(self, turns: Table) -> Table:
+        counted_by = self._reader.windows.counted_by
+        times = {name: counted_by(turns[name]) for name in ("start_ns", "end_ns")}
+        return Table(**dict(turns) | times)[times["end_ns"] > times["start_ns"]]
+
+
+def _cut(turns: Table, edges_ns: Array) -> Table:
+    """A piece for each interval that each turn has a part in."""
+    firsts = (np.searchsorted(edges_ns, turns.start_ns, side="right") - 1).clip(min=0)
+    lasts = np.searchsorted(edges_ns, turns.end_ns).clip(max=len(edges_ns) - 1)
+    counts = (lasts - firsts).clip(min=0)
+    pieces, intervals = turns[np.repeat(np.arange(len(turns)), counts)], ragged(firsts, counts)
+    pieces.start_ns[:] = np.maximum(pieces.start_ns, edges_ns[intervals])
+    pieces.end_ns[:] = np.minimum(pieces.end_ns, edges_ns[intervals + 1])
+    return Table(**pieces, interval=intervals)
+
+
+def _covered(pieces: Table, least: int, edges_ns: Array) -> Array:
+    """For each interval, the time in which at least that many pieces overlap."""
+    times_ns = np.concatenate((pieces.start_ns, pieces.end_ns, edges_ns))
+    steps = np.repeat([1, -1, 0], [len(pieces), len(pieces), len(edges_ns)])
+    order = np.argsort(times_ns, kind="stable")
+    is_covered = np.cumsum(steps[order])[:-1] >= least
+    so_far = np.append(0, np.cumsum(np.diff(times_ns[order]) * is_covered))
+    return np.diff(so_far[np.searchsorted(times_ns[order], edges_ns)])
