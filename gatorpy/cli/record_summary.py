@@ -75,7 +75,7 @@ def _describe_pace(pace: Pace) -> list[str]:
             f"Rate: {_hertz(pace.asked_hz)} asked, {_hertz(pace.reached_hz)} reached;"
             f" {count_of(pace.ticks, 'tick')} taken, {pace.missed_ticks:,} missed."
         )
-    held = "The target was never held for a sample"
+    held = "The target was never held while it ran"
     if pace.held_per_sample_ns is not None:
         held = (
             f"The target was held {pace.held_per_sample_ns / 1e3:,.0f} µs per sample that stopped"

@@ -29,7 +29,6 @@ _TRACE_CHILDREN = sum(1 << event for event in EVENTS_OF_BIRTH)
 _TRACE_LIFE = _TRACE_EXEC | _TRACE_CHILDREN | 1 << EVENT_EXIT
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _NT_PRSTATUS = 1
-_NT_ARM_SYSTEM_CALL = 0x404
 
 _registers = ctypes.create_string_buffer(512)
 _vector = (ctypes.c_size_t * 2)(ctypes.addressof(_registers), 0)
@@ -100,11 +99,8 @@ def read_registers(tid: int) -> bytes:
 
 
 def write_registers(tid: int, registers: bytes) -> None:
-    _write_set(tid, _NT_PRSTATUS, registers)
-
-
-def set_arm64_syscall(tid: int, number: int) -> None:
-    _write_set(tid, _NT_ARM_SYSTEM_CALL, struct.pack("=i", number))
+    _registers.raw, _vector[1] = registers, len(registers)
+    _request()(_SETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(_vector))
 
 
 def detach(pid: int) -> None:
@@ -124,11 +120,6 @@ def _fetch(request: int, pid: int, layout: str) -> int:
     answer = ctypes.create_string_buffer(128)
     syscall("ptrace", request, pid, 0, answer)
     return int(struct.unpack_from(layout, answer.raw)[0])
-
-
-def _write_set(tid: int, kind: int, values: bytes) -> None:
-    _registers.raw, _vector[1] = values, len(values)
-    _request()(_SETREGSET, tid, kind, ctypes.addressof(_vector))
 
 
 @cache

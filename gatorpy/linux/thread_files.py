@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+from itertools import islice
 from typing import NamedTuple
 
 from gatorpy.linux.files import read_bytes
@@ -11,6 +12,7 @@ from gatorpy.linux.processes import status_field
 
 _NAMES = ("schedstat", "syscall", "stat")
 DESCRIPTORS = len(_NAMES)
+_MOST_DESCRIPTORS = 1024
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 
@@ -57,9 +59,9 @@ class ThreadFiles:
         return self._read(1) == b"running\n"
 
     def blocked(self) -> Blocked | None:
-        """None if it is running. Raises PermissionError if we may not know."""
+        """None if it is running, or has gone. Raises PermissionError if we may not know."""
         words = self._read(1).split()
-        if not words:
+        if not words and self._read(2):
             raise PermissionError
         if len(words) < 3:
             return None
@@ -90,12 +92,24 @@ class ThreadFiles:
         except OSError:
             return None
 
-    def descriptor_kind(self, fd: int) -> str:
-        """`pipe`, `socket` or `anon_inode`, or else the start of a path."""
+    def descriptor(self, fd: int) -> str:
+        """A path, or such as `pipe:[123]`, `socket:[456]` or `anon_inode:[eventfd]`."""
         try:
-            return os.readlink(f"{self._folder}fd/{fd}").partition(":")[0]
+            return os.readlink(f"{self._folder}fd/{fd}")
         except OSError:
             return ""
+
+    def only_epoll(self) -> int | None:
+        """Its process's epoll descriptor, if it has just one among few enough to look through."""
+        try:
+            with os.scandir(self._folder + "fd") as entries:
+                fds = [int(entry.name) for entry in islice(entries, _MOST_DESCRIPTORS)]
+        except OSError:
+            return None
+        if len(fds) == _MOST_DESCRIPTORS:
+            return None
+        found = [fd for fd in fds if self.descriptor(fd) == "anon_inode:[eventpoll]"]
+        return found[0] if len(found) == 1 else None
 
     def _read(self, which: int) -> bytes:
         fd = self._fds[which]

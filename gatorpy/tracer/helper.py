@@ -12,6 +12,7 @@ import pickle
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
@@ -44,7 +45,10 @@ def start_helper(command: Command | None) -> Iterator[socket.socket]:
             own_process.die_with_parent(recorder)
             environment = own_process.original_environment() or dict(os.environb)
             inheritance = child.Inheritance(environment, blocked, ignores_children)
-            _serve(theirs, command, inheritance)
+            with suppress(EOFError, ConnectionError):  # the recorder has gone
+                _serve(theirs, command, inheritance)
+        except Exception:
+            sys.excepthook(*sys.exc_info())
         finally:
             os._exit(0)
     signal.pthread_sigmask(signal.SIG_SETMASK, blocked)

@@ -10,28 +10,31 @@ PROGRAMS = ("split", "napper", "impatient", "signalled")
 
 
 def profiled(suffix):
-    return f"./split{suffix} 1; ./napper{suffix} 3 300 >/dev/null"
+    return f"./split{suffix} 3; ./napper{suffix} 2 750 >/dev/null"
 
 
 def provoked(suffix):
-    return f"./impatient{suffix} 1 >waits{suffix}; ./signalled{suffix} >signals{suffix}"
+    """AArch64 hides a failed call's first argument, so there only some can be made again."""
+    waits = f"./impatient{suffix} 1 {'' if suffix else 'plain'}"
+    return f"{waits} >waits{suffix}; ./signalled{suffix} >signals{suffix}"
 
 
 def assert_profiled(recorded, suffix):
     samples = recorded.events("sample")
-    split = [sample for sample in samples if sample["name"] == f"split{suffix}"]
+    split = [s for s in samples if s["name"] == f"split{suffix}" and "main" in s["stack"]]
     heavy, light = (sum(s["weight"] for s in split if f in s["stack"]) for f in ("heavy", "light"))
     total = sum(sample["weight"] for sample in split)
+    assert total / 1e9 == pytest.approx(3, rel=0.15)
     assert 100 * heavy / total == pytest.approx(75, abs=5)
     assert 100 * light / total == pytest.approx(25, abs=5)
     naps = [s for s in samples if s["name"] == f"napper{suffix}" and s["state"] == "S"]
     in_nap = [s for s in naps if "nanosleep" in s["syscall"] and {"nap", "main"} <= set(s["stack"])]
-    assert sum(sample["wall_ns"] for sample in in_nap) / 1e9 == pytest.approx(0.54, rel=0.2)
+    assert sum(sample["wall_ns"] for sample in in_nap) / 1e9 == pytest.approx(0.9, rel=0.2)
 
 
 def assert_undisturbed(guest, suffix):
     waits = [line.split() for line in (guest.dir / f"waits{suffix}").read_text().splitlines()]
-    assert len(waits) == 9
+    assert len(waits) == (9 if suffix else 6)
     assert [(name, early) for name, made, early in waits if int(early) or not int(made)] == []
     assert (guest.dir / f"signals{suffix}").read_text().splitlines() == [
         "traps 200, others 100",
@@ -60,7 +63,8 @@ def test_at_paranoid_level_3_a_user_gets_a_profile_of_either_word_size(board):
 
 
 def test_waits_and_signals_are_undisturbed_in_either_word_size(board):
-    record(board, f"--engine ptrace -- sh -c '{provoked('')}; {provoked(32)}'", user=True)
+    work = f"-F 200 -- sh -c '{provoked('')}; {provoked(32)}'"
+    record(board, f"--engine ptrace {work}", user=True)
     assert_undisturbed(board, "")
     assert_undisturbed(board, 32)
 

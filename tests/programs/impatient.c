@@ -1,6 +1,7 @@
-/* Usage: impatient SECONDS
+/* Usage: impatient SECONDS [plain]
  * A thread for each kind of wait makes it over and over, while children exit now and then.
  * Prints, for each: its name, how many waits it made, and how many of them returned early.
+ * With `plain` it has a single epoll set, and no wait that fails for having a timeout.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -17,7 +18,7 @@
 
 static const struct timespec BRIEF = {0, 3000000};
 static volatile int is_over;
-static int empty_set, slow[2], sockets[2], there[2], back[2], there_set, back_set;
+static int empty_set, slow[2], sockets[2], there[2], back[2], there_set, is_plain;
 
 /* Each returns whether it ended as it should. */
 static int in_nanosleep(void) { return !nanosleep(&BRIEF, NULL); }
@@ -36,24 +37,25 @@ static int in_sigtimedwait(void) {
 
 static int in_timed_recv(void) { return recv(sockets[0], &(char){0}, 1, 0) < 0 && errno == EAGAIN; }
 
-/* Two threads enter epoll_wait so often that a stop must catch them on the way in. */
-static int volley(int set, int from, int to) {
+/* Two threads pass a byte so often that a stop must catch one on its way into epoll_wait. */
+static int pass(int from, int to) {
     char ball;
-    return epoll_wait(set, &(struct epoll_event){0}, 1, -1) == 1 && read(from, &ball, 1) == 1 &&
-           write(to, &ball, 1) == 1;
+    return read(from, &ball, 1) == 1 && write(to, &ball, 1) == 1;
 }
 
-static int in_ping(void) { return volley(there_set, there[0], back[1]); }
+static int in_ping(void) {
+    return epoll_wait(there_set, &(struct epoll_event){0}, 1, -1) == 1 && pass(there[0], back[1]);
+}
 
-static int in_pong(void) { return volley(back_set, back[0], there[1]); }
+static int in_pong(void) { return pass(back[0], there[1]); }
 
 #define KIND(name) {#name, name}
 static struct kind {
     const char *name;
     int (*wait)(void);
     long made, early;
-} kinds[] = {KIND(in_nanosleep),    KIND(in_poll),       KIND(in_read), KIND(in_timed_epoll),
-             KIND(in_sigtimedwait), KIND(in_timed_recv), KIND(in_ping), KIND(in_pong)};
+} kinds[] = {KIND(in_nanosleep), KIND(in_poll), KIND(in_read), KIND(in_ping),
+             KIND(in_pong), KIND(in_timed_epoll), KIND(in_timed_recv), KIND(in_sigtimedwait)};
 
 static void *repeat(void *argument) {
     for (struct kind *kind = argument; !is_over; kind->made++)
@@ -73,7 +75,8 @@ static int outlive_a_child(void) {
         nanosleep(&BRIEF, NULL);
         _exit(0);
     }
-    int is_whole = !epoll_wait(empty_set, &(struct epoll_event){0}, 1, 20);
+    int is_whole = is_plain ? !poll(NULL, 0, 20)
+                            : !epoll_wait(empty_set, &(struct epoll_event){0}, 1, 20);
     wait(NULL);
     return is_whole;
 }
@@ -83,12 +86,14 @@ int main(int argc, char **argv) {
         return 1;
     setsockopt(sockets[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 5000},
                sizeof(struct timeval));
-    empty_set = epoll_create1(0), there_set = watching(there[0]), back_set = watching(back[0]);
+    is_plain = argc > 2;
+    there_set = watching(there[0]);
+    empty_set = is_plain ? -1 : epoll_create1(0);
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    int count = sizeof kinds / sizeof *kinds;
+    int count = is_plain ? 5 : sizeof kinds / sizeof *kinds;
     for (int i = 0; i < count; i++)
         pthread_create(&(pthread_t){0}, NULL, repeat, &kinds[i]);
     sigprocmask(SIG_UNBLOCK, &children, NULL);

@@ -18,13 +18,15 @@ _PERMISSIONS = re.compile(rb" [r-][w-]x[ps] ")
 # times what it cost, and less where a sample lies in no known map.
 _REST, _URGENT_REST = 20, 2
 
+_Key = tuple[bytes, ...]  # a line without its path, which changes if the file is moved or deleted
+
 
 class Maps:
     def __init__(self, pid: int) -> None:
         self.doubted_ns: int | None = None  # the first sample that may need maps not yet sent
         self._pid = pid
         self._latest_ns = 0  # and the last
-        self._lines: set[bytes] = set()
+        self._known: set[_Key] = set()
         self._edges: list[int] = []
         self._is_urgent = False
         self._read_ns = 0
@@ -49,13 +51,14 @@ class Maps:
             return []
         lines = _executable_lines(files.maps())
         fresh = []
-        if lines and lines != self._lines:
-            for mapping in parse_maps(b"\n".join(lines - self._lines), self._pid, doubted_ns - 1):
+        if lines and lines.keys() != self._known:
+            text = b"\n".join(line for key, line in lines.items() if key not in self._known)
+            for mapping in parse_maps(text, self._pid, doubted_ns - 1):
                 # Earlier samples at a replaced address may belong to what was there before.
                 replaces = self._covers(mapping.start) or self._covers(mapping.end - 1)
                 fresh.append(replace(mapping, time_ns=self._latest_ns - 1) if replaces else mapping)
-            self._lines = lines
-            spans = (line.partition(b" ")[0].split(b"-") for line in lines)
+            self._known = set(lines)
+            spans = (key[0].split(b"-") for key in lines)
             self._edges = sorted(int(edge, 16) for span in spans for edge in span)
         self.doubted_ns, self._is_urgent = None, False
         self._read_ns, self._cost_ns = now_ns(), time.thread_time_ns() - began_ns
@@ -65,6 +68,7 @@ class Maps:
         return bool(bisect_right(self._edges, address) & 1)
 
 
-def _executable_lines(text: bytes) -> set[bytes]:
+def _executable_lines(text: bytes) -> dict[_Key, bytes]:
     starts = (found.start() for found in _PERMISSIONS.finditer(text))
-    return {text[text.rfind(b"\n", 0, at) + 1 : text.find(b"\n", at)] for at in starts}
+    lines = (text[text.rfind(b"\n", 0, at) + 1 : text.find(b"\n", at)] for at in starts)
+    return {tuple(line.split(None, 5)[:5]): line for line in lines}

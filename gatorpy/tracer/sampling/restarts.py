@@ -12,13 +12,13 @@ import errno
 import os
 import socket
 
-from gatorpy.formats.register_sets import AARCH64, ARM, THUMB_CALL_INSTRUCTION, RegisterSet
+from gatorpy.formats.register_sets import ARM, THUMB_CALL_INSTRUCTION, RegisterSet
 from gatorpy.formats.ticks import NO_SYSCALL
 from gatorpy.formats.waiting_calls import Wait, WaitingCall, waiting_calls
 from gatorpy.linux import ptrace, thread_files
 from gatorpy.linux.remote_memory import RemoteMemory
 from gatorpy.linux.thread_files import Blocked
-from gatorpy.tracer.sampling.threads import Thread
+from gatorpy.tracer.sampling.threads import SLEEPING, Thread
 
 _ERESTARTNOHAND = 514
 _CUT_SHORT = (-errno.EINTR, -512, -513, -_ERESTARTNOHAND, -516)
@@ -84,17 +84,16 @@ class Restarts:
         if not call or call.wait is Wait.UNSAFE:
             return False
         argument = 0 if call.argument is None else blocked.arguments[call.argument]
+        # Whether a socket has a timeout shows only in the EINTR, which must then be undone.
+        is_socket_safe = _keeps_arguments(layout) and not thread.waits.has_socket_timeout
         if call.wait is Wait.READS:
             # A device, even a terminal, can return early with what it has so far.
-            kind = thread.files.descriptor_kind(blocked.arguments[0] & 0xFFFFFFFF)
-            is_endless_socket = kind == "socket" and not thread.waits.has_socket_timeout
-            return is_endless_socket or kind in ("pipe", "anon_inode")
+            kind = thread.files.descriptor(blocked.arguments[0] & 0xFFFFFFFF).partition(":")[0]
+            return is_socket_safe if kind == "socket" else kind in ("pipe", "anon_inode")
         if call.wait is Wait.RECEIVES:
-            return not (thread.waits.has_socket_timeout or argument & socket.MSG_WAITALL)
+            return is_socket_safe and not argument & socket.MSG_WAITALL
         if call.wait in (Wait.RESUMES, Wait.RESUMED):
             return True
-        if not _can_restart(layout):
-            return False
         if call.wait is Wait.FAILS_MS:  # a negative time is no limit
             return bool(argument >> 31 & 1) or waited_ns <= _LATENESS * argument * 1e6
         return not argument
@@ -126,21 +125,22 @@ class Restarts:
             waits.restarts += not status >> 16
             if waits.restarts > _MOST_RESTARTS:
                 waits.restarts = 0
-            elif stopped.sp not in waits.signalled_at and (again := _restarted(thread, stopped)):
+            elif stopped.sp not in waits.signalled_at and (again := _again(thread, call, stopped)):
                 ptrace.write_registers(thread.tid, again)
                 waits.undo = (again, stopped.raw)
 
 
-def _can_restart(layout: RegisterSet) -> bool:
-    return layout.abi in (ARM, AARCH64) or not layout.abi.call_instruction
+def _keeps_arguments(layout: RegisterSet) -> bool:
+    """Elsewhere the result takes the first one's place, and the kernel's copy is out of reach."""
+    return layout.abi is ARM or not layout.abi.call_instruction
 
 
-def _restarted(thread: Thread, stopped: Stopped) -> bytes | None:
+def _again(thread: Thread, call: WaitingCall, stopped: Stopped) -> bytes | None:
     """The registers with which a call that has failed is made again."""
     layout, words = stopped.layout, list(stopped.words)
     if not layout.abi.call_instruction:  # x86 looks at the result after the stop
         words[layout.result] = (1 << 8 * layout.abi.word_bytes) - _ERESTARTNOHAND
-    elif _can_restart(layout) and (first := _first_argument(thread, stopped)) is not None:
+    elif (first := _first_argument(thread, call, stopped)) is not None:
         words[layout.result] = first
         words[layout.pc] -= len(stopped.call_instruction)
     else:
@@ -148,16 +148,17 @@ def _restarted(thread: Thread, stopped: Stopped) -> bytes | None:
     return layout.words.pack(*words)
 
 
-def _first_argument(thread: Thread, stopped: Stopped) -> int | None:
-    """On ARM the result has taken its place."""
-    if stopped.layout.abi is ARM:
-        return int(stopped.words[stopped.layout.index["orig_r0"]])
-    # AArch64's copy is in no register set. /proc shows it, but only during a system call.
-    ptrace.set_arm64_syscall(thread.tid, stopped.syscall)
-    try:
-        blocked = thread.files.blocked()
-    except PermissionError:
-        return None
-    finally:
-        ptrace.set_arm64_syscall(thread.tid, NO_SYSCALL)
-    return blocked.arguments[0] if blocked and blocked.arguments else None
+def _first_argument(thread: Thread, call: WaitingCall, stopped: Stopped) -> int | None:
+    """None rather than a guess: EINTR does less harm than a wait on the wrong descriptor."""
+    layout, words = stopped.layout, stopped.words
+    if layout.abi is ARM:
+        return int(words[layout.index["orig_r0"]])
+    if thread.waits.seen and call.wait in (Wait.FAILS, Wait.FAILS_MS):
+        seen, slices = thread.waits.seen
+        others = list(words[layout.result + 1 : layout.result + 6])
+        is_alike = (seen.syscall, seen.pc, seen.sp) == (stopped.syscall, stopped.pc, stopped.sp)
+        is_same = thread.pending and thread.pending[0].state == SLEEPING  # seen just now
+        is_same = is_same or thread.files.schedstat().split()[2:] == [b"%d" % (slices + 1)]
+        if is_alike and is_same and seen.arguments[1:] == others:
+            return seen.arguments[0]
+    return thread.files.only_epoll() if call.name.startswith("epoll") else None

@@ -30,6 +30,7 @@ from gatorpy.tracer.sampling.threads import (
 
 _LONGEST_PENDING_NS = 2_000_000_000  # readers hold everything back until such a sample comes
 _PROMPT_NS = 1_000_000  # a stop that is noticed later than this did not begin at the request
+_DEAD = b"XZ"
 _FIRST_FRAME_BYTES = 64  # above a process's first sp lie only its arguments and environment
 
 
@@ -38,7 +39,8 @@ class Sampler:
         self.awaited: set[Thread] = set()  # asked to stop
         self.doubted: dict[Process, Thread] = {}  # whose maps must be read, and through whom
         self.stops = 0
-        self.held_ns = 0  # while any thread was
+        self.holds = 0  # the stops of running threads. That of a sleeper delays nothing
+        self.held_ns = 0  # while any such thread was held
         self.thread_held_ns = 0  # added up over threads
         self._stack_bytes = min(stack_bytes, tick_records.LARGEST_STACK)
         self._ledger = ledger
@@ -78,20 +80,21 @@ class Sampler:
         """Samples a thread that may have run, or returns True if it must be stopped for that."""
         schedstat, stat = thread.files.schedstat(), thread.files.stat()
         times, layout = self._ledger.times(thread, schedstat), thread.process.registers
-        state = self._note(thread, stat, time_ns) if stat else ord("X")
+        state = self._note(thread, stat, time_ns) if stat else _DEAD[0]
         blocked, is_hidden = None, False
-        if state not in (RUNNING, TRACED):
+        if state not in (RUNNING, TRACED, *_DEAD):
             try:
                 blocked = thread.files.blocked()
             except PermissionError:
                 is_hidden = True
         was_asked = bool(thread.pending)
-        if not blocked and not is_hidden:  # a sleeper that is on its way to our stop sleeps still
+        is_unseen = is_hidden or state in _DEAD
+        if not blocked and not is_unseen:  # a sleeper that is on its way to our stop sleeps still
             state = thread.pending[0].state if was_asked else RUNNING
         thread.pending.append(Sighting(time_ns, state, times))
         thread.still_schedstat, thread.was_roused = None, False
-        if not layout or is_hidden or time_ns - thread.pending[0].time_ns > _LONGEST_PENDING_NS:
-            if is_hidden and state in b"SD":
+        if not layout or is_unseen or time_ns - thread.pending[0].time_ns > _LONGEST_PENDING_NS:
+            if is_hidden:
                 self._remark_hidden(thread)
             self.awaited.discard(thread)
             self._ledger.give_up(thread)
@@ -147,6 +150,7 @@ class Sampler:
         sighting, is_first = thread.pending[-1], thread not in self.awaited
         place = Place(blocked.pc, blocked.sp, self._copy_stack(thread, blocked.sp))
         if sighting.state == SLEEPING:
+            thread.waits.seen = (blocked, sighting.times.slices)
             thread.waits.signalled_at.discard(blocked.sp)
         number = self._restarts.true_call(thread, layout, blocked.syscall, blocked.sp)
         if number != NO_SYSCALL or place != thread.place:
@@ -215,6 +219,9 @@ class Sampler:
         asked_ns, time_ns = thread.interrupted_ns, now_ns()
         began_ns = asked_ns if noticed_ns - asked_ns < _PROMPT_NS else noticed_ns
         self.stops += 1
+        if thread.pending[0].state != RUNNING:
+            return
+        self.holds += 1
         self.thread_held_ns += time_ns - began_ns
         self.held_ns += time_ns - max(began_ns, self._released_ns)
         self._released_ns = time_ns

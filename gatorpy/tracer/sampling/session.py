@@ -8,7 +8,6 @@ import pickle
 import resource
 import signal
 import socket
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -47,10 +46,10 @@ class Session:
         self._metronome = Metronome(plan.rate_hz, plan.randomize)
         self._tracees = Tracees(self._sampler, self._ledger, outbox, self._placement)
         self._samples_left = plan.max_samples
-        self._flush_ns = self._on_since_ns = self._run_ns = 0
+        self._flush_ns = self._on_since_ns = self._run_ns = self._cost_ns = 0
         self._is_finishing = False
-        # A tick is followed by a rest of this many times its cost, so that no rate and no number of
-        # threads can starve the workload.
+        # A tick is followed by a rest of this many times its usual cost, so that no rate and no
+        # number of threads can starve the workload.
         self._rest = 1 if len(os.sched_getaffinity(0)) > 1 else 3
         self._placement.place_sampler()
         fcntl.fcntl(recorder, fcntl.F_SETOWN, os.getpid())
@@ -148,11 +147,12 @@ class Session:
         if self._outbox.is_full:
             self._metronome.beat(now_ns() + _STALL_NS, was_taken=False)
             return
-        began_ns = time.thread_time_ns()
         self._tidy()
         if self._ledger.is_on:
-            self._tick(now_ns())
-            self._metronome.beat(now_ns() + self._rest * (time.thread_time_ns() - began_ns))
+            began_ns = now_ns()
+            self._tick(began_ns)
+            before_ns, self._cost_ns = self._cost_ns, now_ns() - began_ns
+            self._metronome.beat(now_ns() + self._rest * min(before_ns, self._cost_ns))
         if self._samples_left == 0:
             self._switch(False)
             self._outbox.post(Sated())
@@ -171,12 +171,13 @@ class Session:
             self._release_stopped()
             return
         own_cpu = current_cpu()
-        for thread in moved:
+        for count, thread in enumerate(moved, 1):
             if sampler.look(thread, time_ns):
                 sampler.interrupt(thread)
                 if thread.cpu != own_cpu:  # or it can't stop until we sleep
                     self._spin_for(thread)
-            if sampler.awaited and len(moved) > 1:
+            # Less often as they grow in number, or a tick's cost would grow as its square.
+            if sampler.awaited and count % len(sampler.awaited) == 0 and count < len(moved):
                 self._release_stopped()
 
     def _spin_for(self, thread: Thread) -> None:
@@ -231,7 +232,7 @@ class Session:
             missed_ticks=metronome.missed,
             stops=sampler.stops,
             held_ns=sampler.held_ns,
-            held_per_sample_ns=sampler.thread_held_ns // sampler.stops if sampler.stops else None,
+            held_per_sample_ns=sampler.thread_held_ns // sampler.holds if sampler.holds else None,
             run_ns=run_ns,
             run_without_holds_ns=run_ns - sampler.held_ns,
             signals=dict(self._tracees.signals),

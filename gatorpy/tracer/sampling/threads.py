@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gatorpy.formats.register_sets import RegisterSet
 from gatorpy.formats.ticks import NO_SYSCALL
-from gatorpy.linux.thread_files import ThreadFiles, Times
+from gatorpy.linux.thread_files import Blocked, ThreadFiles, Times
 from gatorpy.tracer.sampling.maps import Maps
 
 RUNNING, SLEEPING, STOPPED, TRACED = b"RSTt"
@@ -52,6 +52,7 @@ class Account:
 class Waits:
     """What keeps a thread's waits from ending early. `restarts` explains each."""
 
+    seen: tuple[Blocked, int] | None = None  # its last wait, and its slices by then
     undo: tuple[bytes, bytes] | None = None
     signalled_at: set[int] = field(default_factory=set)
     restarts: int = 0

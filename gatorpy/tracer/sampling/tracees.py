@@ -44,7 +44,8 @@ class Tracees:
 
     def add_running(self, pid: int, tid: int) -> Thread:
         self._placement.place(tid)
-        return self._add(pid, tid, int(processes.status_field(pid, "PPid") or 0))
+        parent = "" if pid in self._processes else processes.status_field(pid, "PPid")
+        return self._add(pid, tid, int(parent or 0))
 
     def add_launched(self, pid: int) -> None:
         """It is stopped at exec."""

@@ -1,0 +1,46 @@
+"""The command line of `tools/bench`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from . import ptrace
+from .bench import Bench, BenchError
+
+MEASURES = {"ptrace-rate": ptrace.one_busy_thread, "ptrace-crowd": ptrace.among_sleepers}
+
+
+def main(argv: list[str]) -> int:
+    """0 if every target is met, 1 if one is missed, 2 if a measure could not be taken."""
+    parser = argparse.ArgumentParser(
+        "tools/bench",
+        description="Measure gatorpy against its speed targets. Run it on a quiet machine, with a"
+        " Python that has gatorpy's dependencies.",
+    )
+    parser.add_argument("names", nargs="*", metavar="MEASURE", help=f"of {', '.join(MEASURES)}")
+    parser.add_argument("--runs", type=int, default=5, help="of each (default: 5)")
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each run (default: 2)")
+    given = parser.parse_args(argv)
+    if unknown := [name for name in given.names if name not in MEASURES]:
+        parser.error(f"there is no measure {unknown[0]}; there are {', '.join(MEASURES)}")
+    if given.runs < 1 or not given.seconds > 0:
+        parser.error("--runs and --seconds must be above zero")
+
+    cpus, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+    print(f"{cpus} CPUs, load {load:.1f}. Medians of {given.runs} runs, with the least and most.")
+    is_met = True
+    with tempfile.TemporaryDirectory(prefix="gatorpy-bench-") as folder:
+        for name in given.names or MEASURES:
+            print(f"{name}: {MEASURES[name].__doc__}", flush=True)
+            try:
+                for figure in MEASURES[name](Bench(Path(folder), given.runs, given.seconds)):
+                    print(figure.line(), flush=True)
+                    is_met &= figure.is_met
+            except BenchError as failure:
+                print(f"tools/bench: {failure}", file=sys.stderr)
+                return 2
+    return 0 if is_met else 1
