@@ -91,7 +91,9 @@ class Book:
 
     def _learn(self, keys: Array) -> None:
         answers = []
-        for group in np.split(keys, np.flatnonzero(np.diff(keys >> _OFFSET_BITS + 2)) + 1):
+        # Last first, since code with no table often has the rule of the code that follows it.
+        edges = np.flatnonzero(np.diff(keys[::-1] >> _OFFSET_BITS + 2)) + 1
+        for group in np.split(keys[::-1], edges):
             code, finder = self._finders[int(group[0]) >> _OFFSET_BITS + 2]
             offsets = (group >> 2 & (1 << _OFFSET_BITS) - 1).astype(np.uint64)
             for key, address in zip(group.tolist(), code.addresses(offsets).tolist(), strict=True):
@@ -101,7 +103,7 @@ class Book:
                 answers.append(self._number(rule) << 2 | arrival)
         rows = self._keys.searchsorted(keys)
         self._keys = np.insert(self._keys, rows, keys)
-        self._answers = np.insert(self._answers, rows, answers)
+        self._answers = np.insert(self._answers, rows, answers[::-1])
         self._extend_columns()
 
     def _number(self, rule: Rule) -> int:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
 
 from gatorpy.symbols.unwind.code import Code, read_before
 from gatorpy.symbols.unwind.decode import x86
 from gatorpy.symbols.unwind.decode.effects import ZERO
 from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, Machine
-from gatorpy.symbols.unwind.paths import Paths, State, Value
+from gatorpy.symbols.unwind.paths import Paths, State, Value, Visit
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
 
 _HEADERS = (0, 0x10000, 0x200000, 0x400000, 0x8048000)  # where linkers put the ELF header
 _ENTRY_BYTES = 256
+_FUNCTION_INSTRUCTIONS, _SEARCHES_KEPT = 20_000, 16
 _THUMB_FP = 7
 # How glibc's clone calls a new thread's function, in Thumb and in ARM code.
 _THREAD_STARTS = (bytes.fromhex("01985df808cbe047"), bytes.fromhex("08c09de43cff2fe1"))
@@ -33,6 +35,8 @@ class Inference:
     def __init__(self, code: Code, machine: Machine) -> None:
         self._code, self._machine = code, machine
         self._paths = Paths(code, machine)
+        self._search_from = lru_cache(_SEARCHES_KEPT)(self._start_search)
+        self._settled: dict[int, Rule] = {}  # found so far, with the return address in a slot
 
     def rule(self, address: int, is_interrupted: bool) -> Rule | None:
         if self._machine is I386 and x86.fetches_pc(self._code.read, address - 5):
@@ -106,10 +110,28 @@ class Inference:
         if not is_interrupted:
             kept = {n: Value(n) for n in (machine.sp, *machine.preserved)}
             state = State(kept, calls=1, first_call=Value(machine.sp))
-        for register, size, end in self._paths.follow(address, state):
-            if size == 0 and self._is_return(end, register):
-                return self._rule_at_return(end, end.registers[register])
+        for at, size, end in self._paths.follow(address, state):
+            if size == 0 and self._is_return(end, at):
+                rule = self._rule_at_return(end, end.registers[at])
+            elif size and at in self._settled and self._still_holds(self._settled[at], end):
+                rule = self._settled[at]
+            else:
+                continue
+            if machine.link in dict(rule.saved) and not (rule.computed or rule.cfa_expression):
+                self._settled[address] = rule
+            return rule
         return None
+
+    def _still_holds(self, rule: Rule, state: State) -> bool:
+        """Whether a later instruction's rule is also right before the path that led to it."""
+        machine, slots = self._machine, dict(rule.saved)
+        unsaved = (n for n in (rule.cfa_register, *machine.preserved) if n not in slots)
+        places = [Value(rule.cfa_register, rule.cfa_offset + at) for at in slots.values()]
+        return (
+            (machine.has_link or state.first_call not in places)  # as at a return
+            and all(state.registers.get(n) == Value(n) for n in (rule.cfa_register, *unsaved))
+            and not any(slot in state.slots for slot in places)
+        )
 
     def _is_return(self, state: State, register: int) -> bool:
         machine = self._machine
@@ -143,11 +165,18 @@ class Inference:
         )
 
     def _since(self, start: int, address: int) -> Rule | None:
-        for at, size, state in self._paths.follow(start, self._first_state()):
-            if at <= address < at + size:
-                is_inside = at != address and self._machine is not ARM  # or in an IT block
-                return None if is_inside else self._rule_in_body(state)
-        return None
+        """Goes on with the function's one search, as far as is needed."""
+        rules, visits = self._search_from(start)
+        while address not in rules and (visit := next(visits, None)):
+            at, size, state = visit
+            if size:
+                # An IT block counts as one instruction.
+                places = range(at, at + size, 2) if self._machine is ARM else (at,)
+                rules.update(dict.fromkeys(places, self._rule_in_body(state)))
+        return rules.get(address)
+
+    def _start_search(self, start: int) -> tuple[dict[int, Rule | None], Iterator[Visit]]:
+        return {}, self._paths.follow(start, self._first_state(), limit=_FUNCTION_INSTRUCTIONS)
 
     def _rule_in_body(self, state: State) -> Rule | None:
         machine = self._machine
@@ -161,14 +190,11 @@ class Inference:
         if not places or abs(places[0][1]) >= MAX_OFFSET:
             return None
         slots = {} if machine.has_link else {machine.pc: -top}
+        kept = (*machine.preserved, machine.link)
         for slot, value in state.slots.items():
-            for register in (*machine.preserved, machine.link):
-                if (
-                    value == Value(register)
-                    and slot.base == machine.sp
-                    and -MAX_OFFSET < slot.offset < 0
-                ):
-                    slots.setdefault(register, slot.offset - top)
+            is_save = value and value.base in kept and not value.offset and slot.base == machine.sp
+            if value and is_save and isinstance(value.base, int) and -MAX_OFFSET < slot.offset < 0:
+                slots.setdefault(value.base, slot.offset - top)
         base, offset = places[0]
         if state.calls and (base, offset) == (machine.sp, 0):
             return None  # a caller has a frame, so this is a part that was split off a function

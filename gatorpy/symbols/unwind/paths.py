@@ -12,7 +12,6 @@ from gatorpy.symbols.unwind.decode import aarch64, arm, thumb, x86
 from gatorpy.symbols.unwind.decode.effects import CALL, ZERO, Effects, Instruction, Op
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, Machine
 
-_MAX_INSTRUCTIONS = 2000  # in one search
 _MAX_KEPT = 200_000
 _MAX_SLOTS = 64  # the saves come first
 
@@ -50,14 +49,16 @@ class Paths:
         self._code, self._machine = code, machine
         self._instructions: dict[int, Instruction] = {}
 
-    def follow(self, start: int, state: State, max_calls: int = 1 << 30) -> Iterator[Visit]:
-        """Visits each instruction once, and each return.
+    def follow(
+        self, start: int, state: State, max_calls: int = 1 << 30, limit: int = 2000
+    ) -> Iterator[Visit]:
+        """Visits up to `limit` instructions, once each, and each return.
 
         Paths with the fewest calls come first, since what follows a call that never returns
         is not a path at all.
         """
         waiting, seen = deque([(start, state)]), set[int]()
-        while waiting and len(seen) < _MAX_INSTRUCTIONS:
+        while waiting and len(seen) < limit:
             address, state = waiting.popleft()
             if address in seen or address < 0 or state.calls > max_calls:
                 continue
