@@ -7,11 +7,13 @@ from argparse import Namespace
 from gatorpy.cli import arguments, terminal
 from gatorpy.linux.machine import read_machine
 from gatorpy.output.event_list import format_event_list
-from gatorpy.record.listing import list_events
+from gatorpy.record.listing import list_events, list_sensors
 
 
 def parser() -> arguments.Parser:
-    parser = arguments.Parser("list", "Show the events that open on this machine, and where.")
+    parser = arguments.Parser(
+        "list", "Show this machine's events, where they open, and its sensors."
+    )
     help_text = "part of a name, a kind or a PMU; wildcards work too"
     parser.add_argument("pattern", nargs="?", default="", metavar="PATTERN", help=help_text)
     parser.add_json()
@@ -21,9 +23,15 @@ def parser() -> arguments.Parser:
 def run(given: Namespace) -> int:
     machine = read_machine()
     events, warnings = list_events(machine, given.pattern)
-    if not events and given.pattern:
-        warnings.append(f"no event that opens here matches {given.pattern!r}.")
-    result = {"cpus": machine.cpu_values(), "events": events, "warnings": warnings}
+    sensors = list_sensors(given.pattern)
+    if not (events or sensors) and given.pattern:
+        warnings.append(f"no event that opens here, and no sensor, matches {given.pattern!r}.")
+    result = {
+        "cpus": machine.cpu_values(),
+        "events": events,
+        "sensors": sensors,
+        "warnings": warnings,
+    }
     terminal.show([terminal.json_text(result)] if given.json else format_event_list(result))
     terminal.warn(warnings)
     return 0

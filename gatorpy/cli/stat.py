@@ -7,15 +7,16 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gatorpy.cli import arguments, targets, terminal
+from gatorpy.cli import arguments, sensors, targets, terminal
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.formats.roles import Scope
 from gatorpy.output import stat as text
 from gatorpy.record.destination import check_writable, give_to_invoking_user
 from gatorpy.record.options import Reason, Split, StatOptions
+from gatorpy.record.sensing.options import MODEL
 
 if TYPE_CHECKING:
     from gatorpy.record.notices import Notices
@@ -50,6 +51,7 @@ def parser() -> arguments.Parser:
     add("--csv", action="store_true", help="print CSV")
     add("--json", action="store_true", help="print one JSON value")
     # fmt: on
+    sensors.add_sensor_options(parser)
     return parser
 
 
@@ -60,22 +62,30 @@ def run(given: Namespace) -> int:
     if given.repeat > 1 and not (target.command or target.duration_s):
         raise UsageError("--repeat needs a command or --duration.", "Add: -- COMMAND")
     options = StatOptions(target, tuple(given.event), given.split, given.interval, given.repeat)
-    with _Results(given) as results, targets.helper_for(target) as helper:
+    sensor = sensors.sensor_options(given)
+    if sensor.spec == MODEL:
+        raise UsageError(
+            "stat can't use --sensor model: it does not see at what frequency each CPU was busy.",
+            "Use: gatorpy record --sensor model -- COMMAND; gatorpy report --by process",
+        )
+    with _Results(given) as results, targets.helper_for(target) as helper, ExitStack() as resources:
         from gatorpy.record.notices import Notices
+        from gatorpy.record.sensing.source import open_source
         from gatorpy.record.stat import Stat
         from gatorpy.record.stat_result import interval_value, stat_value
 
         notices = Notices(lambda notice: results.warn(notice.text))
         stat = Stat(options, notices)
+        source = open_source(sensor, notices, resources)
         if target.enter_stops and target.duration_s is None:
             results.warn("counting until ENTER or Ctrl-C.")
         # On a thread, so that a reader that stalls can't hold up the run or its end.
         with ThreadPoolExecutor(1) as printer:
 
             def show(interval: Interval) -> None:
-                printer.submit(results.interval, interval_value(interval, stat.scope), stat.scope)
+                printer.submit(results.interval, interval_value(interval, stat), stat.scope)
 
-            runs = stat.run(helper, show)
+            runs = stat.run(helper, show, source)
         _note_failures(runs, notices)
         result = stat_value(stat, options, runs)
         results.total(result | {"warnings": [notice.text for notice in notices.given]})
@@ -129,7 +139,7 @@ class _Results(AbstractContextManager["_Results"]):
 
     def interval(self, interval: dict[str, Any], scope: Scope) -> None:
         if self._given.csv:
-            self._write(text.csv_rows(interval["counts"], interval["time_s"]))
+            self._write(text.csv_rows(interval["counts"], interval["time_s"], interval["energy"]))
         elif not self._given.json:
             self._write(text.format_interval(interval, scope is Scope.SYSTEM))
 
@@ -138,7 +148,7 @@ class _Results(AbstractContextManager["_Results"]):
         if self._given.json:
             self._write([terminal.json_text(result)])
         elif self._given.csv:
-            self._write(text.csv_rows(result["counts"], None))
+            self._write(text.csv_rows(result["counts"], None, result["energy"]))
             terminal.tell(usage)
         else:
             self._write([*[""] * bool(result["intervals"]), *text.format_stat(result), *usage])

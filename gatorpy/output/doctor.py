@@ -6,6 +6,9 @@ from typing import Any
 
 from gatorpy.formats.text import printable
 from gatorpy.output.clusters import format_clusters
+from gatorpy.output.sensor_list import format_sensors
+
+_NO_SENSOR = "No sensor of power or energy. For a bench meter, use --sensor file:PATH:UNIT."
 
 
 def format_doctor(result: dict[str, Any]) -> list[str]:
@@ -18,4 +21,4 @@ def format_doctor(result: dict[str, Any]) -> list[str]:
         else:
             lines.append(printable(f"NO  {check['name']}: {check['cause']}."))
             lines.append(printable(f"      {check['fix']}"))
-    return lines
+    return [*lines, "", *(format_sensors(result["sensors"]) or [_NO_SENSOR])]

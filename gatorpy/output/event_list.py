@@ -7,6 +7,7 @@ from typing import Any
 from gatorpy.formats.cpu_list import format_cpu_list
 from gatorpy.output.clusters import format_clusters
 from gatorpy.output.columns import Column, format_table
+from gatorpy.output.sensor_list import format_sensors
 
 
 def format_event_list(result: dict[str, Any]) -> list[str]:
@@ -16,4 +17,6 @@ def format_event_list(result: dict[str, Any]) -> list[str]:
 
     columns = [Column(title, is_text=True) for title in ("Event", "Kind", "CPUs", "Unit")]
     rows = [[e["name"], e["kind"], where(e), e["unit"] or ""] for e in result["events"]]
-    return [*format_clusters(result["cpus"]), "", *format_table(columns, rows)] if rows else []
+    events = [*format_clusters(result["cpus"]), "", *format_table(columns, rows)] if rows else []
+    sensors = format_sensors(result["sensors"])
+    return [*events, *[""] * bool(events and sensors), *sensors]

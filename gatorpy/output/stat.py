@@ -36,18 +36,18 @@ def format_stat(result: Value) -> list[str]:
     return [
         f"Counts for {subject}{runs}:",
         "",
-        *(f"  {line}" for line in _table(result["counts"], result["scope"] == "system")),
+        *(f"  {line}" for line in _table(result, result["scope"] == "system")),
         "",
         f"  {elapsed} s counted. Began {began}; ended because {_ending(result)}.",
     ]
 
 
 def format_interval(interval: Value, is_system: bool) -> list[str]:
-    lines = _table(interval["counts"], is_system, least_width=16)[1:]
+    lines = _table(interval, is_system, least_width=16)[1:]
     return [f"{interval['time_s']:10.3f} s  {line}" for line in lines]
 
 
-def csv_rows(counts: list[Value], time_s: float | None) -> list[str]:
+def csv_rows(counts: list[Value], time_s: float | None, energy: Value | None = None) -> list[str]:
     """With no time for the totals."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -55,6 +55,10 @@ def csv_rows(counts: list[Value], time_s: float | None) -> list[str]:
         derived = next(iter(count["derived"].items()), (None, None))
         fields = (count[name] for name in CSV_HEADER.split(",")[1:-2])
         writer.writerow(map(_as_text, (time_s, *fields, *derived)))
+    if energy:
+        status = "not counted" if energy["total_j"] is None else "counted"
+        figures = (energy["total_j"], "J", None, energy["stddev_j"], status)
+        writer.writerow((time_s, "energy", None, None, *figures, "mean_w", energy["mean_w"]))
     return text.getvalue().splitlines()
 
 
@@ -65,7 +69,8 @@ def _as_text(cell: object) -> object:
     return printable(f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell)
 
 
-def _table(counts: list[Value], is_system: bool, least_width: int = 0) -> list[str]:
+def _table(result: Value, is_system: bool, least_width: int = 0) -> list[str]:
+    counts, energy = result["counts"], result.get("energy")
     is_split = any(count["cpu"] is not None or count["cluster"] is not None for count in counts)
     columns = [
         Column("CPUs" * is_split, is_text=True),
@@ -76,8 +81,25 @@ def _table(counts: list[Value], is_system: bool, least_width: int = 0) -> list[s
         [format_cpu_list(count["cpus"]), *_amount(count), count["event"], _notes(count, is_system)]
         for count in counts
     ]
+    rows += [_energy_row(energy)] if energy else []
     first = int(not is_split)
     return format_table(columns[first:], [row[first:] for row in rows])
+
+
+def _energy_row(energy: Value) -> list[str]:
+    joules, notes = energy["total_j"], [f"at {energy['sensor']}"]
+    if joules is None:
+        return ["", "<not counted>", "", "energy", energy["sensor"]]
+    if energy["stddev_j"] is not None and joules:
+        notes.append(f"+- {energy['stddev_j'] / joules:.2%}")
+    if energy["gap_s"] >= 0.0005:
+        notes.append(f"{energy['gap_s']:.3f} s left out")
+    notes.insert(0, f"{_figure(energy['mean_w'])} W on average")
+    return ["", _figure(joules), "J", "energy", ", ".join(notes)]
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.{6 if 0 < value < 0.1 else 3}f}"
 
 
 def _amount(count: Value) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The events that open on this machine, each tried on each cluster."""
+"""The events that open on this machine, each tried on each cluster, and its sensors."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from gatorpy.events.event import USER_ONLY
 from gatorpy.events.names import EventNames
 from gatorpy.linux.machine import Machine
 from gatorpy.linux.rights import probe_rights, tracefs_refusal
+from gatorpy.linux.sensors.choice import machine_root
 from gatorpy.linux.tracefs import Tracefs
 from gatorpy.record.probing import Prober
+from gatorpy.record.sensing.survey import survey_sensors
 
 
 def list_events(machine: Machine, pattern: str) -> tuple[list[dict[str, Any]], list[str]]:
     """Those whose name or kind fits `pattern`, and what could not be looked at."""
-    wanted = pattern.strip().lower()
-    wanted = wanted if set(wanted) & set("*?[") else f"*{wanted}*"
     rights, prober = probe_rights(min(machine.online)), Prober(machine)
     cpus = prober.one_cpu_per_cluster()
     events: list[dict[str, Any]] = []
     with Tracefs() as tracefs:
         names = EventNames(machine, tracefs)
         for name, kind, pmu in _candidates(machine, tracefs.names):
-            if not any(fnmatchcase(text.lower(), wanted) for text in (name, kind, pmu)):
+            if not _fits(pattern, name, kind, pmu):
                 continue
             row: dict[str, Any] = {"name": name, "kind": kind, "unit": None, "clusters": None}
             if kind == "tracepoint":  # closing each would take tens of milliseconds
@@ -49,6 +49,17 @@ def list_events(machine: Machine, pattern: str) -> tuple[list[dict[str, Any]], l
             "tracepoints are not listed": tracefs_refusal(tracefs),
         }
     return events, [f"{what}: {why.cause}. {why.fix}" for what, why in hidden.items() if why]
+
+
+def list_sensors(pattern: str) -> list[dict[str, Any]]:
+    sensors = survey_sensors(machine_root())
+    return [row for row in sensors if _fits(pattern, row["name"], "sensors", "power", "energy")]
+
+
+def _fits(pattern: str, *texts: str) -> bool:
+    wanted = pattern.strip().lower()
+    wanted = wanted if set(wanted) & set("*?[") else f"*{wanted}*"
+    return any(fnmatchcase(text.lower(), wanted) for text in texts)
 
 
 def _candidates(machine: Machine, tracepoints: list[str]) -> Iterator[tuple[str, str, str]]:

@@ -28,6 +28,9 @@ from gatorpy.record.loop import run_loop
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import Reason, Split, StatOptions
 from gatorpy.record.probing import Prober
+from gatorpy.record.sensing.account import Energy
+from gatorpy.record.sensing.counting import Metering
+from gatorpy.record.sensing.source import Source
 from gatorpy.record.tally import Tally
 from gatorpy.record.workload import Workload
 from gatorpy.tracer.messages import Exited
@@ -42,6 +45,7 @@ class Interval:
     time_s: float  # of its end, since counting began
     elapsed_s: float
     rows: list[Estimate]
+    energy: Energy
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Run:
     intervals: list[Interval]
     reason: Reason
     exit: Exited | None
+    energy: Energy
 
 
 class Stat:
@@ -60,6 +65,7 @@ class Stat:
         own_process.raise_soft_limits()
         self.machine: Machine = read_machine()
         self.interrupts = Interrupts()
+        self.metering: Metering | None = None
         self._options = options
         self._notices = notices
         self._access = access = settle_access(options.target, self.machine, notices, "count")
@@ -77,8 +83,14 @@ class Stat:
         self._counting = Counting(self.scope, groups, options.target.cpus, by_cpu)
         self._tally = Tally(options, events, ruled_out)
 
-    def run(self, helper: socket.socket | None, show: Callable[[Interval], None]) -> list[Run]:
-        return run_loop(lambda: self._run_all(helper, show))
+    def run(
+        self, helper: socket.socket | None, show: Callable[[Interval], None], source: Source | None
+    ) -> list[Run]:
+        self.metering = Metering(source) if source else None
+        runs = run_loop(lambda: self._run_all(helper, show))
+        if self.metering:
+            self.metering.tell_problems([run.energy for run in runs], self._notices)
+        return runs
 
     def _rule_out(self, groups: list[Group]) -> dict[int, Status]:
         """The events that can't be counted anywhere, with one line for each cause."""
@@ -131,13 +143,14 @@ class Stat:
     async def _run_once(
         self, helper: socket.socket | None, show: Callable[[Interval], None]
     ) -> Run:
-        target, notices = self._access.target, self._notices
+        target, notices, metering = self._access.target, self._notices, self.metering
         workload = Workload(target.command, helper, notices) if target.command and helper else None
         with ExitStack() as resources:
             counters = resources.enter_context(Counters(self._counting, self.machine, notices))
-            control = Control(target, counters, self.interrupts, notices)
+            events = metering.around(counters) if metering else counters
+            control = Control(target, events, self.interrupts, notices)
             hotplug = resources.enter_context(Hotplug(counters, notices, with_pulses=True))
-            intervals = _Intervals(counters, self._tally, show)
+            intervals = _Intervals(counters, self._tally, metering, show)
             async with trio.open_nursery() as tasks:
                 if self.scope is Scope.SYSTEM:
                     await tasks.start(hotplug.watch)  # opens each CPU that is online
@@ -146,6 +159,9 @@ class Stat:
                 counters.follow([workload.pid] if workload else list(target.pids), not workload)
                 if workload:
                     await workload.reach_start()
+                if metering:
+                    await metering.begin()
+                    tasks.start_soon(metering.run)
                 started, started_ns = time.time(), now_ns()
                 control.begin()
                 if workload:
@@ -160,6 +176,10 @@ class Stat:
             if self._options.interval_s and counters.counted_ns:
                 intervals.close(reading)
                 rows = intervals.totals(rows)
+            energies = [interval.energy for interval in intervals.closed]
+            if metering:
+                energies.append(metering.cut())
+                await metering.finish()
             self.machine = counters.machine
             if workload:
                 await control.end(workload)
@@ -167,14 +187,22 @@ class Stat:
         # Ctrl-C reaches the command too, whose exit we may hear of first.
         if self.interrupts.signal or (exited and exited.signal == signal.SIGINT):
             reason = Reason.SIGNAL
-        return Run(started, counters.counted_ns / 1e9, rows, intervals.closed, reason, exited)
+        elapsed_s, energy = counters.counted_ns / 1e9, sum(energies, Energy())
+        return Run(started, elapsed_s, rows, intervals.closed, reason, exited, energy)
 
 
 class _Intervals:
-    def __init__(self, counters: Counters, tally: Tally, show: Callable[[Interval], None]) -> None:
+    def __init__(
+        self,
+        counters: Counters,
+        tally: Tally,
+        metering: Metering | None,
+        show: Callable[[Interval], None],
+    ) -> None:
         self.closed: list[Interval] = []
         self._counters = counters
         self._tally = tally
+        self._metering = metering
         self._show = show
         self._reading: Reading = {}
         self._counted_ns = 0
@@ -193,9 +221,14 @@ class _Intervals:
     def close(self, reading: Reading) -> None:
         elapsed_ns = self._counters.counted_ns - self._counted_ns
         rows = self._tally.rows(self._counters, reading, self._reading, elapsed_ns > 0)
-        self.closed.append(Interval((now_ns() - self._origin_ns) / 1e9, elapsed_ns / 1e9, rows))
+        energy = self._metering.cut() if self._metering else Energy()
+        interval = Interval((now_ns() - self._origin_ns) / 1e9, elapsed_ns / 1e9, rows, energy)
+        self.closed.append(interval)
         self._reading, self._counted_ns = reading, self._counted_ns + elapsed_ns
-        self._show(self.closed[-1])
+        if self._metering:
+            self._metering.when_known(energy, lambda: self._show(interval))
+        else:
+            self._show(interval)
 
     def totals(self, rows: list[Estimate]) -> list[Estimate]:
         if any(len(interval.rows) != len(rows) for interval in self.closed):

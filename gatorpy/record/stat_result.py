@@ -16,9 +16,13 @@ from gatorpy.record.stat import Interval, Run, Stat
 Value = dict[str, Any]
 
 
-def interval_value(interval: Interval, scope: Scope) -> Value:
-    counts = _counts(interval.rows, interval.elapsed_s, scope)
-    return {"time_s": interval.time_s, "elapsed_s": interval.elapsed_s, "counts": counts}
+def interval_value(interval: Interval, stat: Stat) -> Value:
+    return {
+        "time_s": interval.time_s,
+        "elapsed_s": interval.elapsed_s,
+        "counts": _counts(interval.rows, interval.elapsed_s, stat.scope),
+        "energy": stat.metering and stat.metering.value([interval.energy]),
+    }
 
 
 def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
@@ -48,7 +52,8 @@ def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
         "elapsed_s": elapsed_s,
         "elapsed_stddev_s": statistics.stdev(times_s) if len(runs) > 1 else None,
         "counts": _counts(rows, elapsed_s, stat.scope),
-        "intervals": [interval_value(interval, stat.scope) for interval in last.intervals],
+        "energy": stat.metering and stat.metering.value([run.energy for run in runs]),
+        "intervals": [interval_value(interval, stat) for interval in last.intervals],
         "rusage": {key: _mean([usage[key] for usage in usages]) for key in usages[0]}
         if target.rusage and usages
         else None,

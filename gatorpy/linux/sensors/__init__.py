@@ -1,0 +1,1 @@
+"""Where power, energy and the machine's health can be read, and in what units."""

@@ -1,0 +1,114 @@
+"""What explains a slow board: heat, throttling, and the load on memory, disks and the network."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from gatorpy.formats.cpu_list import name_cpus
+from gatorpy.linux.files import list_directory, read_bytes, read_int, read_text
+from gatorpy.linux.sensors.hwmon import chips
+from gatorpy.linux.sensors.sensor import Sensor, in_number_order, read_number
+
+# These cool without slowing anything, or rest at some other state than 0.
+_NOT_THROTTLING = re.compile(r"fan|tfn|blower|lcd|backlight|tcc|charger|battery", re.IGNORECASE)
+_CPU_THERMOMETERS = ("coretemp", "k10temp")  # which have no thermal zone
+_SECTOR_BYTES = 512  # whatever the disk's own
+
+
+def find_throttles(root: str) -> list[Sensor]:
+    return [*_thermal(root), *_chips(root), *_caps(root), *_devfreq(root)]
+
+
+def find_loads(root: str) -> list[Sensor]:
+    """These tell of other people's work, so they belong only in a recording of the system."""
+    meminfo = f"{root}/proc/meminfo"
+    memory = [Sensor("memory in use", "memory", partial(_used_kib, meminfo), 1024)]
+    return [*memory * os.path.exists(meminfo), *_disks(root), *_interfaces(root)]
+
+
+def _folders(top: str, prefix: str = "") -> list[tuple[str, str]]:
+    names = in_number_order(list_directory(top))
+    return [(name, f"{top}/{name}") for name in names if name.startswith(prefix)]
+
+
+def _thermal(root: str) -> Iterator[Sensor]:
+    for prefix in ("thermal_zone", "cooling_device"):
+        found = _folders(f"{root}/sys/class/thermal", prefix)
+        kinds = [read_text(f"{folder}/type") for _, folder in found]
+        for (entry, folder), kind in zip(found, kinds, strict=True):
+            name = kind if kind and kinds.count(kind) == 1 else f"{kind} ({entry})".strip()
+            if prefix == "thermal_zone":
+                yield Sensor(name, "temperature", partial(read_number, f"{folder}/temp"), 1e-3)
+            else:
+                normal = None if _NOT_THROTTLING.search(kind) else 0
+                yield Sensor(name, "cooling_state", partial(_cooling_state, folder), normal=normal)
+
+
+def _cooling_state(folder: str) -> float:
+    return max(0, read_number(f"{folder}/cur_state"))  # intel_powerclamp rests at -1
+
+
+def _chips(root: str) -> Iterator[Sensor]:
+    for name, folder in chips(root):
+        if name in _CPU_THERMOMETERS:
+            yield Sensor(name, "temperature", partial(read_number, f"{folder}/temp1_input"), 1e-3)
+        # A Raspberry Pi's firmware slows it behind cpufreq's back. Its `get_throttled` file tells
+        # more, but reading that clears flags, and makes newer kernels log a warning.
+        if name == "rpi_volt":
+            alarm = partial(read_number, f"{folder}/in0_lcrit_alarm")
+            yield Sensor("under-voltage", "cooling_state", alarm, normal=0)
+
+
+def _caps(root: str) -> Iterator[Sensor]:
+    cpus = f"{root}/sys/devices/system/cpu"
+    no_turbo = read_int(f"{cpus}/intel_pstate/no_turbo")
+    for entry, folder in _folders(f"{cpus}/cpufreq", "policy"):
+        # The list leaves out boost frequencies, and the hardware's maximum may not.
+        listed = _numbers(f"{folder}/scaling_available_frequencies")
+        base = _numbers(f"{folder}/base_frequency") if no_turbo else []
+        highest = listed or base or _numbers(f"{folder}/cpuinfo_max_freq")
+        cap = f"{folder}/scaling_max_freq"
+        normal = max(highest + _numbers(cap)) if highest else None
+        related = _numbers(f"{folder}/related_cpus")
+        name = name_cpus(related) if related else entry
+        yield Sensor(name, "frequency_cap", partial(read_number, cap), normal=normal)
+
+
+def _numbers(path: str) -> list[int]:
+    return [int(word) for word in read_text(path).split() if word.isdecimal()]
+
+
+def _devfreq(root: str) -> Iterator[Sensor]:
+    for name, folder in _folders(f"{root}/sys/class/devfreq"):
+        yield Sensor(name, "device_frequency", partial(read_number, f"{folder}/cur_freq"), 1e-3)
+
+
+def _used_kib(meminfo: str) -> float:
+    sizes = dict(line.split()[:2] for line in read_bytes(meminfo).splitlines()[:4])
+    return int(sizes[b"MemTotal:"]) - int(sizes[b"MemAvailable:"])
+
+
+def _hardware(top: str) -> list[tuple[str, str]]:
+    """Without loop devices, bridges and the like, whose bytes are counted again below them."""
+    return [(name, folder) for name, folder in _folders(top) if os.path.exists(f"{folder}/device")]
+
+
+def _disks(root: str) -> Iterator[Sensor]:
+    for name, folder in _hardware(f"{root}/sys/block"):
+        for what, field in (("read", 2), ("written", 6)):
+            read = partial(_field, f"{folder}/stat", field)
+            yield Sensor(f"{name} {what}", "disk", read, _SECTOR_BYTES)
+
+
+def _field(path: str, index: int) -> float:
+    return int(read_bytes(path).split()[index])
+
+
+def _interfaces(root: str) -> Iterator[Sensor]:
+    for name, folder in _hardware(f"{root}/sys/class/net"):
+        for what, file in (("received", "rx_bytes"), ("sent", "tx_bytes")):
+            read = partial(read_number, f"{folder}/statistics/{file}")
+            yield Sensor(f"{name} {what}", "network", read)

@@ -1,0 +1,70 @@
+"""What every source gives. `Sensor` is also the interface for other packages' sources."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+POWER, ENERGY = "power", "energy"
+UNITS = {
+    POWER: "W",
+    ENERGY: "J",
+    "temperature": "C",
+    "cooling_state": None,
+    "frequency_cap": "kHz",
+    "device_frequency": "kHz",
+    "memory": "B",
+    "disk": "B",
+    "network": "B",
+}
+
+
+@dataclass(frozen=True)
+class Sensor:
+    name: str
+    quantity: str  # a key of UNITS
+    read: Callable[[], float]  # may block; raises where the reading fails
+    scale: float = 1.0  # from what `read` returns to the quantity's unit
+    rate_hz: float | None = None  # its own, where that is known
+    wraps_at: float | None = None  # for a counter, before scaling
+    normal: float | None = None  # for a sensor of throttling, its value when there is none
+
+
+@dataclass(frozen=True)
+class Rail:
+    """A sensor of power or energy that the kernel offers."""
+
+    sensor: Sensor
+    chip: tuple[str, ...]  # the names of its device
+    labels: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()  # the files that it reads
+    is_automatic: bool = True  # false if it is unlikely to feed the CPUs
+
+
+@dataclass(frozen=True)
+class Meter:
+    """What `--sensor` chose."""
+
+    name: str
+    parts: tuple[Sensor, ...]  # known to be disjoint, so that their sum is the total
+    others: tuple[Sensor, ...] = ()  # recorded, and never added to anything
+    remark: str | None = None
+
+
+def read_number(path: str) -> float:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return float(os.read(fd, 64))
+    finally:
+        os.close(fd)
+
+
+def product_of(first: str, second: str) -> Callable[[], float]:
+    return lambda: read_number(first) * read_number(second)
+
+
+def in_number_order(names: list[str]) -> list[str]:
+    """hwmon2 before hwmon10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(9), name))
