@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import resource
 import signal
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,8 @@ from gatorpy.linux.syscalls import syscall
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_TIMERSLACK = 29
+_SCHED_ATTR = struct.Struct("=IIQiIQQQ")
+_SHORT_SLICE_NS = 300_000
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 _INITIAL_USER_NAMESPACE = 0xEFFFFFFD
 _CAP_IPC_LOCK = 14
@@ -37,9 +40,12 @@ def die_with_parent(parent: int) -> None:
 
 
 def wake_on_time() -> None:
-    """By default the kernel may end a timed wait 50 µs late, to share a wake-up with another."""
+    """By default a timed wait may end 50 µs late, and then wait out another thread's slice."""
     with suppress(OSError):
         syscall("prctl", _PR_SET_TIMERSLACK, 1, 0, 0, 0)
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:  # from Linux 6.12, a short slice goes first
+            fields = (os.SCHED_OTHER, 0, thread_nice(), 0, _SHORT_SLICE_NS, 0, 0)
+            syscall("sched_setattr", 0, _SCHED_ATTR.pack(_SCHED_ATTR.size, *fields), 0)
 
 
 def thread_nice() -> int:

@@ -16,12 +16,12 @@ _libc.syscall.restype = ctypes.c_long
 
 _ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv", 258: "loongarch"}
 _EVERYWHERE = {"fsopen": 430, "fsconfig": 431, "fsmount": 432}
-_CALLS = ("perf_event_open", "membarrier", "ptrace", "prctl", "process_vm_readv")
-_GENERIC = (241, 283, 117, 167, 270)
+_CALLS = ("perf_event_open", "membarrier", "ptrace", "prctl", "process_vm_readv", "sched_setattr")
+_GENERIC = (241, 283, 117, 167, 270, 274)
 _NUMBERS = {
-    "i386": (336, 375, 26, 172, 347),
-    "arm": (364, 389, 26, 172, 376),
-    "x86_64": (298, 324, 101, 157, 310),
+    "i386": (336, 375, 26, 172, 347, 351),
+    "arm": (364, 389, 26, 172, 376, 380),
+    "x86_64": (298, 324, 101, 157, 310, 314),
 }
 
 

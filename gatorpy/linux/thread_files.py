@@ -124,8 +124,9 @@ def has_schedstat() -> bool:
     return read_bytes("/proc/self/schedstat").split()[2:] not in ([], [b"0"])
 
 
-def voluntary_switches(tid: int) -> int:
-    return int(status_field(tid, "voluntary_ctxt_switches") or 0)
+def preemptions(tid: int) -> int:
+    count = read_bytes(f"/proc/{tid}/status").rpartition(b"\nnonvoluntary_ctxt_switches:")[2]
+    return int(count.split()[0]) if count[:1].isspace() else 0
 
 
 def ignores(tid: int, number: int) -> bool:

@@ -56,6 +56,12 @@ def test_sleep_is_shown_in_its_function_and_call_and_is_charged_no_cpu(cli, trac
     assert thread["cpu_s"] == pytest.approx(cpu_s, abs=0.02)
 
 
+def test_a_thread_that_waits_for_a_cpu_is_not_charged_where_it_waits(root_cli, program):
+    one_cpu = root_cli.under("taskset", "-c", min(os.sched_getaffinity(0)))
+    one_cpu("record", "--engine", "ptrace", "--", program("rally"), 200)
+    assert functions(opened(root_cli))["work"]["total_pct"] > 85
+
+
 def test_every_thread_child_program_and_library_has_its_own_name(cli, traced, program):
     libraries = [program("lineage", "-shared", "-fPIC", f"-DPLUGIN=in_{x}") for x in "ab"]
     done = traced("--", program("lineage"), *libraries, status=7)

@@ -130,7 +130,8 @@ class _Recorder:
             self._notices.add(
                 "missed_ticks",
                 f"the sampler missed {pace.missed_ticks / due:.0%} of its ticks, so each sample"
-                " stands for more time. Lower -F, or try --isolate.",
+                " stands for more time and, on a busy CPU, system calls can get too much of it."
+                " Lower -F, or try --isolate.",
             )
 
     def _progress(self) -> Progress:

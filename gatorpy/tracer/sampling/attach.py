@@ -18,7 +18,7 @@ def seize_trees(roots: tuple[int, ...]) -> tuple[dict[int, int], dict[int, int]]
     refused: dict[int, int] = {}
     ours = (os.getpid(), os.getppid())  # descendants too, if the target is our own shell
     known = -1
-    while known != len(seized) and not refused.keys() & set(roots):
+    while known != len(seized):
         known = len(seized)
         for pid in processes.with_descendants(roots):
             tids = [] if pid in ours or pid in refused else processes.thread_ids(pid)
@@ -30,6 +30,8 @@ def seize_trees(roots: tuple[int, ...]) -> tuple[dict[int, int], dict[int, int]]
                     if not _is_excused(tid):
                         refused[pid] = failure.errno or errno.EPERM
                         break
+            if pid in refused and pid in roots:
+                return seized, refused
     return seized, refused
 
 

@@ -10,14 +10,16 @@ from gatorpy.formats import tick_records
 from gatorpy.formats.register_sets import RegisterSet, register_sets
 from gatorpy.formats.text import decode_name
 from gatorpy.formats.ticks import NO_SYSCALL
-from gatorpy.linux import ptrace, thread_files
+from gatorpy.linux import ptrace
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.remote_memory import RemoteMemory
 from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles
+from gatorpy.tracer.sampling import charging
 from gatorpy.tracer.sampling.ledger import PC_AND_SP, STILL, Ledger
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.restarts import Restarts, Stopped
 from gatorpy.tracer.sampling.threads import (
+    NO_WAKE,
     RUNNING,
     SLEEPING,
     STOPPED,
@@ -38,6 +40,7 @@ class Sampler:
     def __init__(self, stack_bytes: int, ledger: Ledger, outbox: Outbox) -> None:
         self.awaited: set[Thread] = set()  # asked to stop
         self.doubted: dict[Process, Thread] = {}  # whose maps must be read, and through whom
+        self.wake = NO_WAKE
         self.stops = 0
         self.holds = 0  # the stops of running threads. That of a sleeper delays nothing
         self.held_ns = 0  # while any such thread was held
@@ -108,7 +111,7 @@ class Sampler:
 
     def interrupt(self, thread: Thread) -> None:
         self.awaited.add(thread)
-        thread.interrupted_ns = now_ns()
+        thread.interrupted_ns, thread.sampler_wake = now_ns(), self.wake
         with suppress(ProcessLookupError):  # its death will be reported
             ptrace.interrupt(thread.tid)
 
@@ -117,17 +120,15 @@ class Sampler:
         noticed_ns, event = now_ns(), status >> 16
         is_interruption = event in (0, ptrace.EVENT_STOP)
         stopped = self._read(thread) if thread.pending or is_interruption else None
-        thread.stops += 1
         if stopped and thread.pending:
             stack, schedstat = self._copy_stack(thread, stopped.sp), thread.files.schedstat()
-            is_waking = self._is_waking(thread, stopped, schedstat)
         if stopped and is_interruption:
             self._restarts.mend(thread, status, stopped)
         ptrace.carry_on(thread.tid, status)
         thread.is_in_job_stop = ptrace.is_job_stop(status)
         if stopped and thread.pending:
             self._count_hold(thread, noticed_ns)
-            self._write_stopped(thread, stopped, stack, schedstat, is_waking)
+            self._write_stopped(thread, stopped, stack, schedstat, noticed_ns)
         elif thread.pending:
             self._ledger.give_up(thread)
         thread.own_slices += 1
@@ -200,21 +201,6 @@ class Sampler:
         # A 32-bit stack can end on half of the capture's word.
         return stack + bytes(-len(stack) % 8)
 
-    def _is_waking(self, thread: Thread, stopped: Stopped, schedstat: bytes) -> bool:
-        """Whether a thread in state R was only entering or leaving a sleep. The CPU time that it
-        has used was then spent somewhere else."""
-        seen = thread.pending[0]
-        if seen.state != RUNNING or not self._restarts.call(stopped.layout, stopped.syscall):
-            return False
-        if stopped.is_cut_short:
-            return True
-        if self._ledger.times(thread, schedstat).slices == seen.times.slices:
-            return False  # it had its CPU
-        # It was in a queue: woken from this call, or else preempted in it.
-        before = thread.sleeps
-        thread.sleeps = thread_files.voluntary_switches(thread.tid) - thread.stops
-        return thread.sleeps != before
-
     def _count_hold(self, thread: Thread, noticed_ns: int) -> None:
         asked_ns, time_ns = thread.interrupted_ns, now_ns()
         began_ns = asked_ns if noticed_ns - asked_ns < _PROMPT_NS else noticed_ns
@@ -227,10 +213,12 @@ class Sampler:
         self._released_ns = time_ns
 
     def _write_stopped(
-        self, thread: Thread, stopped: Stopped, stack: bytes, schedstat: bytes, is_waking: bool
+        self, thread: Thread, stopped: Stopped, stack: bytes, schedstat: bytes, noticed_ns: int
     ) -> None:
         layout, (time_ns, state, _) = stopped.layout, thread.pending[-1]
-        thread.pending[-1] = Sighting(time_ns, state, self._ledger.times(thread, schedstat))
+        times = self._ledger.times(thread, schedstat)
+        is_at_work = charging.is_at_work(thread, stopped, times, noticed_ns)
+        thread.pending[-1] = Sighting(time_ns, state, times)
         thread.ip = stopped.pc
         if thread.place and thread.place.sp == stopped.sp:
             thread.own_slices += 1
@@ -240,7 +228,7 @@ class Sampler:
             thread.place, thread.waits.restarts = None, 0
             thread.syscall = self._restarts.true_call(thread, layout, stopped.syscall, stopped.sp)
         context = tick_records.context(layout.for_sample(stopped.words), stack)
-        self._write(thread, 0, context, not is_waking)
+        self._write(thread, 0, context, is_at_work)
         thread.still_schedstat = schedstat if self._ledger.has_schedstat else None
 
     def _write(self, thread: Thread, flags: int, context: bytes, is_at_work: bool) -> None:

@@ -22,7 +22,7 @@ from gatorpy.tracer.sampling.metronome import Metronome
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.placement import Placement
 from gatorpy.tracer.sampling.sampler import Sampler
-from gatorpy.tracer.sampling.threads import Thread
+from gatorpy.tracer.sampling.threads import Thread, Wake
 from gatorpy.tracer.sampling.tracees import Tracees
 
 _FLUSH_NS = 200_000_000
@@ -98,7 +98,11 @@ class Session:
         return True
 
     def _sleep(self, until_ns: int) -> None:
-        woken = signal.sigtimedwait(_WAKE_UPS, max(0, until_ns - now_ns()) / 1e9)
+        left_ns = until_ns - now_ns()
+        woken = signal.sigtimedwait(_WAKE_UPS, max(0, left_ns) / 1e9)
+        if left_ns > 0:
+            time_ns = now_ns()
+            self._sampler.wake = Wake(time_ns, time_ns - until_ns)
         if woken and woken.si_signo != signal.SIGCHLD:
             self._obey()
 

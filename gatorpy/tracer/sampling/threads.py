@@ -30,6 +30,16 @@ class Sighting(NamedTuple):
     times: Times
 
 
+class Wake(NamedTuple):
+    """When the sampler last came out of a sleep, and how long after it had meant to."""
+
+    time_ns: int
+    late_ns: int
+
+
+NO_WAKE = Wake(0, 0)
+
+
 class Place(NamedTuple):
     """Where a blocked thread is. While all three hold, so does its call stack."""
 
@@ -72,9 +82,9 @@ class Thread:
     footprint: tuple[bytes, ...] = ()
     has_new_footprint: bool = False
     is_in_job_stop: bool = False
-    stops: int = 0  # of every kind
     own_slices: int = 0  # the times it got a CPU only because we had stopped it
-    sleeps: int | None = None  # its voluntary switches, less our stops, when last looked up
+    preemptions: int | None = None  # when last looked up
+    is_owed: bool = False  # its last running sample was no fair place to charge
 
     # Its last sample.
     state: int = RUNNING
@@ -88,3 +98,4 @@ class Thread:
     # The ticks since it was asked to stop. It runs none of its own code before it does.
     pending: list[Sighting] = field(default_factory=list)
     interrupted_ns: int = 0
+    sampler_wake: Wake = NO_WAKE
