@@ -23,6 +23,8 @@ class PackedNames:
     names: dict[int, str] = field(default_factory=dict)
     sources: dict[int, tuple[Source, ...]] = field(default_factory=dict)
     problem: str | None = None
+    lines_problem: str | None = None
+    was_found: bool = True
 
 
 @dataclass
@@ -33,6 +35,7 @@ class CodeFacts:
     kallsyms: list[bytes] = field(default_factory=list)
     modules: dict[str, tuple[int, int]] = field(default_factory=dict)
     vdso: bytes = b""
+    vdso_32: bytes = b""
     jit: dict[int, JitSymbols] = field(default_factory=lambda: defaultdict(JitSymbols))  # by pid
     jit_frames: int = 0
     packed: dict[Binary, PackedNames] = field(default_factory=lambda: defaultdict(PackedNames))
@@ -52,6 +55,9 @@ class CodeFacts:
     def read_vdso(self, body: Body) -> None:
         self.vdso = decompress(body["codec"], body["data"])
 
+    def read_vdso_32(self, body: Body) -> None:
+        self.vdso_32 = decompress(body["codec"], body["data"])
+
     def read_jit(self, body: Body) -> None:
         self.jit[task_id(body["pid"])].add(decompress(body["codec"], body["data"]))
         self.jit_frames += 1
@@ -59,6 +65,8 @@ class CodeFacts:
     def read_names(self, body: Body) -> None:
         packed = self.packed[_binary(body)]
         packed.problem = optional(str, body.get("problem"))
+        packed.lines_problem = optional(str, body.get("lines_problem"))
+        packed.was_found = bool(body.get("found", True))
         for offset, name, sources in msgpack.unpackb(decompress(body["codec"], body["data"])):
             if name is not None:
                 packed.names[word(offset)] = str(name)

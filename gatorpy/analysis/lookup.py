@@ -13,6 +13,7 @@ from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.spaces import FIRST_BINARY, Binaries
 from gatorpy.formats.records import Array
 from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
+from gatorpy.symbols.jit import JitSymbols
 from gatorpy.symbols.kernel import KernelSymbols
 from gatorpy.symbols.lines import Source
 
@@ -21,6 +22,8 @@ _NO_JIT_MAP = (
     "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` and"
     " `python -X perf` do"
 )
+_GENERATIONS = 16
+_NO_LINE = "its debug information does not cover those addresses"
 _NO_BUILD_ID = (
     "perf noted no build ID for it, so no file here is known to be the one that ran. Record with"
     " perf record --buildid-mmap"
@@ -45,8 +48,7 @@ class Lookup:
 
     def title(self, number: int) -> str:
         """The binary's name in a report."""
-        binary = self.binary(number)
-        return "[jit]" if binary.pid in self._code.jit else binary.name
+        return "[jit]" if self._jit_maps(number) else self.binary(number).name
 
     def code(self, number: int) -> BinarySymbols | None:
         """None for code that no file holds."""
@@ -62,11 +64,11 @@ class Lookup:
         return KernelSymbols(b"".join(self._code.kallsyms), self._code.modules)
 
     def names(self, number: int, offsets: Array) -> list[str | None]:
-        pid, symbols = self.binary(number).pid, self.code(number)
-        if pid in self._code.jit:
-            return self._code.jit[pid].names(offsets)
-        if not symbols:
-            return [None] * len(offsets)
+        if not (symbols := self.code(number)):
+            names: list[str | None] = [None] * len(offsets)
+            for jit in self._jit_maps(number):
+                names = [own or other for own, other in zip(names, jit.names(offsets), strict=True)]
+            return names
         return _with_rest(self._packed(number).names, offsets, symbols.names)
 
     def sources(self, number: int, offsets: Array) -> list[tuple[Source, ...]]:
@@ -79,7 +81,7 @@ class Lookup:
         """Why some of its addresses have no name, and what would mend that."""
         binary, symbols = self.binary(number), self.code(number)
         if binary.pid is not None:
-            return _NOT_IN_JIT_MAP if binary.pid in self._code.jit else _NO_JIT_MAP
+            return _NOT_IN_JIT_MAP if self._jit_maps(number) else _NO_JIT_MAP
         if self._is_from_perf and not (binary.build_id or binary.size or binary.image):
             return _NO_BUILD_ID
         if binary in self._code.packed:
@@ -91,8 +93,24 @@ class Lookup:
         if not symbols:
             return "gatorpy has lines only for programs and libraries"
         if self.binary(number) in self._code.packed:
-            return "none were found when it was packed. Name its debug file with --symbols"
-        return symbols.lines_problem or "its debug information does not cover those addresses"
+            return self._packed(number).lines_problem or _NO_LINE
+        return symbols.lines_problem or _NO_LINE
+
+    def is_absent(self, number: int) -> bool:
+        """Whether it is a file that was not at hand to unwind by."""
+        if self.binary(number) in self._code.packed:
+            return not self._packed(number).was_found
+        symbols = self.code(number)
+        return bool(symbols and not symbols.is_found)
+
+    def _jit_maps(self, number: int) -> list[JitSymbols]:
+        """The process's own, and then its forebears'."""
+        pid = self.binary(number).pid
+        family: list[int] = []
+        while pid is not None and pid not in family and len(family) < _GENERATIONS:
+            family.append(pid)
+            pid = self._binaries.parents.get(pid)
+        return [self._code.jit[pid] for pid in family if pid in self._code.jit]
 
     def _packed(self, number: int) -> PackedNames:
         return self._code.packed.get(self.binary(number)) or PackedNames()

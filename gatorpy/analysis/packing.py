@@ -58,6 +58,9 @@ class Packer:
             if held_bytes >= BATCH_BYTES:
                 yield from self._release(held)
                 held, held_bytes = [], 0
+        for text in self._reader.unwinding_warnings():  # which no later reader can come upon
+            notice = {"time_ns": self._reader.end_ns, "code": "unwinding", "text": text}
+            held.append((Kind.NOTICE.value, notice, self._faults()))
         held += [(trailer.kind, trailer.body, self._faults())] if trailer else []
         yield from self._release(held)
 
@@ -94,9 +97,11 @@ class Packer:
             found = lookup.names(number, offsets), lookup.sources(number, offsets)
             entries = list(zip(offsets.tolist(), *found, strict=True))
             body = {key: getattr(binary, key) for key in ("path", "build_id", "size", "mtime_ns")}
+            body |= {"problem": lookup.problem(number), "found": not lookup.is_absent(number)}
+            body |= {"lines_problem": lookup.lines_problem(number)}
             for start in range(0, len(entries), _NAMES_IN_A_FRAME):
                 data = msgpack.packb(entries[start : start + _NAMES_IN_A_FRAME])
-                yield body | {"problem": lookup.problem(number), "codec": "none", "data": data}
+                yield body | {"codec": "none", "data": data}
 
     def _event(self, body: Body) -> Body:
         if body["role"] != Role.SAMPLER:

@@ -84,6 +84,8 @@ class Quality:
                 f"{broken_pct:.0f}% of the stacks are broken, so callers are missing and totals are"
                 f" too low. {self._stack_fix()}"
             )
+        elif self._reader.facts.stacks.call_graph is CallGraph.DWARF:
+            warnings += self._absences()
         guessed = float(self._stacks.weight[self._count(self._places.guessed) > 0].sum())
         if guessed:
             warnings.append(
@@ -91,6 +93,20 @@ class Quality:
                 " from --scan-stack. They can be calls that have already returned."
             )
         return warnings
+
+    def _absences(self) -> list[str]:
+        lookup, binaries = self._reader.lookup, self._places.binary
+        absent = list(filter(lookup.is_absent, np.unique(binaries).tolist()))
+        through = self._count(np.isin(binaries, absent)) > 0
+        share = self._profile.share(float(self._stacks.weight[through].sum())) or 0
+        if share < _WORTH_TELLING_PCT:
+            return []
+        names = sorted(set(map(lookup.title, absent)))
+        names[_BINARIES_NAMED:] = ["and others"] * (len(names) > _BINARIES_NAMED)
+        return [
+            f"{share:.0f}% of the stacks pass through code that was not at hand, so they were"
+            f" followed by frame pointer and can skip callers: {', '.join(names)}."
+        ]
 
     def _stack_fix(self) -> str:
         facts, lookup = self._reader.facts, self._reader.lookup
@@ -101,14 +117,20 @@ class Quality:
             )
         cuts = np.flatnonzero(self._places.binary == CUT)
         owners = np.searchsorted(np.cumsum(self._lengths), cuts, side="right")
-        last = np.bincount(self._places.binary[cuts - 1], self._stacks.weight[owners], 1).argmax()
-        code = lookup.code(int(last))
-        if code and not code.is_found and not facts.is_packed:
-            return f"Most end in {lookup.title(int(last))}: {code.problem}."
+        last = int(
+            np.bincount(self._places.binary[cuts - 1], self._stacks.weight[owners], 1).argmax()
+        )
+        if lookup.is_absent(last):
+            return f"Most end in {lookup.title(last)}: {lookup.problem(last)}."
+        if lookup.binary(last).pid is not None:
+            return (
+                "Most end in a JIT's code, which has no unwind tables and keeps no frame pointer."
+                " For Python, use one built with frame pointers, and --call-graph fp."
+            )
         scan = " Or have callers guessed, with --scan-stack." if facts.is_ptrace else ""
         return (
             "If they are deeper than what was copied, record with --call-graph dwarf,64K. If the"
-            " code has no unwind tables, as C on 32-bit ARM has none, build it with -g or"
+            " code has no unwind tables, build it with -g or"
             f" -funwind-tables.{scan * (not facts.stacks.scan)}"
         )
 

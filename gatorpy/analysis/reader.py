@@ -114,7 +114,10 @@ class Reader:
         if self.tally["clock_step"]:
             found.append("the wall clock was stepped; the capture's own times are not affected.")
         found += self.throttling.warnings(self.end_ns)
-        return found + self._maker.samples.chains.warnings() + self.facts.notices
+        return found + self.facts.notices + self.unwinding_warnings()
+
+    def unwinding_warnings(self) -> list[str]:
+        return self._maker.samples.chains.warnings()
 
     def _take_in(self, frame: Frame) -> int | None:
         """For a marker that may be acted on, its time."""

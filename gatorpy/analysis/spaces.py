@@ -28,22 +28,36 @@ class Binaries:
 
     def __init__(self, facts: Facts) -> None:
         self.all = [Binary(name) for name in _STAND_INS + _STAND_INS_FOR_ENERGY]
+        self.parents: dict[int, int] = {}  # by pid: whose anonymous memory it began with
         self._numbers: dict[Binary, int] = {}
         self._facts = facts
 
     def region(self, mapping: Mapping) -> Region:
         binary, shift = self._file(mapping), mapping.offset - mapping.start
         if mapping.path == b"[vdso]":
-            # The capture has the recorder's own, which a process of another word size lacks.
-            same = (mapping.start >= 1 << 32) == (self._facts.host["word_bytes"] == 8)
-            image = (same and self._facts.code.vdso) or None
+            # `vdso` is the recorder's own, which a process of another word size lacks.
+            is_wide, code = mapping.start >= 1 << 32, self._facts.code
+            same = is_wide == (self._facts.host["word_bytes"] == 8)
+            image = (code.vdso if same else b"" if is_wide else code.vdso_32) or None
             binary, shift = Binary(b"[vdso]", image=image), -mapping.start
         elif not mapping.is_file or (mapping.path.startswith(b"/memfd:") and not binary.build_id):
             binary, shift = Binary(b"[anon]", pid=mapping.pid), 0  # where a JIT puts its code
+        return mapping.start, mapping.end, shift % _WORD, self._number(binary)
+
+    def forked(self, space: Space, pid: int) -> Space:
+        """A child's copy. It can put code of its own into the anonymous memory that it inherits."""
+        regions = space.regions.copy()
+        for place, (start, end, shift, number) in enumerate(regions):
+            if (parent := self.all[number].pid) is not None:
+                self.parents[pid] = parent
+                regions[place] = start, end, shift, self._number(Binary(b"[anon]", pid=pid))
+        return Space(regions)
+
+    def _number(self, binary: Binary) -> int:
         if binary not in self._numbers:
             self._numbers[binary] = len(self.all)
             self.all.append(binary)
-        return mapping.start, mapping.end, shift % _WORD, self._numbers[binary]
+        return self._numbers[binary]
 
     def _file(self, mapping: Mapping) -> Binary:
         versions = self._facts.code.files.get((mapping.path, mapping.inode), [])

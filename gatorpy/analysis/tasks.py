@@ -199,7 +199,7 @@ class Tasks:
     def _fork(self, fork: Fork, row: int) -> None:
         parent = self._thread(fork.parent_pid, fork.parent_tid) if fork.parent_tid > 0 else None
         if fork.pid == fork.tid:
-            space = parent.process.space.copy() if parent else Space()
+            space = self.binaries.forked(parent.process.space, fork.pid) if parent else Space()
             process = self._new_process(fork.pid, parent.process if parent else None)
             self._set_space(process, space, row)
             self._live[process] = set()

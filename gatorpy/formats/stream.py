@@ -44,6 +44,7 @@ class Kind(str, Enum):
     KALLSYMS = "kallsyms"
     MODULES = "modules"
     VDSO = "vdso"
+    VDSO_32 = "vdso_32"
     JIT = "jit"
     NAMES = "names"
     SNAPSHOT_END = "snapshot_end"

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import sys
 from collections.abc import Iterator
 
+from gatorpy.formats.sideband import Mapping
 from gatorpy.linux.files import read_text
 from gatorpy.linux.processes import read_maps
 
@@ -43,3 +45,19 @@ def read_vdso() -> bytes:
         if mapping.path == b"[vdso]":
             return ctypes.string_at(mapping.start, mapping.end - mapping.start)
     return b""
+
+
+def is_foreign_vdso(mapping: Mapping) -> bool:
+    """A 32-bit program's, where this process is a 64-bit one."""
+    return mapping.path == b"[vdso]" and mapping.start < 1 << 32 < sys.maxsize
+
+
+def read_foreign_vdso(mapping: Mapping) -> bytes:
+    """Empty if that process has gone, has moved on to another program, or is not ours to read."""
+    try:
+        with open(f"/proc/{mapping.pid}/mem", "rb", buffering=0) as memory:
+            size = min(mapping.end - mapping.start, _PIECE_BYTES)
+            image = os.pread(memory.fileno(), size, mapping.start)
+    except OSError:
+        return b""
+    return image if image.startswith(b"\x7fELF\1") and b"linux-" in image else b""

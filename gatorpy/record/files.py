@@ -13,7 +13,7 @@ from dataclasses import asdict
 
 from gatorpy.formats.sideband import Mapping
 from gatorpy.formats.stream import Kind
-from gatorpy.linux import own_process
+from gatorpy.linux import kernel_code, own_process
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.executables import Finder, Identity
 from gatorpy.record.keeper import Keeper
@@ -31,6 +31,7 @@ class Files:
         self._is_in_workload = is_in_workload
         self._finder = Finder()
         self._written: dict[tuple[bytes, int], tuple[int, Identity | None]] = {}
+        self._has_foreign_vdso = False
         self._lock = threading.Lock()
         self._batches: queue.SimpleQueue[list[Mapping] | None] = queue.SimpleQueue()
         self._waiting_ns: deque[int] = deque()
@@ -47,7 +48,7 @@ class Files:
         return min(self._waiting_ns.copy(), default=now_ns())
 
     def write_soon(self, mappings: list[Mapping]) -> None:
-        if files := [mapping for mapping in mappings if mapping.is_file]:
+        if files := [mapping for mapping in mappings if mapping.is_file or self._lacks(mapping)]:
             self._waiting_ns.append(files[0].time_ns)
             self._batches.put(files)
 
@@ -59,6 +60,13 @@ class Files:
                 if found and found.is_elf:
                     self._keeper.offer(mapping.path, found, self._is_in_workload(mapping.pid))
                 self._write_frame(mapping, found.identity if found else None)
+            elif self._lacks(mapping) and (image := kernel_code.read_foreign_vdso(mapping)):
+                self._has_foreign_vdso = True
+                self._writer.put(Kind.VDSO_32, {"data": image})
+
+    def _lacks(self, mapping: Mapping) -> bool:
+        is_new = kernel_code.is_foreign_vdso(mapping) and not self._has_foreign_vdso
+        return is_new and self._is_in_workload(mapping.pid)
 
     def _write_frame(self, mapping: Mapping, identity: Identity | None) -> None:
         key = (mapping.path, mapping.inode)

@@ -19,6 +19,7 @@ from gatorpy.formats.text import decode_name
 from gatorpy.symbols.demangle import demangle
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File
+from gatorpy.symbols.ghosts import ghosts_end
 
 _LEAST_SECONDS, _SECONDS_PER_MIB = 20.0, 3.0
 _LEAST_MEMORY, _MEMORY_PER_BYTE = 1 << 30, 100
@@ -30,6 +31,10 @@ _FAILURES = (OSError, ValueError, subprocess.SubprocessError)
 _UNREADABLE = (
     "its DWARF is damaged, or of a kind that nothing here reads; "
     "give a good copy with --symbols DIR, or install llvm"
+)
+_GHOSTS = (
+    "the linker dropped functions but kept their DWARF, which now lies over its first code; "
+    "link with -no-pie, or without --gc-sections"
 )
 _UNKNOWN = ("", "?", "??", "<invalid>", "<unknown>")
 
@@ -55,6 +60,7 @@ class Lines:
         self._elf = elf
         self._file = file
         self._aliases = aliases
+        self._ghosts_end, self._met_ghosts = ghosts_end(elf), False
         self._known: dict[int, Frames] = {}
         self._readers = [self._by_symbolic] if importlib.util.find_spec("symbolic") else []
         self._readers += [self._by_llvm] if _program("llvm-symbolizer") else []
@@ -63,10 +69,13 @@ class Lines:
 
     def at(self, addresses: list[int]) -> list[Frames]:
         """Innermost first. Raises OSError if the file has changed."""
-        if new := sorted(set(addresses) - self._known.keys()):
+        clear = {address for address in addresses if address >= self._ghosts_end}
+        if new := sorted(clear - self._known.keys()):
             found = dict(zip(new, self._look_up(new), strict=True))
             self._known |= found | self._with_shared_names(found)
-        return [self._known[address] for address in addresses]
+        self._met_ghosts |= len(clear) < len(set(addresses))
+        self.problem = self.problem or (_GHOSTS if self._met_ghosts else None)
+        return [self._known.get(address, ()) for address in addresses]
 
     def _look_up(self, addresses: list[int]) -> list[Frames]:
         for reader in list(self._readers):

@@ -1,7 +1,7 @@
 """Samples: their weights, their stacks, and whose code they are in."""
 
 from tests.support import made_up_records as perf
-from tests.support.made_up import CODE, KERNEL_TEXT, MadeUp, ns
+from tests.support.made_up import CODE, KERNEL_TEXT, MadeUp, ns, packed
 from tests.support.made_up_reading import events, info, report, rows, stacks
 
 LIBRARY = 0x7F00_0000_0000
@@ -237,3 +237,16 @@ def test_a_workload_without_samples_points_to_the_system():
     found = report(made)
     assert found["rows"] == []
     assert "--system" in found["warnings"][0]
+
+
+def test_a_jits_child_has_its_own_names_and_those_from_before_the_fork():
+    made = app()
+    made.mmap(3, 10, LIBRARY, b"//anon")
+    made.fork(5, 10, 11)
+    for ms, pid, offset in ((6, 11, 0), (7, 11, 0x40), (8, 10, 0x40), (9, 10, 0x80)):
+        made.sample(ms, pid, LIBRARY + offset)
+    lines = {10: {0: b"common", 0x40: b"parents"}, 11: {0x40: b"childs", 0x80: b"later"}}
+    for pid, names in lines.items():
+        data = b"".join(b"%x 10 %s\n" % (LIBRARY + at, name) for at, name in names.items())
+        made.add(4, "jit", pid=pid, **packed(data))
+    assert stacks(made) == [["common"], ["childs"], ["parents"], [f"[jit]+{LIBRARY + 0x80:#x}"]]

@@ -131,3 +131,7 @@ def test_a_still_thread_does_not_take_the_stack_of_another_place():
 def test_waiting_is_refused_for_a_capture_that_has_none():
     with pytest.raises(gatorpy.CaptureError, match="--engine ptrace"):
         report(MadeUp(), off_cpu=True)
+
+
+def test_stacks_through_a_binary_that_is_not_at_hand_are_said_to_be_unsure(made):
+    assert any("can skip callers: /bin/app" in text for text in report(made)["warnings"])

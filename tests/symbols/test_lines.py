@@ -134,3 +134,18 @@ def test_a_binary_with_no_dwarf_starts_no_program(app, tmp_path, monkeypatch):
     monkeypatch.delattr("subprocess.Popen")
     assert symbols.sources(at) == [()] * 3
     assert "-g" in symbols.lines_problem and "symbolic" not in sys.modules
+
+
+@pytest.mark.slow
+def test_code_under_a_dropped_functions_dwarf_gets_none_of_its_lines(tmp_path):
+    dropped = "void dropped(void) {\n" + "sink += 3 * sink;\n" * 1500 + "}\n"
+    source = tmp_path / "gc.c"
+    source.write_text(f"volatile long sink;\n{dropped}int main(void) {{ return sink; }}\n")
+    flags = ("-g", "-O1", "-ffunction-sections", "-Wl,--gc-sections", source, "-o", tmp_path / "gc")
+    for layout, line in ((("-fPIE", "-pie"), None), (("-no-pie",), 1504)):
+        output(needs.program("cc"), *layout, *flags)
+        symbols = symbols_of(as_recorded(tmp_path / "gc"))
+        [main] = re.findall(r"(\w+) T main$", output("nm", tmp_path / "gc"), re.MULTILINE)
+        [found] = symbols.sources(offsets(tmp_path / "gc", [int(main, 16)]))
+        assert (found[0].line if found else None) == line
+        assert ("--gc-sections" in (symbols.lines_problem or "")) == (line is None)
