@@ -74,6 +74,12 @@ def test_an_address_that_follows_no_call_is_not_a_caller():
     assert walk(code, "x86_64", {7: SP, 8: 0x1000}, [0x1025])[0] == [0x1000, 0x1025]
 
 
+def test_a_function_that_shows_no_frame_is_not_walked_by_frame_pointer():
+    code = Made(b"\xeb\xfe" + b"\x90" * 30 + b"\xe8\0\0\0\1\xf4")  # an endless loop; a call
+    found = walk(code, "x86_64", {6: SP + 16, 7: SP, 8: 0x1000}, [0, 0, 0, 0x1025])
+    assert found == ([0x1000], Ending.CUT)
+
+
 def test_an_unknown_machine_gives_cut_stacks():
     assert walk(None, "s390x", {0: 1, 1: 2}, []) == ([0], Ending.CUT)
 

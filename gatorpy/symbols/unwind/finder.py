@@ -49,8 +49,9 @@ class Finder:
         if not 0 < address < 1 << 62:
             return -1
         inside = address - (not is_interrupted)
-        address = self._with_mode(address, is_interrupted, is_thumb)
-        return self._inference.height(address, register, self._start_of(inside, address))
+        if (exact := self._with_mode(address, is_interrupted, is_thumb)) is None:
+            return -1
+        return self._inference.height(exact, register, self._start_of(inside, exact))
 
     def _start_of(self, inside: int, address: int) -> int | None:
         start = self._code.function_start(inside) or self._eh_frame.function_start(inside)
@@ -65,7 +66,9 @@ class Finder:
         table = self._from_dwarf(inside)
         if machine is RISCV64:
             return table or frame_pointer_rule(machine)
-        address = self._with_mode(address, is_interrupted, is_thumb)
+        if (exact := self._with_mode(address, is_interrupted, is_thumb)) is None:
+            return table or self._in_either_mode(address)
+        address = exact
         if table is not ROOT_RULE and self._inference.is_outermost(address, is_interrupted):
             return ROOT_RULE
         if table and machine is AARCH64 and (mended := self._in_resolver(table, inside)):
@@ -83,7 +86,10 @@ class Finder:
             function = self._code.function_start(inside)
             if not is_interrupted and (function is None or function & ~1 == start):
                 return table
-        return self._inference.rule(address, is_interrupted) or table or frame_pointer_rule(machine)
+        if rule := self._inference.rule(address, is_interrupted) or table:
+            return rule
+        # In a function that keeps none, the frame pointer is some caller's, or is data.
+        return frame_pointer_rule(machine) if self._inference.sets_up_frame(inside) else NO_RULE
 
     def _in_resolver(self, table: Rule, address: int) -> Rule | None:
         """glibc's entry for its AArch64 resolver long left out the two words that the PLT pushes.
@@ -96,12 +102,19 @@ class Finder:
         saved = tuple((register, offset - 16) for register, offset in rule.saved)
         return rule._replace(cfa_offset=rule.cfa_offset + 16, saved=saved)
 
-    def _with_mode(self, address: int, is_interrupted: bool, is_thumb: bool) -> int:
-        if self._machine is ARM:
-            return address | (
-                is_thumb or (is_interrupted and looks_like_thumb(self._code, address))
-            )
-        return address
+    def _with_mode(self, address: int, is_interrupted: bool, is_thumb: bool) -> int | None:
+        """With bit 0 set for Thumb. None if it may be either."""
+        if self._machine is not ARM or is_thumb or not is_interrupted:
+            return address | is_thumb
+        mode = looks_like_thumb(self._code, address)
+        return None if mode is None else address | mode
+
+    def _in_either_mode(self, address: int) -> Rule:
+        """Code that is read as the wrong kind seldom returns. If it does, nothing is sure."""
+        if any(self._inference.is_outermost(address | mode, True) for mode in (0, 1)):
+            return ROOT_RULE
+        rules = {self._inference.rule(address | mode, True) for mode in (0, 1)} - {None}
+        return (len(rules) == 1 and rules.pop()) or NO_RULE
 
     def _from_dwarf(self, address: int) -> Rule | None:
         return self._eh_frame.rule(address) or self._debug_frame.rule(address)

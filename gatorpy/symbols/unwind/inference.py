@@ -10,18 +10,21 @@ from gatorpy.symbols.unwind.code import Code, read_before
 from gatorpy.symbols.unwind.decode import x86
 from gatorpy.symbols.unwind.decode.effects import ZERO
 from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
-from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, Machine
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, X86_64, Machine
 from gatorpy.symbols.unwind.paths import Paths, State, Value, Visit
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
 
 _HEADERS = (0, 0x10000, 0x200000, 0x400000, 0x8048000)  # where linkers put the ELF header
 _ENTRY_BYTES = 256
 _FUNCTION_INSTRUCTIONS, _SEARCHES_KEPT = 20_000, 16
+_MAX_NESTING = 4
 _THUMB_FP = 7
 # How glibc's clone calls a new thread's function, in Thumb and in ARM code.
 _THREAD_STARTS = (bytes.fromhex("01985df808cbe047"), bytes.fromhex("08c09de43cff2fe1"))
 # How a function begins its frame, by the machine and whether it is Thumb.
 _PUSHES = {
+    (X86_64, 0): re.compile(rb"\x55\x48\x89\xe5"),
+    (I386, 0): re.compile(rb"\x55\x89\xe5"),
     (ARM, 0): re.compile(rb"(?s)(?=.[\x40-\x5f]\x2d\xe9|\x04\xe0\x2d\xe5)"),
     (ARM, 1): re.compile(rb"(?s)(?=.\xb5|\x2d\xe9.[\x40-\x5f])"),
     (AARCH64, 0): re.compile(rb"(?s)(?=[\xe0-\xff](.[\xa0-\xbf]\xa9|.[\x10-\x1f]\xf8)|\xff..\xd1)"),
@@ -36,18 +39,18 @@ class Inference:
         self._code, self._machine = code, machine
         self._paths = Paths(code, machine)
         self._search_from = lru_cache(_SEARCHES_KEPT)(self._start_search)
+        self._returning: dict[int | None, bool] = {}
+        self._nesting = 0
         self._settled: dict[int, Rule] = {}  # found so far, with the return address in a slot
 
     def rule(self, address: int, is_interrupted: bool) -> Rule | None:
-        if self._machine is I386 and x86.fetches_pc(self._code.read, address - 5):
-            is_interrupted = True  # since that call needs no frame
         start = self._code.function_start(address - (0 if is_interrupted else 2))
         # A call may never return, and then what comes after it means nothing.
         if not is_interrupted and start is not None and (rule := self._since(start, address)):
             return rule
         if rule := self._until_return(address, is_interrupted):
             return rule
-        if start is None and self._machine.has_link:
+        if start is None:
             start = self.last_push(address)
         elif not is_interrupted:
             return None
@@ -69,13 +72,23 @@ class Inference:
             here = at_calls.pop() if len(at_calls) == 1 else -1
         return here if here < MAX_OFFSET else -1
 
+    def sets_up_frame(self, address: int) -> bool:
+        """Whether the function points the frame pointer at a record, on any path."""
+        fp, start = self._machine.fp, self._code.function_start(address)
+        for at, size, state in self._paths.follow(start or -1, self._first_state(), 0, 100):
+            record = state.registers.get(fp)
+            if size and record and state.slots.get(record) == Value(fp):
+                return self._code.function_start(at) == start
+        return False
+
     def last_push(self, address: int) -> int | None:
         """Where a stripped function may start. A path from there must prove it."""
-        is_thumb, end = address & 1, address & ~1
+        is_thumb = address & (self._machine is ARM)
+        end, size = address - is_thumb, 4 >> is_thumb if self._machine.has_link else 1
         text = read_before(self._code, end, _PUSH_SEARCH_BYTES) + self._code.read(end, 4)
         pushes = _PUSHES.get((self._machine, is_thumb))
         places = [push.start() for push in pushes.finditer(text)] if pushes else []
-        places = [at for at in places if at <= _PUSH_SEARCH_BYTES and at % (4 >> is_thumb) == 0]
+        places = [at for at in places if at <= _PUSH_SEARCH_BYTES and at % size == 0]
         return address - _PUSH_SEARCH_BYTES + places[-1] if places else None
 
     def is_outermost(self, address: int, is_interrupted: bool) -> bool:
@@ -109,7 +122,7 @@ class Inference:
         machine, state = self._machine, self._first_state()
         if not is_interrupted:
             kept = {n: Value(n) for n in (machine.sp, *machine.preserved)}
-            state = State(kept, calls=1, first_call=Value(machine.sp))
+            state = State(kept, calls=1, first_call=Value(machine.sp), first_return=address)
         for at, size, end in self._paths.follow(address, state):
             if size == 0 and self._is_return(end, at):
                 rule = self._rule_at_return(end, end.registers[at])
@@ -143,7 +156,20 @@ class Inference:
         if slot.base not in (cfa.base, machine.sp, machine.fp) or cfa.base == ZERO:
             return False
         # Running on into the next function would return through the word on top at the call.
-        return machine.has_link or slot != state.first_call
+        return machine.has_link or slot != state.first_call or self._needs_no_frame(state)
+
+    def _needs_no_frame(self, state: State) -> bool:
+        """GCC calls an x86 function of the same file with no frame, if that one needs no alignment.
+
+        Unlike the calls that never return, such a call is direct, and is seen to come back.
+        """
+        target = x86.local_callee(self._code.read, state.first_return - 5)
+        if target is not None and target not in self._returning and self._nesting < _MAX_NESTING:
+            self._returning[target] = False
+            self._nesting += 1
+            self._returning[target] = self._until_return(target, True) is not None
+            self._nesting -= 1
+        return self._returning.get(target, False)
 
     def _rule_at_return(self, state: State, target: Value) -> Rule:
         machine, cfa = self._machine, state.registers[self._machine.sp]

@@ -8,6 +8,7 @@ from gatorpy.symbols.unwind.code import Code, read_before
 
 _WORDS = 12  # looked at on each side
 _FADE = 0.85  # for each word of distance, since the next function may be of the other kind
+_ENOUGH = 4.0
 _ARM_CALL, _THUMB_CALL = b"\0\0\0\xef", b"\0\xdf"  # svc
 _RUNS = [[condition] * 4 for condition in (1, 2, 3)]  # as hand-written ARM code has them
 # How much a word's top byte speaks for Thumb. In ARM code it starts with the condition, which is
@@ -21,7 +22,8 @@ _EVIDENCE = (
 )
 
 
-def looks_like_thumb(code: Code, address: int) -> bool:
+def looks_like_thumb(code: Code, address: int) -> bool | None:
+    """None where the evidence is weak, as it is between functions of two kinds."""
     if address % 4:
         return True
     if (start := code.function_start(address)) is not None:
@@ -31,7 +33,8 @@ def looks_like_thumb(code: Code, address: int) -> bool:
         return before.endswith(_THUMB_CALL)
     # The word at the address is surely code of the right kind, and the one before may not be.
     earlier = struct.unpack(f"<{_WORDS}I", before)[::-1]
-    return _weigh(struct.unpack_from(f"<{len(after) // 4}I", after)) + _weigh(earlier) / 2 > 0
+    total = _weigh(struct.unpack_from(f"<{len(after) // 4}I", after)) + _weigh(earlier) / 2
+    return total > 0 if abs(total) >= _ENOUGH else None
 
 
 def _weigh(words: tuple[int, ...]) -> float:

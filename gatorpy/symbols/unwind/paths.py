@@ -29,9 +29,11 @@ class State:
     slots: dict[Value, Value | None] = field(default_factory=dict)  # those that were written
     calls: int = 0
     first_call: Value | None = None  # the stack pointer then
+    first_return: int = 0  # the address after it
 
     def copy(self) -> State:
-        return State(dict(self.registers), dict(self.slots), self.calls, self.first_call)
+        registers, slots = dict(self.registers), dict(self.slots)
+        return State(registers, slots, self.calls, self.first_call, self.first_return)
 
     def sum(self, register: int, number: int) -> Value | None:
         value = Value(ZERO) if register == ZERO else self.registers.get(register)
@@ -73,6 +75,7 @@ class Paths:
                 if op is Op.RETURN:
                     yield Visit(number, 0, state)
                 elif op is Op.CALL:
+                    state.first_return = state.first_return or address + size
                     waiting.append((address + size, state))
                 elif op is not Op.STOP:
                     waiting.appendleft((number if op is Op.JUMP else address + size, state))

@@ -7,6 +7,11 @@ KEEP long leaf(long n) { return n * 3 + sink; }
 
 KEEP long tail_call(long n) { return leaf(n + 1); }
 
+// GCC calls a function that it knows to be this simple without making a frame.
+static __attribute__((noinline)) void simple(void) { sink++; }
+
+KEEP void unaligned(void) { simple(), sink++; }
+
 KEEP long crowded(long a, long b, long c) {
     long d = leaf(a), e = leaf(b), f = leaf(c), g = leaf(d), h = leaf(e), i = tail_call(f);
     return leaf(i) + a * b + c * d + e * f + g * h + i;
@@ -57,6 +62,7 @@ KEEP long table(long n) {
 
 KEEP void shapes(void) {
     long (*volatile pointer)(long) = variable;
+    unaligned();
     sink = crowded(1, 2, 3) + pointer(40) + realigned(24) + early_out(3);
     sink = (floating(1, 2) > 0) + variadic(5, 1L, 2L, 3L, 4L, 5L) + table(1) + table(4);
 }

@@ -21,6 +21,7 @@ from gatorpy.symbols.unwind.decode.effects import (
 from gatorpy.symbols.unwind.machines import X86_64, Machine
 
 _LONGEST = 15
+_LANDING_PAD = b"\xf3\x0f\x1e\xfa"
 _PREFIXES = frozenset(b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3")
 _NUMBERS_64 = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16))
 # What follows each opcode. m: ModRM; b, w: 1 or 2 bytes; z: 2 or 4; B, Z: ModRM and then b or z;
@@ -74,8 +75,6 @@ def decode(machine: Machine, read: Read, address: int) -> Instruction:
         return Instruction(size, jump(address + size + number), ())
     if opcode in (0xE9, 0xEB):
         return Instruction(size, jump(address + size + number))
-    if opcode == 0xE8 and machine is not X86_64 and fetches_pc(read, address):
-        return Instruction(size)
     if opcode == 0xFF and operand[0] >> 3 & 7 == 4:
         return Instruction(size, _indirect_jump(machine, operand, read(max(address - 6, 0), 2)))
     if operand:
@@ -83,14 +82,14 @@ def decode(machine: Machine, read: Read, address: int) -> Instruction:
     return Instruction(size, _without_operand(machine, opcode, rex, number))
 
 
-def fetches_pc(read: Read, address: int) -> bool:
-    """Whether this is i386's call to a function that only loads its return address."""
-    call = read(max(address, 0), 5)
+def local_callee(read: Read, address: int) -> int | None:
+    """The target of a direct call that does not go through the PLT."""
+    call = read(address, 5)
+    if call[:1] != b"\xe8":
+        return None
     target = address + 5 + int.from_bytes(call[1:], "little", signed=True)
-    if call[:1] != b"\xe8" or target < 0:
-        return False
-    body = read(target, 4)
-    return body[:1] + body[2:] == b"\x8b\x24\xc3"
+    first = read(target, 8).removeprefix(_LANDING_PAD).removeprefix(b"\xf2")
+    return None if first[:2] in (b"\xff\x25", b"\xff\xa3") else target
 
 
 def _opcode(data: bytes, at: int, machine: Machine) -> tuple[int, str, int]:
