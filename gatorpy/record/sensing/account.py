@@ -43,6 +43,7 @@ class Account:
         self.first: float | None = None
         self.has_moved = self.was_negative = False
         self.heard_ns = 0
+        self.stuck_ns = 0  # for how long a counter has now stood still
         self._is_counter = quantity == ENERGY
         self._energy = Energy()
         self._stretches: deque[_Stretch] = deque()
@@ -92,6 +93,7 @@ class Account:
         # so none of the jump belongs past the end of counting.
         is_jump = self._is_counter and self._was_still and end_ns - start_ns < _JUMP_NS
         self._was_still = not joules
+        self.stuck_ns = self.stuck_ns + end_ns - start_ns if self._is_counter and not joules else 0
         for stretch in self._stretches:
             if (shared_ns := min(end_ns, stretch.end_ns) - max(start_ns, stretch.start_ns)) > 0:
                 stretch.energy.measured_ns += shared_ns

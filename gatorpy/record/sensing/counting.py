@@ -18,6 +18,7 @@ from gatorpy.record.sensing.poller import Poller
 from gatorpy.record.sensing.source import Announced, Source, read_now, total_of
 
 _FOLD_S = 0.05
+_STUCK_NS = 1_500_000_000  # some counters rise only once a second
 _NOTABLE_GAP = 0.01  # of the time
 
 
@@ -84,6 +85,9 @@ class Metering:
         if not account.has_moved:
             text = f"{name} never moved from {account.first:g} W, so energy only follows time."
             notices.add("sensor_still", text)
+        elif account.stuck_ns > _STUCK_NS:
+            text = f"{name} stood still for the last {account.stuck_ns / 1e9:.1f} s."
+            notices.add("sensor_still", f"{text} If it has stopped, the energy is too low.")
         if gap_ns > _NOTABLE_GAP * whole.counted_ns:
             text = f"{name} has gaps: the energy of {gap_ns / 1e9:.3f} s is left out."
             notices.add("sensor_gaps", text)

@@ -19,6 +19,7 @@ class Feed:
         self.sensors = sensors
         self.rate_hz = rate_hz
         self.problem: str | None = None  # why the last failed reading did
+        self.bell_path: str | None = None  # where another process can ask for a reading
         self.has_read = False
         self.has_ended = False
         self.asked_ns = 0  # when the latest reading was begun

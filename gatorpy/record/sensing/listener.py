@@ -28,6 +28,7 @@ class Listener(Feed):
         super().__init__([Sensor(command.name, unit.quantity, float, unit.scale)], None)
         self.patience_ns = _FIRST_PATIENCE_NS
         self._command = command
+        self._is_counter = unit.quantity == ENERGY
         self._period_ns = int(1e9 / rate_hz)
         self._output = command.start()
         self._held: list[tuple[int, float]] = []
@@ -63,25 +64,36 @@ class Listener(Feed):
             return b""
 
     def _hear(self, lines: list[bytes]) -> None:
-        time_ns, has_failed = now_ns(), False
-        for line in filter(bytes.strip, lines):
-            try:
-                value = self.scaled(0, time_ns, parse_reading(line, self._command.unit))
-            except ValueError as failure:
-                self.note_failure(failure)
-                value = None
-            if value is None:
-                has_failed = self.has_read  # or it is a heading
+        time_ns = now_ns()
+        if self._held and time_ns > self._held[-1][0] + self._period_ns:
+            self._pass_on(self._held[-1][0])  # the end of an earlier burst
+        readings, has_failed = self._parse(lines)
+        # A counter's pace can't be told from lines that arrive together.
+        for reading in readings[-1:] if self._is_counter else readings:
+            if (value := self.scaled(0, time_ns, reading)) is None:
+                has_failed = True
             else:
-                self.problem = self.problem if self.has_read else None
                 self._held.append((time_ns, value))
         if self._held and (has_failed or time_ns >= self._due_ns):
             self._pass_on(time_ns)
         if has_failed:
             self.add_scaled(time_ns, time_ns, [None])
 
+    def _parse(self, lines: list[bytes]) -> tuple[list[float], bool]:
+        """The readings, and whether any failed. Lines before the first are headings."""
+        readings, has_failed = [], False
+        for line in filter(bytes.strip, lines):
+            try:
+                readings.append(parse_reading(line, self._command.unit))
+            except ValueError as failure:
+                self.note_failure(failure)
+                has_failed = self.has_read or bool(readings)
+        if readings and not (self.has_read or has_failed):
+            self.problem = None
+        return readings, has_failed
+
     def _pass_on(self, time_ns: int) -> None:
-        held = self._held[-1:] if self.sensors[0].quantity == ENERGY else self._held
+        held = self._held[-1:] if self._is_counter else self._held
         middle_ns = (held[0][0] + held[-1][0]) // 2
         self.add_scaled(time_ns, middle_ns, [sum(value for _, value in held) / len(held)])
         if self._line_ns:

@@ -25,10 +25,7 @@ class Poller(Feed):
         self._tick_ns = int(1e9 / tick_hz) if tick_hz else self._period_ns
         self.patience_ns = self._usual_patience_ns = max(_LEAST_PATIENCE_NS, 3 * self._period_ns)
         self._listener, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-
-    @property
-    def bell_path(self) -> str:
-        return f"/proc/{os.getpid()}/fd/{self._bell}"
+        self.bell_path = f"/proc/{os.getpid()}/fd/{self._bell}"
 
     def nudge(self) -> None:
         with suppress(BlockingIOError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from gatorpy.record.sensing.poller import Poller
 from gatorpy.record.sensing.source import Announced, Source, read_now, total_of
 from gatorpy.record.writer import Writer
 
+log = logging.getLogger(__name__)
 _HEALTH_HZ = 1.0
 _WRITE_S = 0.1  # sooner than the flush that passes them, as a rule
 
@@ -33,6 +35,7 @@ def energy_model(sees_idle_and_frequency: bool) -> Body:
             "--sensor model needs every CPU's switches and frequencies, from tracepoints.",
             "Record the whole system, with sudo, and without --workload-only or -p.",
         )
+    log.info("the energy model, in kHz and W: %s", domains)
     return {"domains": domains}
 
 
