@@ -106,7 +106,7 @@ def test_unwinding_passes_through_the_plt(unwound, name):
     assert stack[1:3] == ["calls_library", "main"]
 
 
-@pytest.mark.parametrize("name", ["omitted", "exidx on armhf"])
+@EACH
 def test_unwinding_passes_through_the_vdso(unwound, name):
     stacks = [s for s in unwound[name] if s[0].startswith(("__vdso_", "__kernel_", "[vdso]"))]
     assert stacks
