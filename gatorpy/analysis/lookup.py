@@ -84,13 +84,14 @@ class Lookup:
             return _NOT_IN_JIT_MAP if self._jit_maps(number) else _NO_JIT_MAP
         if self._is_from_perf and not (binary.build_id or binary.size or binary.image):
             return _NO_BUILD_ID
-        if binary in self._code.packed:
+        has_turned_up = self.is_absent(number) and symbols and symbols.is_found
+        if binary in self._code.packed and not has_turned_up:
             return self._packed(number).problem
         return symbols.problem if symbols else None
 
     def lines_problem(self, number: int) -> str:
         symbols = self.code(number)
-        if not symbols:
+        if not symbols or self.binary(number).image:
             return "gatorpy has lines only for programs and libraries"
         if self.binary(number) in self._code.packed:
             return self._packed(number).lines_problem or _NO_LINE

@@ -67,8 +67,9 @@ class Packer:
     def warnings(self) -> list[str]:
         """What could not be put in. Call after `frames`."""
         quality = Quality(self._reader, self._profiles.chosen())
-        unwinds = self._reader.facts.stacks.call_graph is CallGraph.DWARF
-        return quality.name_warnings() + (quality.stack_warnings() if unwinds else [])
+        has_stacks = self._reader.facts.stacks.call_graph is not CallGraph.NONE
+        found = self._reader.faults() + quality.name_warnings()
+        return found + (quality.stack_warnings() if has_stacks else [])
 
     def _faults(self) -> int:
         reader = self._reader

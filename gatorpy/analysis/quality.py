@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from gatorpy.analysis.facts import MOST_FRAMES
 from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.spaces import CUT, FIRST_BINARY, GAP
@@ -40,14 +41,10 @@ class Quality:
         ]
 
     def broken_pct(self) -> float | None:
-        """Of the stacks that reach user code, those that are cut, have a gap, or are one frame."""
-        in_user = self._count(self._places.binary >= FIRST_BINARY)
-        stacks, marked = self._stacks, self._count(np.isin(self._places.binary, (CUT, GAP))) > 0
-        # Where we unwind, a stack of one frame that is not marked is known to be whole.
-        unwinds = self._reader.facts.stacks.call_graph is CallGraph.DWARF
-        broken = (in_user > 0) & (marked | ((in_user == 1) & (not unwinds)))
-        total = float(stacks.weight[in_user > 0].sum())
-        return round(100 * float(stacks.weight[broken].sum()) / total, 4) if total else None
+        """Of the stacks that reach user code."""
+        weights = self._stacks.weight
+        total = float(weights[self._count(self._places.binary >= FIRST_BINARY) > 0].sum())
+        return round(100 * float(weights[self._broken()].sum()) / total, 4) if total else None
 
     def name_warnings(self) -> list[str]:
         unnamed = self.unnamed()
@@ -84,7 +81,7 @@ class Quality:
                 f"{broken_pct:.0f}% of the stacks are broken, so callers are missing and totals are"
                 f" too low. {self._stack_fix()}"
             )
-        elif self._reader.facts.stacks.call_graph is CallGraph.DWARF:
+        else:
             warnings += self._absences()
         guessed = float(self._stacks.weight[self._count(self._places.guessed) > 0].sum())
         if guessed:
@@ -93,6 +90,14 @@ class Quality:
                 " from --scan-stack. They can be calls that have already returned."
             )
         return warnings
+
+    def _broken(self) -> Array:
+        """The stacks that reach user code, and are cut, have a gap, or have one frame there."""
+        in_user = self._count(self._places.binary >= FIRST_BINARY)
+        marked = self._count(np.isin(self._places.binary, (CUT, GAP))) > 0
+        # Where we unwind, a stack of one frame that is not marked is known to be whole.
+        unwinds = self._reader.facts.stacks.call_graph is CallGraph.DWARF
+        return np.asarray((in_user > 0) & (marked | ((in_user == 1) & (not unwinds))))
 
     def _absences(self) -> list[str]:
         lookup, binaries = self._reader.lookup, self._places.binary
@@ -110,13 +115,20 @@ class Quality:
 
     def _stack_fix(self) -> str:
         facts, lookup = self._reader.facts, self._reader.lookup
-        if facts.stacks.call_graph is CallGraph.FP:
+        cuts = np.flatnonzero(self._places.binary == CUT)
+        owners = np.searchsorted(np.cumsum(self._lengths), cuts, side="right")
+        is_fp = facts.stacks.call_graph is CallGraph.FP
+        by_kernel = is_fp and not facts.is_ptrace
+        limit = facts.stacks.max_stack if by_kernel else min(facts.stacks.max_frames, MOST_FRAMES)
+        too_deep = owners[self._lengths[owners] >= limit]
+        if 2 * self._stacks.weight[too_deep].sum() > self._stacks.weight[self._broken()].sum():
+            fix = " Raise kernel.perf_event_max_stack, or record with --call-graph dwarf,64K."
+            return f"Most are deeper than the limit of {limit:,} frames.{fix * by_kernel}"
+        if is_fp:
             return (
                 "The code keeps no frame pointers, as in most optimised builds and in all Thumb-2."
                 " Record with --call-graph dwarf."
             )
-        cuts = np.flatnonzero(self._places.binary == CUT)
-        owners = np.searchsorted(np.cumsum(self._lengths), cuts, side="right")
         last = int(
             np.bincount(self._places.binary[cuts - 1], self._stacks.weight[owners], 1).argmax()
         )

@@ -89,12 +89,16 @@ class Reader:
         """Up to its end, which may be a cut."""
         return not (self.lost or self.is_damaged or "loss_uncounted" in self.facts.notice_codes)
 
-    def warnings(self) -> list[str]:
+    def faults(self) -> list[str]:
         found = []
         if not self.facts.trailer:
             found.append("the capture is cut short: it is read up to the cut, and has no ending.")
         if self.is_damaged:
             found.append("parts of the capture are damaged, and what they held is left out.")
+        return found
+
+    def warnings(self) -> list[str]:
+        found = self.faults()
         if self.lost:
             found.append(
                 f"lost {count_of(self.lost, 'record')} to full rings, so samples, times and counts"

@@ -56,7 +56,9 @@ class Skips:
         is_marked = (
             is_last & (words.take(chains.chain_start + lengths - 1) == _CUT)[owners[suspects]]
         )
-        skips = ~is_marked & ~self.may_start(binaries[suspects], offsets[suspects], is_last)
+        skips = ~is_marked & ~(
+            is_last & self.may_start(binaries[suspects], offsets[suspects], is_last)
+        )
         suspects, is_last = suspects[skips], is_last[skips]
 
         marks = np.where(is_last, _CUT, np.uint64(ChainMark.GAP))

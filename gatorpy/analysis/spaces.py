@@ -46,7 +46,7 @@ class Binaries:
 
     def forked(self, space: Space, pid: int) -> Space:
         """A child's copy. It can put code of its own into the anonymous memory that it inherits."""
-        regions = space.regions.copy()
+        regions = space.flattened().regions
         for place, (start, end, shift, number) in enumerate(regions):
             if (parent := self.all[number].pid) is not None:
                 self.parents[pid] = parent
@@ -66,29 +66,46 @@ class Binaries:
 
 
 class Space:
-    def __init__(self, regions: list[Region] | None = None) -> None:
-        self.regions = regions or []  # sorted, and none overlapping
+    """Earlier samples keep what they saw, so a change makes a new space. To spare copying a large
+    one, it is changed in place where no address changes meaning, and else becomes the `base`."""
 
-    def copy(self) -> Space:
-        return Space(self.regions.copy())
+    def __init__(self, regions: list[Region] | None = None, base: Space | None = None) -> None:
+        self.regions = regions or []  # sorted, and none overlapping
+        self.base = base  # has no base itself, and holds wherever `regions` has nothing
+
+    def flattened(self) -> Space:
+        """A copy with no base."""
+        flat = Space((self.base or self).regions.copy())
+        for region in self.regions if self.base else ():
+            flat._put(region)
+        return flat
 
     def with_region(self, region: Region) -> Space:
-        """A copy, so that earlier samples keep what they saw. Only a large space is changed in
-        place, and only if no address that it knows changes meaning."""
-        start, end, *meaning = region
-        first = bisect_right(self.regions, start, key=lambda known: known[1])
-        last = bisect_left(self.regions, end, key=lambda known: known[0])
-        overlapped = self.regions[first:last]
-        agrees = all(list(known[2:]) == meaning for known in overlapped)
-        space = self if agrees and len(self.regions) > _MOST_COPIED else self.copy()
-        pieces = [region]
+        if len(self.regions) <= _MOST_COPIED:
+            space = Space(self.regions.copy(), self.base)
+        elif self.base:
+            space = self.flattened()
+        elif all(known[2:] == region[2:] for known in self.regions[self._overlap(region)]):
+            space = self
+        else:
+            space = Space(base=self)
+        space._put(region)
+        return space
+
+    def _overlap(self, region: Region) -> slice:
+        first = bisect_right(self.regions, region[0], key=lambda known: known[1])
+        return slice(first, bisect_left(self.regions, region[1], key=lambda known: known[0]))
+
+    def _put(self, region: Region) -> None:
+        start, end, *_ = region
+        overlap, pieces = self._overlap(region), [region]
+        overlapped = self.regions[overlap]
         if overlapped and overlapped[0][0] < start:
             pieces.insert(0, (overlapped[0][0], start, *overlapped[0][2:]))
         if overlapped and overlapped[-1][1] > end:
             pieces.append((end, *overlapped[-1][1:]))
         if start < end:
-            space.regions[first:last] = pieces
-        return space
+            self.regions[overlap] = pieces
 
 
 class Atlas:
@@ -96,7 +113,14 @@ class Atlas:
 
     def __init__(self, spaces: list[Space], used: Array) -> None:
         """`used` has the indices of those that will be asked about."""
-        rows = [(n, *region) for n in np.unique(used).tolist() for region in spaces[n].regions]
+        listed = [(number, spaces[number]) for number in np.unique(used).tolist()]
+        bases: dict[Space, int] = {}
+        self._bases = np.full(len(spaces), -1)
+        for number, space in listed:
+            if space.base:
+                self._bases[number] = bases.setdefault(space.base, len(spaces) + len(bases))
+        listed += [(number, base) for base, number in bases.items()]
+        rows = [(number, *region) for number, space in listed for region in space.regions]
         table = np.array([*rows, (0, 0, 0, 0, UNMAPPED)], np.uint64)
         self._shifts, self._binaries = table[:, 3], table[:, 4].astype(np.int64)
         # A space's number and an address don't fit in a word, but with the address's rank they do.
@@ -106,6 +130,9 @@ class Atlas:
     def locate(self, spaces: Array, addresses: Array) -> tuple[Array, Array]:
         """The binary of each address, and its offset there."""
         found = find_ranges(self._starts, self._ends, self._keys(spaces, addresses))
+        rest = np.flatnonzero((found < 0) & (self._bases[spaces] >= 0))
+        keys = self._keys(self._bases[spaces[rest]], addresses[rest])
+        found[rest] = find_ranges(self._starts, self._ends, keys)
         offsets = np.where(found >= 0, addresses + self._shifts[found], np.uint64(0))
         return self._binaries[found], offsets
 

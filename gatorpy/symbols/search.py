@@ -88,6 +88,9 @@ class Search:
         # GNU ld leaves symbols out of the build ID, so a rebuild that only renames a function keeps
         # it. Any file but the very one that ran therefore waits behind the cache's copy.
         yield from self._those(self._recorded_paths(), self._is_same_file)
+        if binary.size is None:  # from a perf.data, whose build ours may never have kept
+            yield from self._those(self._paths_by_build_id(), self._is_same_build)
+            yield from self._those(self._recorded_paths(), self._is_same_build)
         for build_id in _unpadded(self.build_id) if self.build_id else [b""]:
             kept = cache.kept_files(binary.path, build_id or None, binary.size, binary.mtime_ns)
             is_right = self._is_same_build if build_id else _is_any

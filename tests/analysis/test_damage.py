@@ -129,7 +129,7 @@ def test_unknown_kinds_keys_and_record_types_change_nothing():
     made = busy_board()
     made._side(9, 0, 10, 99, bytes(16))
     newer = [(kind, body | {"added": [1]}) for kind, body in made.frames()]
-    newer.insert(3, ("sensor", {"time_ns": "any"}))
+    newer.insert(3, ("weather", {"time_ns": "any"}))
     assert read(encode(newer), everything) == read(encode(FRAMES), everything)
 
 

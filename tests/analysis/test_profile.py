@@ -250,3 +250,15 @@ def test_a_jits_child_has_its_own_names_and_those_from_before_the_fork():
         data = b"".join(b"%x 10 %s\n" % (LIBRARY + at, name) for at, name in names.items())
         made.add(4, "jit", pid=pid, **packed(data))
     assert stacks(made) == [["common"], ["childs"], ["parents"], [f"[jit]+{LIBRARY + 0x80:#x}"]]
+
+
+def test_hundreds_of_replacements_among_hundreds_of_maps_are_each_seen_in_their_time():
+    made, expected = app(), []
+    for number in range(300):
+        made.mmap(2, 10, LIBRARY + number * 0x10000, b"/lib/old.so")
+    for number in range(600):
+        at = LIBRARY + number % 299 * 0x10000
+        made.mmap(3 + number / 10, 10, at, b"/lib/%d.so" % number, size=0x1000)
+        made.sample(3.05 + number / 10, 10, at, at + 0x1001, CODE + 1)
+        expected.append([f"{number}.so+0x0", "old.so+0x1001", "app+0x1"])
+    assert stacks(made) == expected

@@ -128,3 +128,7 @@ def test_lines_are_those_of_the_source(recorded):
     assert found[hot]["self_pct"] == pytest.approx(100 / len(MODES), abs=2)
     assert found[call]["total_pct"] == pytest.approx(100 / len(MODES), abs=2)
     assert sum(row["self_pct"] for row in rows) == pytest.approx(100, abs=0.1)
+
+
+def test_a_stack_past_the_kernels_limit_names_that_limit(recorded):
+    assert "kernel.perf_event_max_stack" in recorded(FRAMES, "fp", ("deep",))("report").stderr
