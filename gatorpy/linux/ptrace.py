@@ -14,6 +14,7 @@ EVENTS_OF_BIRTH = (1, 2, 3)  # fork, vfork and clone
 EVENT_EXEC = 4
 EVENT_EXIT = 6
 EVENT_STOP = 128
+INTERRUPTED = EVENT_STOP << 16 | signal.SIGTRAP << 8 | 0x7F  # a wait status
 _CONT = 7
 _DETACH = 17
 _SETOPTIONS = 0x4200

@@ -15,18 +15,17 @@ def profiled(suffix):
 
 def provoked(suffix):
     """AArch64 hides a failed call's first argument, so there only some can be made again."""
-    waits = f"./impatient{suffix} 1 {'' if suffix else 'plain'}"
-    return f"{waits} >waits{suffix}; ./signalled{suffix} >signals{suffix}"
+    waits = f"./impatient{suffix} 0.5 {'' if suffix else 'plain'}"
+    return f"{waits} >waits{suffix}; ./signalled{suffix} 20 >signals{suffix}"
 
 
 def assert_profiled(recorded, suffix):
     samples = recorded.events("sample")
-    split = [s for s in samples if s["name"] == f"split{suffix}" and "main" in s["stack"]]
+    split = [sample for sample in samples if sample["name"] == f"split{suffix}"]
     heavy, light = (sum(s["weight"] for s in split if f in s["stack"]) for f in ("heavy", "light"))
-    total = sum(sample["weight"] for sample in split)
-    assert total / 1e9 == pytest.approx(3, rel=0.15)
-    assert 100 * heavy / total == pytest.approx(75, abs=5)
-    assert 100 * light / total == pytest.approx(25, abs=5)
+    # The rest is start-up, which takes long under emulation and is not part of the program's split.
+    assert (heavy + light) / 1e9 == pytest.approx(3, rel=0.2)
+    assert 100 * heavy / (heavy + light) == pytest.approx(75, abs=5)
     naps = [s for s in samples if s["name"] == f"napper{suffix}" and s["state"] == "S"]
     in_nap = [s for s in naps if "nanosleep" in s["syscall"] and {"nap", "main"} <= set(s["stack"])]
     assert sum(sample["wall_ns"] for sample in in_nap) / 1e9 == pytest.approx(0.9, rel=0.2)
@@ -37,8 +36,8 @@ def assert_undisturbed(guest, suffix):
     assert len(waits) == (9 if suffix else 6)
     assert [(name, early) for name, made, early in waits if int(early) or not int(made)] == []
     assert (guest.dir / f"signals{suffix}").read_text().splitlines() == [
-        "traps 200, others 100",
-        "alarms 100, waits ended 100",
+        "traps 40, others 20",
+        "alarms 20, waits ended 20",
         "stopped by 19, and moved 0",
         "continued 1",
         "ended by 15",

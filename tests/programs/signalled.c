@@ -1,8 +1,11 @@
-/* Sends itself signals, and has a child stopped and continued. Prints what it saw of each. */
+/* Usage: signalled ROUNDS
+ * Sends itself signals, and has a child stopped and continued. Prints what it saw of each.
+ */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -21,11 +24,11 @@ static void breakpoint(void) {
 #endif
 }
 
-int main(void) {
-    int numbers[] = {SIGTRAP, SIGUSR2, SIGALRM};
+int main(int argc, char **argv) {
+    int rounds = atoi(argv[1]), numbers[] = {SIGTRAP, SIGUSR2, SIGALRM};
     for (int i = 0; i < 3; i++)
         sigaction(numbers[i], &(struct sigaction){.sa_handler = count}, NULL);
-    for (int i = 0; i < 100; i++) {
+    for (int i = 0; i < rounds; i++) {
         breakpoint();
         raise(SIGTRAP);
         kill(getpid(), SIGUSR2);
@@ -37,7 +40,7 @@ int main(void) {
     sigemptyset(&none), sigemptyset(&alarm), sigaddset(&alarm, SIGALRM);
     sigprocmask(SIG_BLOCK, &alarm, NULL);
     int set = epoll_create1(0), ended = 0;
-    for (int i = 0; i < 100; i++) {
+    for (int i = 0; i < rounds; i++) {
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 100 + 20 * i}}, NULL);
         ended += epoll_pwait(set, &(struct epoll_event){0}, 1, -1, &none) < 0 && errno == EINTR;
     }

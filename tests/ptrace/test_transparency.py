@@ -44,8 +44,8 @@ def test_no_wait_returns_early(traced, program):
 
 
 def test_signals_and_job_control_work_as_they_do_untraced(cli, traced, program):
-    done = traced("--", program("signalled"))
-    assert done.stdout == cli.run(program("signalled")).stdout
+    done = traced("--", program("signalled"), 100)
+    assert done.stdout == cli.run(program("signalled"), 100).stdout
     assert "traps 200, others 100\nalarms 100, waits ended 100" in done.stdout
     for passed in ("200 SIGTRAP", "100 SIGUSR2", "100 SIGALRM", "1 SIGSTOP", "1 SIGCONT"):
         assert passed in done.stderr

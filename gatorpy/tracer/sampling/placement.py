@@ -1,4 +1,4 @@
-"""`--isolate`, `--fifo` and `--rr`: where the sampler and the workload run, and how urgently."""
+"""Where the sampler and the workload run, and how urgently: `--isolate`, `--fifo` and `--rr`."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from gatorpy.linux import own_process
+from gatorpy.linux import own_process, processes
 from gatorpy.tracer.sampling.messages import Plan
 from gatorpy.tracer.sampling.outbox import Outbox
 
 _SAMPLER_NICE = -20
+_SETTLE_NS = 20_000_000  # between two moves
 
 
 class _Original(NamedTuple):
@@ -23,6 +24,8 @@ class Placement:
     def __init__(self, plan: Plan, outbox: Outbox) -> None:
         self._own_cpu, self._real_time = plan.own_cpu, plan.real_time
         self._outbox = outbox
+        self._allowed = self._spare = os.sched_getaffinity(0)
+        self._moved_ns = 0
         self._originals: dict[int, _Original] = {}
 
     def place_sampler(self) -> None:
@@ -32,6 +35,21 @@ class Placement:
             os.sched_setaffinity(0, {self._own_cpu})
         if real_time := self._real_time:
             os.sched_setscheduler(0, real_time.policy, os.sched_param(real_time.sampler_priority))
+
+    def avoid(self, busy: set[int | None], time_ns: int) -> None:
+        """Keeps the sampler and the recorder off the workload's CPUs, if there are others. The
+        kernel takes two tasks that keep waking each other for a pair, and puts them on one."""
+        if not self._spare.isdisjoint(busy) and time_ns - self._moved_ns > _SETTLE_NS:
+            self._moved_ns = time_ns
+            self._confine_gatorpy(self._allowed - busy or self._allowed)
+
+    def _confine_gatorpy(self, cpus: set[int]) -> None:
+        if cpus != self._spare:
+            self._spare = cpus
+            sampler = [os.getpid()] if self._own_cpu is None else []
+            for tid in sampler + processes.thread_ids(os.getppid()):
+                with suppress(OSError):
+                    os.sched_setaffinity(tid, cpus)
 
     def place(self, tid: int) -> None:
         if self._own_cpu is None and not self._real_time:
@@ -71,3 +89,4 @@ class Placement:
                 if os.sched_getparam(tid).sched_priority == given:
                     os.sched_setscheduler(tid, policy, priority)
         self._originals.clear()
+        self._confine_gatorpy(self._allowed)

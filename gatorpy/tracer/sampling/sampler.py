@@ -13,7 +13,7 @@ from gatorpy.formats.ticks import NO_SYSCALL
 from gatorpy.linux import ptrace
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles
+from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles, Times
 from gatorpy.tracer.sampling import charging
 from gatorpy.tracer.sampling.ledger import PC_AND_SP, STILL, Ledger
 from gatorpy.tracer.sampling.outbox import Outbox
@@ -40,6 +40,7 @@ class Sampler:
     def __init__(self, stack_bytes: int, ledger: Ledger, outbox: Outbox) -> None:
         self.awaited: set[Thread] = set()  # asked to stop
         self.doubted: dict[Process, Thread] = {}  # whose maps must be read, and through whom
+        self.busy_cpus: set[int | None] = set()  # where threads have lately been found running
         self.wake = NO_WAKE
         self.stops = 0
         self.holds = 0  # the stops of running threads. That of a sleeper delays nothing
@@ -72,7 +73,8 @@ class Sampler:
         """Samples a thread that has not run since its last sample. False for any other."""
         # schedstat stands still for milliseconds on end while a thread runs. But this text was
         # read while it had no CPU, and getting one changes it.
-        if not thread.still_schedstat or thread.files.schedstat() != thread.still_schedstat:
+        still = self._ledger.has_schedstat and thread.still_schedstat
+        if not still or thread.files.schedstat() != still:
             return False
         is_queued = not thread.was_roused and thread.files.is_running()
         state = RUNNING if is_queued else thread.state
@@ -115,6 +117,29 @@ class Sampler:
         with suppress(ProcessLookupError):  # its death will be reported
             ptrace.interrupt(thread.tid)
 
+    def snatch(self, thread: Thread) -> bool:
+        """`release` for the usual case, with the least done while the thread is held: it was
+        running, and has stopped at once for us alone. False if there is more to do than that."""
+        layout, seen = thread.process.registers, thread.pending[0]
+        raw = ptrace.read_registers(thread.tid)
+        if not layout or seen.state != RUNNING or len(raw) != layout.words.size:
+            return False
+        words = layout.words.unpack(raw)
+        if self._restarts.call(layout, words[layout.syscall]):
+            return False
+        stack = self._copy_stack(thread, words[layout.sp])
+        ptrace.resume(thread.tid)
+        self._count_hold(thread, thread.interrupted_ns)
+        schedstat = thread.files.schedstat()
+        times = self._ledger.times(thread, schedstat)
+        stopped = Stopped(thread.tid, layout, raw, self._memory)
+        self._write_stopped(thread, stopped, stack, times, is_at_work=True)
+        thread.still_schedstat = schedstat if times.slices == seen.times.slices else None
+        thread.own_slices += 1
+        thread.is_in_job_stop = thread.is_owed = False
+        self.awaited.discard(thread)
+        return True
+
     def release(self, thread: Thread, status: int) -> None:
         """Lets a stopped thread go on, with its sample taken if one is due."""
         noticed_ns, event = now_ns(), status >> 16
@@ -128,7 +153,10 @@ class Sampler:
         thread.is_in_job_stop = ptrace.is_job_stop(status)
         if stopped and thread.pending:
             self._count_hold(thread, noticed_ns)
-            self._write_stopped(thread, stopped, stack, schedstat, noticed_ns)
+            times = self._ledger.times(thread, schedstat)
+            is_at_work = charging.is_at_work(thread, stopped, times, noticed_ns)
+            self._write_stopped(thread, stopped, stack, times, is_at_work)
+            thread.still_schedstat = schedstat
         elif thread.pending:
             self._ledger.give_up(thread)
         thread.own_slices += 1
@@ -181,7 +209,7 @@ class Sampler:
             thread.ip = blocked.pc
             registers = layout.for_sample(layout.only(blocked.pc, blocked.sp))
             self._write(thread, PC_AND_SP, tick_records.context(registers, place.stack), False)
-        thread.still_schedstat = schedstat if self._ledger.has_schedstat else None
+        thread.still_schedstat = schedstat
         self.awaited.discard(thread)
         return False
 
@@ -208,16 +236,15 @@ class Sampler:
         if thread.pending[0].state != RUNNING:
             return
         self.holds += 1
+        self.busy_cpus.add(thread.cpu)
         self.thread_held_ns += time_ns - began_ns
         self.held_ns += time_ns - max(began_ns, self._released_ns)
         self._released_ns = time_ns
 
     def _write_stopped(
-        self, thread: Thread, stopped: Stopped, stack: bytes, schedstat: bytes, noticed_ns: int
+        self, thread: Thread, stopped: Stopped, stack: bytes, times: Times, is_at_work: bool
     ) -> None:
         layout, (time_ns, state, _) = stopped.layout, thread.pending[-1]
-        times = self._ledger.times(thread, schedstat)
-        is_at_work = charging.is_at_work(thread, stopped, times, noticed_ns)
         thread.pending[-1] = Sighting(time_ns, state, times)
         thread.ip = stopped.pc
         if thread.place and thread.place.sp == stopped.sp:
@@ -229,7 +256,6 @@ class Sampler:
             thread.syscall = self._restarts.true_call(thread, layout, stopped.syscall, stopped.sp)
         context = tick_records.context(layout.for_sample(stopped.words), stack)
         self._write(thread, 0, context, is_at_work)
-        thread.still_schedstat = schedstat if self._ledger.has_schedstat else None
 
     def _write(self, thread: Thread, flags: int, context: bytes, is_at_work: bool) -> None:
         """A sample for each tick that has waited for this stack."""

@@ -108,6 +108,9 @@ class Session:
 
     def _tidy(self) -> None:
         time_ns, sampler = now_ns(), self._sampler
+        if sampler.busy_cpus:
+            self._placement.avoid(sampler.busy_cpus, time_ns)
+            sampler.busy_cpus = set()
         if sampler.doubted:
             self._tracees.refresh_maps(time_ns)
         if time_ns >= self._flush_ns:
@@ -173,15 +176,18 @@ class Session:
         # sensor. With `stop_all`, every thread is now held or asleep.
         if self._plan.stop_all:
             self._release_stopped()
-            return
-        own_cpu = current_cpu()
-        for count, thread in enumerate(moved, 1):
+        else:
+            self._take_in_turn(moved, time_ns)
+
+    def _take_in_turn(self, threads: list[Thread], time_ns: int) -> None:
+        sampler, own_cpu = self._sampler, current_cpu()
+        for count, thread in enumerate(threads, 1):
             if sampler.look(thread, time_ns):
                 sampler.interrupt(thread)
                 if thread.cpu != own_cpu:  # or it can't stop until we sleep
                     self._spin_for(thread)
             # Less often as they grow in number, or a tick's cost would grow as its square.
-            if sampler.awaited and count % len(sampler.awaited) == 0 and count < len(moved):
+            if sampler.awaited and count % len(sampler.awaited) == 0 and count < len(threads):
                 self._release_stopped()
 
     def _spin_for(self, thread: Thread) -> None:
@@ -189,7 +195,11 @@ class Session:
         while not (change := ptrace.next_change(thread.tid)):
             if now_ns() > until_ns:
                 return
-        self._release(thread, change[1])
+        try:
+            if change[1] != ptrace.INTERRUPTED or not self._sampler.snatch(thread):
+                self._release(thread, change[1])
+        except ProcessLookupError:  # killed while it was stopped
+            pass
 
     def _release_stopped(self) -> None:
         for thread in list(self._sampler.awaited):
