@@ -111,6 +111,13 @@ class Sampler:
             thread.place = None
         return bool(thread.pending) and not was_asked
 
+    def warm_up(self, thread: Thread) -> None:
+        """After a sleep the caches are cold. Better to pay for that before a thread is held."""
+        self._copy_stack(thread, thread.process.first_sp)
+        ptrace.next_change(thread.tid)
+        with suppress(ProcessLookupError):  # as it is not stopped
+            ptrace.read_registers(thread.tid)
+
     def interrupt(self, thread: Thread) -> None:
         self.awaited.add(thread)
         thread.interrupted_ns, thread.sampler_wake = now_ns(), self.wake

@@ -181,6 +181,8 @@ class Session:
 
     def _take_in_turn(self, threads: list[Thread], time_ns: int) -> None:
         sampler, own_cpu = self._sampler, current_cpu()
+        if threads and threads[0].cpu != own_cpu:
+            sampler.warm_up(threads[0])
         for count, thread in enumerate(threads, 1):
             if sampler.look(thread, time_ns):
                 sampler.interrupt(thread)
