@@ -25,7 +25,7 @@ class RemoteMemory:
         """Up to the first page that can't be read. Raises PermissionError if none may be."""
         if not self._has_call:
             return _read_file(tid, address, size)
-        self._remote[:] = address, size
+        self._remote[0], self._remote[1] = address, size
         try:
             return self._view[: self._read(tid, *self._vectors)].tobytes()
         except OSError as failure:

@@ -64,7 +64,7 @@ class _Recorder:
         self._link = Link(helper, writer, self._table, notices)
         self._interrupts = Interrupts()
         self._control = Control(target, self._link, self._interrupts, notices)
-        self._command = target.command and SampledCommand(target.command, helper, notices)
+        self._command = SampledCommand(target.command, helper, notices) if target.command else None
 
     async def run(self) -> Outcome:
         link, control, command = self._link, self._control, self._command
