@@ -23,6 +23,7 @@ _BYTES = {"": 1.0, "b": 1.0} | {
 }
 _COUNTS = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
 _HERTZ = {"": 1.0, "hz": 1.0, "k": 1e3, "khz": 1e3}
+_WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "mw": 1e-3, "uw": 1e-6, "µw": 1e-6}
 _LARGEST = 2**62
 
 
@@ -78,6 +79,10 @@ def count(text: str) -> int:
 def rate_hz(text: str) -> float:
     value = _quantity(text, _HERTZ, "a number of samples a second, such as 997")
     return round(value) if abs(value - round(value)) <= 1e-9 * value else value
+
+
+def watts(text: str) -> float:
+    return _quantity(text, _WATTS, "a power, such as 1.5, 1.5W or 300mW")
 
 
 def priority(text: str) -> int:

@@ -6,7 +6,7 @@ import os
 from argparse import Namespace
 
 from gatorpy import __version__
-from gatorpy.cli import arguments
+from gatorpy.cli import arguments, sensors
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.formats.roles import CallGraph
 from gatorpy.linux import rights
@@ -88,6 +88,7 @@ def ptrace_options(given: Namespace, target: Target) -> PtraceOptions | None:
         real_time=(policy, given.fifo or given.rr) if given.fifo or given.rr else None,
         codec=given.compress,
         max_bytes=given.max_size,
+        sensor=sensors.sensor_options(given),
     )
 
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from gatorpy import __version__
-from gatorpy.cli import arguments, engines, pack, targets, terminal
+from gatorpy.cli import arguments, engines, pack, sensors, targets, terminal
 from gatorpy.cli.record_summary import summarise, tally
 from gatorpy.cli.status_line import StatusLine
 from gatorpy.errors import UsageError
@@ -66,6 +66,7 @@ def parser() -> arguments.Parser:
     add("--on-full", type=arguments.word, choices=("drop", "block"), default="drop",
         help="when a ring fills: count the loss (the default), or pause the command")
     # fmt: on
+    sensors.add_sensor_options(parser)
     engines.add_engine_options(parser)
     return parser
 
@@ -110,6 +111,7 @@ def _record_with_perf(given: Namespace, target: Target, registers: int) -> Outco
         block=given.on_full == "block",
         codec=given.compress,
         max_bytes=given.max_size,
+        sensor=sensors.sensor_options(given),
     )
     with targets.helper_for(options.target) as helper, StatusLine() as status:
         from gatorpy.record.recorder import record

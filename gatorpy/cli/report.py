@@ -10,7 +10,6 @@ from gatorpy.errors import UsageError
 from gatorpy.output.report import format_report
 
 _BY = ("function", "binary", "line", "thread", "process", "cpu", "cluster")
-_WATTS = {"": 1.0, "w": 1.0, "watt": 1.0, "watts": 1.0, "mw": 1e-3, "uw": 1e-6, "µw": 1e-6}
 
 
 def parser() -> arguments.Parser:
@@ -26,7 +25,8 @@ def parser() -> arguments.Parser:
     time("--wall", action="store_true", help="running and waiting together (likewise)")
     weights, help_text = ("period", "energy"), "what shares are of (default: the samples' period)"
     add("--weight", type=arguments.word, choices=weights, default="period", help=help_text)
-    add("--idle-power", type=_watts, metavar="W", help="take this baseline out of the energy first")
+    help_text = "take this baseline out of the energy first"
+    add("--idle-power", type=arguments.watts, metavar="W", help=help_text)
     reading.add_no_inline(parser)
     add("--limit", type=arguments.count, default=30, metavar="N", help="rows to show; 0 for all")
     parser.add_json()
@@ -55,7 +55,3 @@ def run(given: Namespace) -> int:
         terminal.show(format_report(report, given.limit, terminal.output_width()))
     terminal.warn(report["warnings"])
     return 0
-
-
-def _watts(text: str) -> float:
-    return arguments._quantity(text, _WATTS, "a power, such as 1.5, 1.5W or 300mW")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from gatorpy.formats.roles import CallGraph, Scope
+from gatorpy.record.sensing.options import SensorOptions
 from gatorpy.tracer.command import Command
 
 DEFAULT_RATE_HZ = 997  # a prime, so as not to run in step with timers
@@ -60,6 +61,7 @@ class RecordOptions:
     block: bool = False  # pause the command, where otherwise a full ring would lose records
     codec: str | None = None
     max_bytes: int | None = None
+    sensor: SensorOptions = field(default_factory=SensorOptions)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class PtraceOptions:
     real_time: tuple[int, int] | None = None  # policy and priority
     codec: str | None = None
     max_bytes: int | None = None
+    sensor: SensorOptions = field(default_factory=SensorOptions)
 
 
 class Split(Enum):

@@ -30,6 +30,9 @@ from gatorpy.record.notices import Notices
 from gatorpy.record.options import Reason, RecordOptions
 from gatorpy.record.outcome import Console, Outcome, Progress, show_progress
 from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.sensing.options import MODEL
+from gatorpy.record.sensing.recording import Sensing, energy_model
+from gatorpy.record.sensing.source import open_source
 from gatorpy.record.snapshot import Snapshot
 from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
@@ -67,6 +70,11 @@ class _Recorder:
         self._recording = recording = choices.settle(resources)
         write_header(writer, options.version, machine, recording, choices.precise)
         notices.also_tell(lambda notice: writer.put(Kind.NOTICE, asdict(notice)))
+        is_system = recording.scope is Scope.SYSTEM
+        if options.sensor.spec == MODEL:
+            writer.put(Kind.ENERGY_MODEL, energy_model(is_system and bool(recording.tracepoints)))
+        source = open_source(options.sensor, notices, resources)
+        self._sensing = sensing = Sensing(source, is_system, writer, resources)
 
         self._target = target = access.target
         self._table = ProcessTable()
@@ -76,7 +84,7 @@ class _Recorder:
         self._hotplug = Hotplug(self._cpus, notices, with_pulses=not access.rights.system)
         self._block, self._blocking = options.block, Blocking(self._drain, writer, notices)
         self._interrupts = Interrupts()
-        self._control = Control(target, self._cpus, self._interrupts, notices)
+        self._control = Control(target, sensing.around(self._cpus), self._interrupts, notices)
         self._workload = (
             Workload(target.command, helper, notices) if target.command and helper else None
         )
@@ -101,6 +109,7 @@ class _Recorder:
                 # After the events are on, so that no process falls between the two.
                 everything = self._recording.scope is Scope.SYSTEM
                 tasks.start_soon(self._snapshot.run, None if everything else roots)
+                tasks.start_soon(self._sensing.run)
                 tasks.start_soon(show_progress, self._console, control, self._progress)
 
                 reason = await control.wait(workload)
@@ -126,6 +135,7 @@ class _Recorder:
             await workload.reach_start()
         self._cpus.on_enable = self._note_starting_values
         self._cpus.on_blind_spell = self._snapshot.refresh
+        await self._sensing.begin()
         self._control.begin()
         if workload:
             await workload.resume(brake)
@@ -157,6 +167,7 @@ class _Recorder:
     async def _finish(self, reason: Reason) -> Outcome:
         exited = self._workload.exit if self._workload else None
         interrupts, lost = self._interrupts, self._drain.lost
+        await self._sensing.finish(self._notices)
         cpu_s = await end_capture(self._writer, self._snapshot, interrupts, reason, exited, lost)
         ring_bytes = self._cpus.ring_bytes
         return Outcome(self._progress(), reason, interrupts.signal, exited, ring_bytes, cpu_s)

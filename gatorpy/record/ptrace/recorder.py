@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import socket
-from dataclasses import asdict
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 
 import trio
 
@@ -31,6 +32,9 @@ from gatorpy.record.outcome import Console, Outcome, Progress, show_progress
 from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.ptrace.link import Link, SampledCommand
 from gatorpy.record.ptrace.preparing import make_plan
+from gatorpy.record.sensing.options import MODEL
+from gatorpy.record.sensing.recording import Sensing
+from gatorpy.record.sensing.source import open_source
 from gatorpy.record.snapshot import Snapshot
 from gatorpy.record.writer import Writer
 from gatorpy.tracer.sampling.messages import Pace
@@ -41,11 +45,19 @@ _NOTABLE_MISSES = 0.1  # of the ticks that were due
 
 
 def record(options: PtraceOptions, helper: socket.socket, console: Console) -> Outcome:
-    return run_loop(lambda: _Recorder(options, helper, console).run())
+    if options.sensor.spec == MODEL:
+        raise GatorpyError(
+            "--sensor model needs every CPU's switches and frequencies, which ptrace can't see.",
+            "Record the whole system with the perf engine, and with sudo.",
+        )
+    with ExitStack() as resources:
+        return run_loop(lambda: _Recorder(options, helper, console, resources).run())
 
 
 class _Recorder:
-    def __init__(self, options: PtraceOptions, helper: socket.socket, console: Console) -> None:
+    def __init__(
+        self, options: PtraceOptions, helper: socket.socket, console: Console, resources: ExitStack
+    ) -> None:
         own_process.name_thread("gatorpy")
         self._options, self._console = options, console
         self._writer = writer = Writer(
@@ -56,14 +68,19 @@ class _Recorder:
             notices.add(code, text)
         self._target = target = with_process_ids(options.target)
         self._plan = make_plan(options, notices)
+        if source := open_source(options.sensor, notices, resources, tick_hz=options.rate_hz):
+            # A reading is of one instant, so the samples that go with it must be too.
+            options = replace(options, stop_all=True)
+            self._plan = replace(self._plan, stop_all=True, bell_path=source.feed.bell_path)
         _describe(writer, options)
         notices.also_tell(lambda notice: writer.put(Kind.NOTICE, asdict(notice)))
+        self._sensing = sensing = Sensing(source, False, writer, resources)
 
         self._table = ProcessTable()
         self._snapshot = Snapshot(writer, self._table, notices, kernel=False)
         self._link = Link(helper, writer, self._table, notices)
         self._interrupts = Interrupts()
-        self._control = Control(target, self._link, self._interrupts, notices)
+        self._control = Control(target, sensing.around(self._link), self._interrupts, notices)
         self._command = SampledCommand(target.command, helper, notices) if target.command else None
 
     async def run(self) -> Outcome:
@@ -80,6 +97,7 @@ class _Recorder:
             )
             tasks.start_soon(self._snapshot.run, roots)
             tasks.start_soon(link.run, command, self._snapshot.settled_ns, control.stop)
+            tasks.start_soon(self._sensing.run)
             tasks.start_soon(show_progress, self._console, control, self._progress)
 
             reason = await control.wait(command)
@@ -103,6 +121,7 @@ class _Recorder:
         for pid in pids:
             self._table.add_workload(pid)
         descriptions.describe_workload(self._writer, pids, command)
+        await self._sensing.begin()
         self._control.begin()
         self._link.begin(self._plan)
         return pids
@@ -110,6 +129,7 @@ class _Recorder:
     async def _finish(self, reason: Reason) -> Outcome:
         finished, interrupts = self._link.finished, self._interrupts
         exited = self._command.exit if self._command else None
+        await self._sensing.finish(self._notices)
         if finished:
             self._write_pace(finished.pace)
         else:

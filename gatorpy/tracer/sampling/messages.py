@@ -36,6 +36,7 @@ class Plan:
     max_samples: int | None
     own_cpu: int | None
     real_time: RealTime | None
+    bell_path: str | None = None  # a pipe: a byte in it makes the recorder read its sensor
 
 
 @dataclass(frozen=True)

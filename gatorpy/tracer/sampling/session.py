@@ -48,6 +48,10 @@ class Session:
         self._samples_left = plan.max_samples
         self._flush_ns = self._on_since_ns = self._run_ns = self._cost_ns = 0
         self._is_finishing = False
+        self._bell: int | None = None
+        if plan.bell_path:
+            with suppress(OSError):  # the sensor is then read on its timer alone
+                self._bell = os.open(plan.bell_path, os.O_WRONLY | os.O_NONBLOCK)
         # A tick is followed by a rest of this many times its usual cost, so that no rate and no
         # number of threads can starve the workload.
         self._rest = 1 if len(os.sched_getaffinity(0)) > 1 else 3
@@ -172,8 +176,9 @@ class Session:
         moved = [thread for thread in threads if not sampler.repeat(thread, time_ns)]
         if self._plan.stop_all:
             self._gather([thread for thread in moved if sampler.look(thread, time_ns)])
-        # Here is the tick's instant, for any reading that belongs with its samples, such as of a
-        # sensor. With `stop_all`, every thread is now held or asleep.
+        if self._bell is not None:  # every thread is now held or asleep
+            with suppress(OSError):  # it is full, since the sensor has hung
+                os.write(self._bell, b".")
         if self._plan.stop_all:
             self._release_stopped()
         else:
