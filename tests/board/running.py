@@ -19,7 +19,10 @@ _NUMBERS = itertools.count()
 _RESET = f"""
 for online in {CPUS}/cpu*/online; do [ ! -w $online ] || echo 1 > $online; done
 echo 100000 > /proc/sys/kernel/perf_event_max_sample_rate
+umount /proc/kallsyms 2>/dev/null || true
 """
+# Under emulation, reading the kernel's symbols takes as long as all the rest of a recording.
+_FEW_SYMBOLS = "head /proc/kallsyms > /run/kallsyms; mount --bind /run/kallsyms /proc/kallsyms"
 
 
 def install(guest, name, bits=64):
@@ -62,9 +65,10 @@ class Recorded:
         return [event for event in self.capture.events() if event["type"] == kind]
 
 
-def record(guest, arguments, launcher="", **options):
+def record(guest, arguments, launcher="", kernel_names=False, before="", **options):
+    before = before if kernel_names else f"{_FEW_SYMBOLS}\n{before}"
     name = f"{next(_NUMBERS)}.gpy"
-    done = run(guest, f"{launcher} gatorpy record -o {name} {arguments}", **options)
+    done = run(guest, f"{launcher} gatorpy record -o {name} {arguments}", before, **options)
     return Recorded(guest.dir / name, done.stderr)
 
 

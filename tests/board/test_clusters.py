@@ -15,7 +15,7 @@ CYCLES_A_SECOND = 1e9
 @pytest.fixture(scope="module")
 def moved(big_little):
     install(big_little, "split")
-    return record(big_little, f"-- {MOVING}")
+    return record(big_little, f"-- {MOVING}", kernel_names=True)
 
 
 def test_each_cluster_has_its_own_pmu_and_capacity(moved):
