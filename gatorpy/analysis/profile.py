@@ -58,7 +58,7 @@ class Profile:
         is_32_bit = ticks.flags & TickFlag.IS_32_BIT != 0
         keys = np.column_stack((ticks.stack, ticks.state, ticks.syscall, is_32_bit))
         distinct, repeats = np.unique(keys, axis=0, return_inverse=True)
-        totals = np.bincount(repeats.ravel(), ticks.wall_ns, len(distinct))
+        totals = np.bincount(repeats.ravel(), ticks.seen_ns, len(distinct))
         for key, total in zip(distinct.tolist(), totals.tolist(), strict=True):
             self.waits_ns[tuple(key)] += int(total)
 
@@ -136,11 +136,17 @@ class Profiles:
             profile.add_waits(ticks[is_blocked])
         if time is not Time.WALL:
             ticks = ticks[is_blocked == (time is Time.BLOCKED)]
-        column = "weight" if time is Time.RUNNING else "wall_ns"
-        profile.add(ticks, ticks[column])
-        if time is not Time.BLOCKED and len(ends := ends[ends[column] > 0]):
-            stack = np.full(len(ends), self._reader.stacks.stand_in(UNSAMPLED))
-            profile.add(Table(**ends, stack=stack), ends[column], samples=0)
+        profile.add(ticks, ticks.weight if time is Time.RUNNING else ticks.seen_ns)
+        if time is Time.RUNNING:
+            self._add_unsampled(profile, ends, ends.weight)
+        elif time is Time.WALL:
+            self._add_unsampled(profile, ends, ends.wall_ns)
+            self._add_unsampled(profile, ticks, ticks.wall_ns - ticks.seen_ns)
+
+    def _add_unsampled(self, profile: Profile, table: Table, weights: Array) -> None:
+        if len(some := np.flatnonzero(weights > 0)):
+            stack = np.full(len(some), self._reader.stacks.stand_in(UNSAMPLED))
+            profile.add(Table(**table[["label", "cpu"]][some], stack=stack), weights[some], 0)
 
 
 def _bare(event: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import Enum
 
 import numpy as np
@@ -43,7 +44,7 @@ class Depth(Enum):
 
 class Samples:
     """`decode` gives the columns of `_KEPT`, and pid, tid, label, stack, exact_ip, chain_start and
-    chain_length. From the ptrace engine it also gives the fields of a tick."""
+    chain_length. From the ptrace engine it also gives the fields of a tick, and seen_ns."""
 
     def __init__(self, facts: Facts, tasks: Tasks, switches: Switches, places: Places) -> None:
         self.stacks = Stacks(kernel_family(facts.machine))
@@ -58,7 +59,7 @@ class Samples:
         """Also the words that hold their chains."""
         parts = [self._columns(block, *found[1:]) for found in block.samples(Role.SAMPLER)]
         if not any(map(len, parts)):
-            names = f"{_KEPT} pid tid label stack exact_ip chain_start chain_length {_TICK}"
+            names = f"{_KEPT} pid tid label stack exact_ip chain_start chain_length seen_ns {_TICK}"
             return empty_table(names), block.words[:0]
         samples = merged(parts)
         tids = self._switches.running(samples)
@@ -89,6 +90,7 @@ class Samples:
         )
         if self._facts.is_ptrace:
             self._repeat_still_stacks(decoded)
+            decoded = Table(**decoded, seen_ns=self._time_seen(decoded))
         return decoded, words
 
     def thread_ends(self, block: Block) -> Table:
@@ -110,6 +112,15 @@ class Samples:
             columns |= _tick(block, fields)
             columns["unstopped"] = columns["flags"] & TickFlag.PC_AND_SP != 0
         return Table(**records, **columns, weight=fields.period.astype(np.int64))
+
+    def _time_seen(self, ticks: Table) -> Array:
+        """The wall time that each sample stands for. A sampler that is starved of a CPU tends to
+        get one as the thread falls asleep, and the ticks that it missed are not that sleep's."""
+        rate_hz = (self._facts.sampling or {}).get("rate_hz") or math.inf
+        longest_gap_ns = min(int(2e9 / rate_hz), 1 << 60)  # between two ticks that are on time
+        awake_ns = (ticks.cpu_ns + ticks.runnable_ns) * (ticks.state != RUNNING)
+        missed_ns = np.minimum(awake_ns, ticks.wall_ns) - longest_gap_ns
+        return np.asarray(ticks.wall_ns - missed_ns.clip(min=0))
 
     def _repeat_still_stacks(self, samples: Table) -> None:
         """A thread that has not run is not stopped again, and is where it last was."""

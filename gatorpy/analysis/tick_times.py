@@ -25,7 +25,7 @@ class TickTimes:
             self._runnable_ns.add(ticks.label, ticks.runnable_ns)
         # Not as what is left of the wall time, which would take in the sampler's own holds.
         blocked = batch.samples[batch.samples.state != RUNNING]
-        self._blocked_ns.add(blocked.label, blocked.wall_ns)
+        self._blocked_ns.add(blocked.label, blocked.seen_ns)
 
     def totals(self) -> tuple[Sums, ...]:
         """Runnable and blocked time, or nothing where they are not known."""

@@ -35,11 +35,11 @@ class Ticks(MadeUp):
     def _open(self, ms, cpu):
         pass
 
-    def tick(self, ms, tid, pc, caller=None, *, state="R", call=-1, cpu_ms=0, flags=0):
+    def tick(self, ms, tid, pc, caller=None, *, state="R", call=-1, cpu_ms=0, flags=0, wall_ms=10):
         """Without a caller, the thread is still."""
         flags |= STILL * (caller is None)
         body = words(100, CODE + pc) + ids(10, tid) + words(ns(ms), cpu_ms * MS)
-        body += self._payload(call, state, flags, cpu_ms)
+        body += self._payload(call, state, flags, cpu_ms, wall_ms)
         if caller is None:
             body += words(0, 0)
         else:
@@ -51,8 +51,8 @@ class Ticks(MadeUp):
         body = words(101) + ids(10, tid) + words(ns(ms), cpu_ms * MS)
         self.ring(ms, None, record(perf.SAMPLE, 0, body + self._payload(-1, "R", 0, cpu_ms)))
 
-    def _payload(self, call, state, flags, cpu_ms):
-        times = (7 * MS, 10 * MS, cpu_ms * MS, MS, 2)
+    def _payload(self, call, state, flags, cpu_ms, wall_ms=10):
+        times = (7 * MS, wall_ms * MS, cpu_ms * MS, MS, 2)
         return perf.raw(struct.pack("<hBB5q", call, ord(state), flags, *times))
 
 
@@ -135,3 +135,12 @@ def test_waiting_is_refused_for_a_capture_that_has_none():
 
 def test_stacks_through_a_binary_that_is_not_at_hand_are_said_to_be_unsure(made):
     assert any("can skip callers: /bin/app" in text for text in report(made)["warnings"])
+
+
+def test_missed_ticks_in_which_a_thread_ran_are_not_counted_as_its_next_sleep():
+    made = Ticks()
+    made.header["sampling"]["rate_hz"] = 100
+    made.tick(90, 10, 0x30, 0x103, state="S", call=NANOSLEEP, cpu_ms=79, wall_ms=90)
+    # Of the 80 ms that it was awake, 20 could lie between two ticks that were on time.
+    assert report(made, off_cpu=True)["waits"][0]["blocked_s"] == 0.03
+    assert report(made, wall=True)["rows"]["[unsampled]"]["running_s"] == 0.06

@@ -16,7 +16,7 @@ def profiled(suffix):
 def provoked(suffix):
     """AArch64 hides a failed call's first argument, so there only some can be made again."""
     waits = f"./impatient{suffix} 0.5 {'' if suffix else 'plain'}"
-    return f"{waits} >waits{suffix}; ./signalled{suffix} 20 >signals{suffix}"
+    return f"{waits} >waits{suffix}; ./signalled{suffix} 20 apart >signals{suffix}"
 
 
 def assert_profiled(recorded, suffix):

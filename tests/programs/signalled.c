@@ -1,5 +1,6 @@
-/* Usage: signalled ROUNDS
+/* Usage: signalled ROUNDS [apart]
  * Sends itself signals, and has a child stopped and continued. Prints what it saw of each.
+ * With a second argument, each wait is made at another depth of the stack.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -41,6 +42,8 @@ int main(int argc, char **argv) {
     sigprocmask(SIG_BLOCK, &alarm, NULL);
     int set = epoll_create1(0), ended = 0;
     for (int i = 0; i < rounds; i++) {
+        if (argc > 2)
+            *(volatile char *)__builtin_alloca(16) = 0;
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 100 + 20 * i}}, NULL);
         ended += epoll_pwait(set, &(struct epoll_event){0}, 1, -1, &none) < 0 && errno == EINTR;
     }

@@ -114,10 +114,12 @@ class Restarts:
         self.true_call(thread, layout, stopped.syscall, stopped.sp)
         is_signal = not status >> 16 and not thread_files.ignores(thread.tid, number)
         if is_signal or ptrace.is_job_stop(status):
-            # The program is owed this EINTR, though we may meet it again as the handler returns.
+            # The program is owed this EINTR, though we may meet it again as it is continued or,
+            # except on x86, as its handler returns. There it looks like a new one.
             if len(waits.signalled_at) >= _REMEMBERED_SIGNALS:
                 waits.signalled_at.clear()
-            waits.signalled_at.add(stopped.sp)
+            if layout.abi.call_instruction or ptrace.is_job_stop(status):
+                waits.signalled_at.add(stopped.sp)
             if waits.undo and waits.undo[0] == stopped.raw:
                 ptrace.write_registers(thread.tid, waits.undo[1])
         elif layout.signed(stopped.words[layout.result]) == -errno.EINTR:
