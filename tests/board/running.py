@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,8 +68,10 @@ class Recorded:
 
 def record(guest, arguments, launcher="", kernel_names=False, before="", **options):
     before = before if kernel_names else f"{_FEW_SYMBOLS}\n{before}"
+    # An emulated PMU interrupt is so dear that the default rate takes a quarter of every CPU.
+    rate = "" if re.search(r"(^| )-[Fc] ", arguments.partition("-- ")[0]) else "-F 150"
     name = f"{next(_NUMBERS)}.gpy"
-    done = run(guest, f"{launcher} gatorpy record -o {name} {arguments}", before, **options)
+    done = run(guest, f"{launcher} gatorpy record -o {name} {rate} {arguments}", before, **options)
     return Recorded(guest.dir / name, done.stderr)
 
 

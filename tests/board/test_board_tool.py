@@ -74,6 +74,7 @@ def test_time_limit_leaves_no_process(tmp_path: Path) -> None:
 
 
 @pytest.mark.usefixtures("board_host")
+@pytest.mark.thorough
 def test_sigkill_leaves_no_process(tmp_path: Path) -> None:
     command = board("--", "sh", "-c", "echo up; sleep 9999")
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as tool:
@@ -131,6 +132,7 @@ def test_16k_has_16k_pages(pages_16k: Guest) -> None:
 
 
 @pytest.mark.parametrize(("flavour", "machine"), [("armhf", "armv7l"), ("compat", "aarch64")])
+@pytest.mark.thorough
 def test_32_bit_python_has_what_recording_needs(
     flavour: str, machine: str, request: pytest.FixtureRequest
 ) -> None:
@@ -142,12 +144,14 @@ def test_32_bit_python_has_what_recording_needs(
     assert printed.split() == [str(2**31 - 1), machine, "msgpack.fallback"]
 
 
+@pytest.mark.thorough
 def test_exact_counts_the_same_instructions_each_time(exact: Guest) -> None:
     script = "setarch -R perf stat -x, -e instructions:u /bin/busybox true 2>&1"
     first, second = (int(output(exact, script).split(",")[0]) for _ in range(2))
     assert first == second > 0
 
 
+@pytest.mark.thorough
 def test_guest_runs_the_checkouts_package(big_little: Guest) -> None:
     code = "import gatorpy, numpy, pyudev; pyudev.Context(); print(open(gatorpy.__file__).read())"
     source = CHECKOUT / "gatorpy" / "__init__.py"
@@ -172,6 +176,7 @@ def test_each_side_sees_the_others_files(big_little: Guest) -> None:
         assert copy.read_text() == text
 
 
+@pytest.mark.thorough
 def test_a_library_can_be_hidden(big_little: Guest) -> None:
     load = python("import ctypes; ctypes.CDLL('libatomic.so.1')")
     hide = f"mount --bind /dev/null /usr/lib/*/libatomic.so.1 && {load}"

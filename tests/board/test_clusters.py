@@ -86,7 +86,9 @@ def test_an_event_of_one_cluster_and_a_steady_frequency(big_little):
     assert {tuple(sample["regs"]) for sample in samples} == {("sp", "pc")}
 
 
-@pytest.mark.parametrize(("cpu", "cluster"), [(1, 0), (2, 1)])
+@pytest.mark.parametrize(
+    ("cpu", "cluster"), [pytest.param(1, 0, marks=pytest.mark.thorough), (2, 1)]
+)
 def test_stat_counts_a_workload_in_full_on_either_cluster(big_little, cpu, cluster):
     install(big_little, "split")
     split = "--per-cluster" if cluster else ""
@@ -99,6 +101,7 @@ def test_stat_counts_a_workload_in_full_on_either_cluster(big_little, cpu, clust
         assert counts["cycles", 0]["value"] == 0
 
 
+@pytest.mark.thorough
 def test_stat_scales_groups_that_take_turns(big_little):
     install(big_little, "split")
     # Each group takes four of a core's seven counters, so only one fits at a time.
@@ -117,6 +120,7 @@ def test_stat_scales_groups_that_take_turns(big_little):
     assert any("more events than the PMU has counters" in line for line in result["warnings"])
 
 
+@pytest.mark.thorough
 def test_doctor_and_list_say_what_each_cluster_has(big_little):
     doctor = json.loads(run(big_little, "gatorpy doctor --json").stdout)
     assert doctor["model"] == "linux,dummy-virt"

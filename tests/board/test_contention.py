@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.board.running import install, record
 
 # It ends by giving the kernel's own count of its switches.
@@ -30,6 +32,7 @@ def test_another_program_holds_the_counters(big_little):
     assert recorded.rows("cpu", "cpu", system=True)[2]["counts"]["cycles"] > 0
 
 
+@pytest.mark.thorough
 def test_the_sampler_is_throttled(big_little):
     before = "echo 250 > /proc/sys/kernel/perf_event_max_sample_rate"
     recorded = record(big_little, f"-c 1000000 --pin 2 -- {SLEEPER}", before=before)

@@ -5,7 +5,9 @@ import pytest
 from tests.board.running import EXACT_INSTRUCTIONS, install, record, stat
 
 
-@pytest.mark.parametrize("scope", ["-a", "--workload-only"])
+@pytest.mark.parametrize(
+    "scope", ["-a", pytest.param("--workload-only", marks=pytest.mark.thorough)]
+)
 def test_record_gives_a_program_exactly_its_instructions(exact, scope):
     install(exact, "exact")
     recorded = record(exact, f"{scope} -e instructions:u -- ./exact")

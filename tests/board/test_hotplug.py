@@ -24,7 +24,11 @@ def assert_times_add_up(recorded):
 
 @pytest.mark.parametrize(
     ("launcher", "scope"),
-    [("", "-a"), (without("libudev"), "-a"), ("", "--workload-only")],
+    [
+        ("", "-a"),
+        (without("libudev"), "-a"),
+        pytest.param("", "--workload-only", marks=pytest.mark.thorough),
+    ],
     ids=["uevents", "without libudev", "workload only"],
 )
 def test_a_replugged_cpu_is_sampled_again_and_its_gap_is_offline(big_little, launcher, scope):
@@ -71,7 +75,8 @@ def test_fifty_quick_cycles_leave_the_cpu_sampled_and_no_descriptor_open(big_lit
         taskset -c 3 ./split 2
         events >> descriptors
     """)
-    recorded = record(big_little, "-- sh cycles.sh")
+    # At a rate that the kernel will lower meanwhile, which each reopening must survive.
+    recorded = record(big_little, "-F 997 -- sh cycles.sh")
     before, after = (big_little.dir / "descriptors").read_text().split()
     assert int(before) == int(after) > 0
     seen = changes(recorded, 3)
@@ -82,6 +87,7 @@ def test_fifty_quick_cycles_leave_the_cpu_sampled_and_no_descriptor_open(big_lit
     assert_times_add_up(recorded)
 
 
+@pytest.mark.thorough
 def test_stat_keeps_a_replugged_cpus_counts_and_goes_on(big_little):
     install(big_little, "calls")
     calls = "taskset -c 3 ./calls"

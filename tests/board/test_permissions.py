@@ -31,9 +31,9 @@ def test_level_3_allows_perf_event_nothing_and_says_how_to_change_that(big_littl
     ("level", "kernel", "system", "tracepoints"),
     [
         (2, False, False, False),
-        (1, True, False, False),
+        pytest.param(1, True, False, False, marks=pytest.mark.thorough),
         (0, True, True, False),
-        (-1, True, True, True),
+        pytest.param(-1, True, True, True, marks=pytest.mark.thorough),
     ],
 )
 def test_a_level_records_all_it_allows_and_names_the_rest(
