@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from gatorpy.analysis.capture import Capture, StrPath
+    from gatorpy.linux.sensors.sensor import Sensor
 
 __version__ = "0.1.0"
-__all__ = ["CaptureError", "open"]
+__all__ = ["CaptureError", "Sensor", "open"]
 
 
 def open(
@@ -26,3 +27,12 @@ def open(
     from gatorpy.analysis.capture import Capture, checked_places
 
     return Capture(path, checked_places(sysroot, symbols))
+
+
+def __getattr__(name: str) -> type[Sensor]:
+    """`Sensor` is for other packages' sources of power, and is loaded only for them."""
+    if name != "Sensor":
+        raise AttributeError(f"module 'gatorpy' has no attribute {name!r}")
+    from gatorpy.linux.sensors.sensor import Sensor
+
+    return Sensor

@@ -25,6 +25,9 @@ class Windows:
         elif is_on and not on:
             self._lengths[-1] = time_ns - self._starts[-1]
 
+    def has_begun(self, time_ns: int) -> bool:
+        return bool(self._starts) and time_ns > self._starts[0]
+
     def counted_by(self, times_ns: Array) -> Array:
         """How long counting had been on at each time. Differences leave out every pause."""
         starts, lengths = np.array([0, *self._starts]), np.array([0, *self._lengths])

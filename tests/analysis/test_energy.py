@@ -189,6 +189,12 @@ def test_a_sensor_that_never_moves_gives_no_figure(quantity, value):
     assert warned(found, "never moved")
 
 
+def test_a_counter_that_rises_once_has_all_of_that_rise():
+    made = board(length=40)
+    sensor(made, {-7: 1, 0: 1, 10: 1, 20: 6, 30: 6, 40: 6}, "energy")
+    assert report(made)["energy"]["total_j"] == pytest.approx(5)
+
+
 def test_time_when_counting_was_off_has_no_energy():
     made = board()
     made.counting(25, False)

@@ -96,7 +96,7 @@ def test_a_missing_sensor_names_those_that_there_are(tmp_path):
 
 
 def test_another_package_can_add_a_source(tmp_path, monkeypatch):
-    source = "from gatorpy.linux.sensors.sensor import Sensor\n"
+    source = "from gatorpy import Sensor\n"
     source += "def make(text): return Sensor('acme', 'power', lambda: len(text), scale=0.5)\n"
     entry = "[gatorpy.sensors]\nacme = acme_meter:make\n"
     files = {"acme_meter.py": source, "acme-1.dist-info/entry_points.txt": entry}

@@ -70,7 +70,8 @@ class Ledger:
             self._model.add(batch)
         for mark in batch.marks:
             if self.meter and mark.source is self._reader.facts.sensors.total:
-                self.meter.add(mark.time_ns, mark.fields["value"])
+                has_begun = self._reader.windows.has_begun(mark.time_ns)
+                self.meter.add(mark.time_ns, mark.fields["value"], has_begun)
         self._settle(self._activity.known_ns)
         self._activity.forget(self._counted(self._activity.known_ns) - _LONGEST_WAIT_NS)
 

@@ -20,7 +20,8 @@ class Meter:
         self._times_ns: list[int] = []
         self._values: list[float] = []
 
-    def add(self, time_ns: int, value: float | None) -> None:
+    def add(self, time_ns: int, value: float | None, has_begun: bool) -> None:
+        """`has_begun` says whether counting had."""
         if value is not None and value < 0 and not self._is_counter:
             value = None  # no machine makes power
         self.failures += value is None
@@ -30,7 +31,8 @@ class Meter:
             self.has_moved |= value != self.first
         # A counter's next reading covers one that failed. And if it has not risen, it has not yet
         # been updated: the interval runs on until it is.
-        adds_nothing = self._is_counter and (value is None or [value] == self._values[-1:])
+        is_stale = has_begun and [value] == self._values[-1:]
+        adds_nothing = self._is_counter and (value is None or is_stale)
         if not adds_nothing and time_ns > (self._times_ns or [-1])[-1]:
             self._times_ns.append(time_ns)
             self._values.append(math.nan if value is None else value)
