@@ -54,6 +54,7 @@ def test_user_and_kernel_functions_have_their_names(moved):
     assert rows["el0_svc"]["binary"] == "[kernel]"
 
 
+@pytest.mark.thorough
 def test_an_event_of_one_cluster_and_a_steady_frequency(big_little):
     install(big_little, "split")
     policies = "/sys/devices/system/cpu/cpufreq/policy*"
@@ -86,9 +87,8 @@ def test_an_event_of_one_cluster_and_a_steady_frequency(big_little):
     assert {tuple(sample["regs"]) for sample in samples} == {("sp", "pc")}
 
 
-@pytest.mark.parametrize(
-    ("cpu", "cluster"), [pytest.param(1, 0, marks=pytest.mark.thorough), (2, 1)]
-)
+@pytest.mark.parametrize(("cpu", "cluster"), [(1, 0), (2, 1)])
+@pytest.mark.thorough
 def test_stat_counts_a_workload_in_full_on_either_cluster(big_little, cpu, cluster):
     install(big_little, "split")
     split = "--per-cluster" if cluster else ""

@@ -22,6 +22,7 @@ def assert_every_switch_arrived(recorded, cpu):
     assert recorded.info["lost"] == 0
 
 
+@pytest.mark.thorough
 def test_another_program_holds_the_counters(big_little):
     install(big_little, "hog")
     recorded = record(big_little, f"--pin 1 -- {SLEEPER}", launcher="./hog 1")

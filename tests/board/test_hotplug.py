@@ -9,7 +9,8 @@ AWAY_S = 1.0
 
 def replug(cpu):
     away = f"{set_online(cpu, False)}; sleep {AWAY_S}; {set_online(cpu, True)}"
-    return f"sh -c '{away}; taskset -c {cpu} ./split 1.5'"
+    # Under emulation the recorder is busy for its first seconds, and reopening takes seconds too.
+    return f"sh -c 'sleep 3; {away}; taskset -c {cpu} ./split 4'"
 
 
 def changes(recorded, cpu):
@@ -26,7 +27,7 @@ def assert_times_add_up(recorded):
     ("launcher", "scope"),
     [
         ("", "-a"),
-        (without("libudev"), "-a"),
+        pytest.param(without("libudev"), "-a", marks=pytest.mark.thorough),
         pytest.param("", "--workload-only", marks=pytest.mark.thorough),
     ],
     ids=["uevents", "without libudev", "workload only"],
@@ -48,6 +49,7 @@ def test_a_replugged_cpu_is_sampled_again_and_its_gap_is_offline(big_little, lau
     assert recorded.rows("process", "name")["split"]["samples"] >= len(there)
 
 
+@pytest.mark.thorough
 def test_cpus_that_are_offline_at_the_start_keep_their_numbers(big_little):
     install(big_little, "split")
     work = f"taskset -c 3 ./split 0.5; {set_online(2, True)}; taskset -c 2 ./split 1.5"

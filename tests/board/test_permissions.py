@@ -19,6 +19,7 @@ def paranoid(level):
     return f"echo {level} > /proc/sys/kernel/perf_event_paranoid"
 
 
+@pytest.mark.thorough
 def test_level_3_allows_perf_event_nothing_and_says_how_to_change_that(big_little):
     script = f"gatorpy record --engine perf -o no.gpy {WORK}"
     done = run(big_little, script, paranoid(3), user=True, status=125)
@@ -30,7 +31,7 @@ def test_level_3_allows_perf_event_nothing_and_says_how_to_change_that(big_littl
 @pytest.mark.parametrize(
     ("level", "kernel", "system", "tracepoints"),
     [
-        (2, False, False, False),
+        pytest.param(2, False, False, False, marks=pytest.mark.thorough),
         pytest.param(1, True, False, False, marks=pytest.mark.thorough),
         (0, True, True, False),
         pytest.param(-1, True, True, True, marks=pytest.mark.thorough),

@@ -61,6 +61,7 @@ def test_at_paranoid_level_3_a_user_gets_a_profile_of_either_word_size(board):
     assert_profiled(recorded, 32)
 
 
+@pytest.mark.thorough
 def test_waits_and_signals_are_undisturbed_in_either_word_size(board):
     work = f"-F 200 -- sh -c '{provoked('')}; {provoked(32)}'"
     record(board, f"--engine ptrace {work}", user=True)
@@ -68,6 +69,7 @@ def test_waits_and_signals_are_undisturbed_in_either_word_size(board):
     assert_undisturbed(board, 32)
 
 
+@pytest.mark.thorough
 def test_yama_is_named_when_it_forbids_attaching(board):
     script = "sleep 600 >/dev/null 2>&1 & gatorpy record --engine ptrace -p $!"
     try:
@@ -77,6 +79,7 @@ def test_yama_is_named_when_it_forbids_attaching(board):
     assert "kernel.yama.ptrace_scope is 1" in done.stderr
 
 
+@pytest.mark.thorough
 def test_on_a_32_bit_kernel(armhf):
     for name in PROGRAMS:
         install(armhf, name, bits=32)

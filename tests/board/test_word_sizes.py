@@ -34,11 +34,8 @@ def test_reading_on_32_bit_arm_says_what_to_install(armhf):
     assert "needs numpy" in run(armhf, "gatorpy report", status=1).stderr
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    [pytest.param("", marks=pytest.mark.thorough), without("libatomic")],
-    ids=["libatomic", "membarrier"],
-)
+@pytest.mark.parametrize("launcher", ["", without("libatomic")], ids=["libatomic", "membarrier"])
+@pytest.mark.thorough
 def test_a_32_bit_userland_on_a_64_bit_kernel(compat, launcher):
     install(compat, "split", bits=32)
     recorded = record(compat, "-v -- ./split32 1", launcher)
