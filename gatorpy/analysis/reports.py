@@ -138,7 +138,7 @@ def _energy(
             return ledger
         cause = warnings[-1]
     if question.by_energy or (question.idle_power_w and not ledger):
-        raise CaptureError(cause, "Record with --sensor.")
+        raise CaptureError(cause, f"Record with {'another ' * bool(ledger)}--sensor.")
     return None
 
 
@@ -151,6 +151,8 @@ def _why_no_samples(reader: Reader, profile: Profile, time: Time) -> list[str]:
         if time is Time.BLOCKED:
             return ["no thread was ever found waiting."]
         return ["no thread was ever found running. To see where they waited, use --off-cpu."]
+    if reader.facts.is_ptrace:
+        return ["there are no samples: the recording ended before its first tick. Raise -F."]
     has_others = profile.workload_only and reader.samples_by_event[profile.event or ""]
     others = " Others did: see --system." if has_others else ""
     subject = "the workload" if profile.workload_only else "nothing"

@@ -40,7 +40,7 @@ class Throttling:
             times_ns = np.array(edges + [end_ns] * (len(edges) % 2), np.int64).clip(max=end_ns)
             own = self._windows.counted_by(times_ns).reshape(-1, 2).tolist()
             if length_ns := sum(end - start for start, end in own):
-                sensors[sensor.name] = length_ns / 1e9
+                sensors[_cause(sensor)] = length_ns / 1e9
                 spans += [span for span in own if span[1] > span[0]]
         joined: list[list[int]] = []
         for start, end in sorted(spans):
@@ -63,5 +63,10 @@ class Throttling:
             periods[_PERIODS_TOLD:] = [f"{len(periods) - _PERIODS_TOLD} more times"]
         return [
             f"the machine was throttled for {summary['duration_s']:.1f} s ({', '.join(periods)}),"
-            f" by {', '.join(summary['sensors_s'])}."
+            f" by {', '.join(summary['sensors_s'])}. These times are good to about a second."
         ]
+
+
+def _cause(sensor: Sensor) -> str:
+    is_cap = sensor.quantity == "frequency_cap"
+    return f"a cap on the frequency of {sensor.name}" if is_cap else sensor.name

@@ -111,6 +111,17 @@ def test_a_turn_with_no_sample_is_the_threads_but_no_functions():
     assert column(report(made, "thread")) == pytest.approx({"[idle]": 0.8, "worker": 0.2})
 
 
+def test_samples_that_are_fewer_than_the_readings_still_get_all_of_a_threads_energy():
+    made = board(length=200)
+    made.header["sampling"]["rate_hz"] = 20
+    made.turns(0, 0.001, 10, 199.999, 0)
+    for ms in (25, 75, 125, 175):
+        made.sample(ms, 10, CODE + ms // 100)
+    counter(made, *[0.05] * 10, *[0.01] * 10)
+    found = column(report(made))
+    assert (found["app+0x0"], found["app+0x1"]) == pytest.approx((0.5, 0.1), 0.001)
+
+
 def test_time_whose_switches_were_lost_is_not_idle_and_an_offline_cpu_runs_nothing():
     made = board((0, 1), length=10, offline=[1])
     made.switch(2, 0, 10)
@@ -127,6 +138,7 @@ def test_a_recording_of_the_workload_alone_calls_nothing_idle():
     found = report(made)
     assert column(found) == pytest.approx({"app+0x1": 0.3, "[unsampled]": 0.7})
     assert warned(found, "whole machine")
+    assert (found["energy"]["idle_j"], found["energy"]["other_processes_j"]) == (None, None)
 
 
 @pytest.mark.parametrize("scope", ["system", "workload"])
@@ -258,7 +270,7 @@ def test_throttling_is_told_with_its_times_and_causes():
     assert found["throttled"] == {
         "duration_s": 3,
         "periods": [{"start_s": 1, "end_s": 3}, {"start_s": 4, "end_s": 5}],
-        "sensors_s": {"s1": 2, "s2": 2},
+        "sensors_s": {"s1": 2, "a cap on the frequency of s2": 2},
     }
     assert warned(found, "throttled for 3.0 s (1.0 to 3.0 s, 4.0 to 5.0 s)")
     assert [e["value"] for e in events(made, "sensor") if e["name"] == "s2"] == cap

@@ -144,3 +144,12 @@ def test_missed_ticks_in_which_a_thread_ran_are_not_counted_as_its_next_sleep():
     # Of the 80 ms that it was awake, 20 could lie between two ticks that were on time.
     assert report(made, off_cpu=True)["waits"][0]["blocked_s"] == 0.03
     assert report(made, wall=True)["rows"]["[unsampled]"]["running_s"] == 0.06
+
+
+def test_threads_that_share_a_cpu_have_all_of_its_energy_between_them():
+    made = Ticks()
+    made.add(-8, "sensor", id=0, name="rail", quantity="power", unit="W", is_total=True)
+    made.add(11, "measures", sensor=0, times_ns=[ns(0), ns(10)], values=[100, 100])
+    made.tick(10, 10, 0x10, 0x103, cpu_ms=6)
+    made.tick(10, 11, 0x20, 0x103, cpu_ms=4)
+    assert rows(made, "thread", "joules") == pytest.approx({10: 0.6, 11: 0.4})

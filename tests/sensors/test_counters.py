@@ -79,3 +79,26 @@ def test_a_counter_covers_a_failed_reading_but_not_a_restart():
 
 def test_a_counter_that_jumps_as_the_command_ends_is_all_counted():
     assert account("energy", {0: 1, 10: 1, 20: 7}, 1, 15) == (6, 0)
+
+
+@pytest.mark.parametrize(
+    "bad", [{50: 88_000_000_000}, {50: 7_300, 51: 7_301}], ids=["doubled digit", "two cut lines"]
+)
+def test_bad_lines_add_no_energy(bad):
+    odometer, step = Odometer(Sensor("meter", "energy", float, scale=1e-6)), 50_000
+    true = [7_300_000_000 + step * n for n in range(100)]
+    totals = [odometer.add(n * 10_000_000, bad.get(n, value)) for n, value in enumerate(true)]
+    known = [total for total in totals if total is not None]
+    risen = sum(max(0, after - before) for before, after in itertools.pairwise(known))
+    assert risen == pytest.approx(99 * 0.05, abs=3 * 0.05)
+
+
+def test_the_time_since_a_counter_last_rose_is_a_gap():
+    folded = Account("energy")
+    folded.switch(True, 0)
+    folded.switch(False, 10**9)
+    energy = folded.cut(10**9)
+    for tenth in range(11):
+        folded.add(tenth * 10**8, 0.5 * min(tenth, 4))
+    folded.close()
+    assert (energy.joules, energy.measured_ns) == (pytest.approx(2), 4 * 10**8)

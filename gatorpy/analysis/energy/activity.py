@@ -17,6 +17,7 @@ from gatorpy.formats.roles import Scope
 
 # By then each CPU has been read, and any loss has been told.
 _LAG_NS = 2_500_000_000
+_PERIODS_OF_REACH = 1.5
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Stretch:
     """What happened in some intervals."""
 
     busy: Table  # pieces of threads' turns: interval, start_ns, end_ns, cpu, label
-    samples: Table  # interval, label, stack
+    samples: Table  # time_ns, interval, label, stack; with those near, in an interval out of range
     # For each interval:
     empty_ns: Array  # in which nothing that the recording could see ran
     unknown_ns: Array  # of CPUs whose switches were lost
@@ -33,6 +34,9 @@ class Stretch:
 class Activity:
     def __init__(self, reader: Reader, schedule: Schedule) -> None:
         self.known_ns = 0  # not counted time, but the capture's
+        rate_hz = (reader.facts.sampling or {}).get("rate_hz")
+        # How far a sample may be from the time that it stands for.
+        self.reach_ns = int(min(_PERIODS_OF_REACH * 1e9 / rate_hz, _LAG_NS)) if rate_hz else 0
         self._reader = reader
         self._schedule = schedule
         self._turns = [empty_table(TURN_COLUMNS)]
@@ -43,12 +47,10 @@ class Activity:
         """After the schedule has had it."""
         samples, end_ns = batch.samples, batch.block.end_ns or self._reader.end_ns
         if self._reader.facts.is_ptrace:
-            # A tick tells how long a thread ran since the one before, but not when.
             for ticks in (samples, batch.thread_ends):
-                start_ns = ticks.time_ns - np.minimum(ticks.cpu_ns, ticks.wall_ns)
-                turns = Table(start_ns=start_ns, end_ns=ticks.time_ns, **ticks[["cpu", "label"]])
-                self._add_turns(Table(**turns, tid=np.ones_like(start_ns)))
-            self.known_ns = max(self.known_ns, *samples.time_ns[-1:].tolist(), 0)
+                self._add_turns(_turns_of(ticks[ticks.cpu_ns > 0]))
+            last_ns = int(samples.time_ns.max(initial=0))
+            self.known_ns = max(self.known_ns, last_ns - self.reach_ns)
             samples = samples[samples.state == RUNNING]
         else:
             self.known_ns = max(0, end_ns - _LAG_NS)
@@ -58,7 +60,7 @@ class Activity:
     def forget(self, before_ns: int) -> None:
         turns, samples = joined(self._turns), joined(self._samples)
         self._turns = [turns[turns.end_ns > before_ns]]
-        self._samples = [samples[samples.time_ns > before_ns]]
+        self._samples = [samples[samples.time_ns > before_ns - self.reach_ns]]
 
     def take(self, edges_ns: Array) -> Stretch:
         facts, count = self._reader.facts, len(edges_ns) - 1
@@ -66,7 +68,7 @@ class Activity:
         pieces = _cut(joined([*self._turns, going_on]), edges_ns)
         samples = joined(self._samples)
         intervals = np.searchsorted(edges_ns, samples.time_ns) - 1
-        samples = Table(**samples, interval=intervals)[(intervals >= 0) & (intervals < count)]
+        samples = Table(**samples, interval=intervals)
         self.forget(int(edges_ns[-1]))
 
         busy, lengths_ns = pieces[pieces.tid != IDLE], np.diff(edges_ns)
@@ -85,6 +87,19 @@ class Activity:
         counted_by = self._reader.windows.counted_by
         times = {name: counted_by(turns[name]) for name in ("start_ns", "end_ns")}
         return Table(**dict(turns) | times)[times["end_ns"] > times["start_ns"]]
+
+
+def _turns_of(ticks: Table) -> Table:
+    """A tick tells how long each thread ran since the one before, but not when. Those of one CPU
+    took turns, so they are laid end to end."""
+    ticks = ticks[np.lexsort((ticks.cpu, ticks.time_ns))]
+    lengths_ns = np.minimum(ticks.cpu_ns, ticks.wall_ns)
+    is_first = (np.diff(ticks.time_ns, prepend=-1) != 0) | (np.diff(ticks.cpu, prepend=-2) != 0)
+    so_far_ns = np.cumsum(lengths_ns)
+    back_ns = so_far_ns - np.maximum.accumulate((so_far_ns - lengths_ns) * is_first)
+    start_ns = ticks.time_ns - np.minimum(back_ns, ticks.wall_ns)
+    threads = Table(**ticks[["cpu", "label"]], tid=np.ones_like(start_ns))
+    return Table(start_ns=start_ns, end_ns=start_ns + lengths_ns, **threads)
 
 
 def _cut(turns: Table, edges_ns: Array) -> Table:

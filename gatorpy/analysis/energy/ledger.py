@@ -53,6 +53,7 @@ class Ledger:
         self.total_j = 0.0
         self.measured_ns = 0
         self.intervals = 0
+        self.unsampled_j = 0.0  # of threads that had no sample near
         self.sampled_j = 0.0
         self.unmixed_j = 0.0  # of that, the part of the main function of each thread and interval
         sensors = reader.facts.sensors
@@ -62,6 +63,12 @@ class Ledger:
         self._question = question
         self._activity = Activity(reader, schedule)
         self._settled_ns = 0
+
+    @property
+    def sees_all(self) -> bool:
+        """Only a recording of every CPU can tell that nothing ran anywhere."""
+        facts = self._reader.facts
+        return facts.sees_idle and all(map(facts.is_recorded, facts.cpus))
 
     def add(self, batch: Batch) -> None:
         """After the schedule has had it."""
@@ -115,16 +122,14 @@ class Ledger:
         joules = joules - baseline_j
         self._set_apart(BASELINE, baseline_j, lengths_ns * is_measured)
 
-        facts, busy = self._reader.facts, stretch.busy[is_measured[stretch.busy.interval]]
+        busy = stretch.busy[is_measured[stretch.busy.interval]]
         busy_ns = busy.end_ns - busy.start_ns
         running_ns = np.bincount(busy.interval, busy_ns, len(joules)) + stretch.unknown_ns
         empty_j = np.where(
             running_ns > 0, joules * stretch.empty_ns / lengths_ns.clip(min=1), joules
         )
-        # Only a recording of every CPU can tell that nothing ran anywhere.
-        sees_all = facts.sees_idle and all(map(facts.is_recorded, facts.cpus))
         self._set_apart(
-            IDLE_TIME if sees_all else UNSAMPLED, empty_j, stretch.empty_ns * is_measured
+            IDLE_TIME if self.sees_all else UNSAMPLED, empty_j, stretch.empty_ns * is_measured
         )
         per_ns = (joules - empty_j) / running_ns.clip(min=1)
         self._set_apart(UNSAMPLED, per_ns * stretch.unknown_ns, stretch.unknown_ns * is_measured)
@@ -147,7 +152,8 @@ class Ledger:
         )
 
     def _credit(self, busy: Table, joules: Array, samples: Table) -> None:
-        """A thread's joules in an interval go evenly to its samples in that interval."""
+        """A thread's joules in an interval go evenly to its samples in that interval, or else
+        to its nearest sample, if that is near."""
         reader, busy_ns = self._reader, busy.end_ns - busy.start_ns
         if not self._question.system and reader.facts.workload:
             ours = reader.tasks.in_workload(busy.label)
@@ -160,6 +166,8 @@ class Ledger:
         self.by_label.add(busy.label, joules, busy_ns)
 
         keys, repeats = np.unique((busy.interval << 32) + busy.label, return_inverse=True)
+        middles_ns = np.zeros(len(keys), np.int64)
+        middles_ns[repeats] = (busy.start_ns + busy.end_ns) // 2
         joules, busy_ns = np.bincount(repeats, joules), np.bincount(repeats, busy_ns)
         wanted = (samples.interval << 32) + samples.label
         owners = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
@@ -169,8 +177,11 @@ class Ledger:
             stacks, (joules / counts.clip(min=1))[owners], (busy_ns / counts.clip(min=1))[owners]
         )
         if (bare := counts == 0).any():
-            stack = np.full(int(bare.sum()), reader.stacks.stand_in(UNSAMPLED))
-            self.by_stack.add(stack, joules[bare], busy_ns[bare])
+            near = self._nearest(samples, keys[bare] & 0xFFFF_FFFF, middles_ns[bare])
+            if (lost := near < 0).any():
+                near[lost] = reader.stacks.stand_in(UNSAMPLED)
+                self.unsampled_j += float(joules[bare][lost].sum())
+            self.by_stack.add(near, joules[bare], busy_ns[bare])
 
         functions = reader.names.functions_of(reader.stacks.leaves_of(stacks))
         pairs, alike = np.unique((owners << 32) + functions, return_counts=True)
@@ -178,3 +189,18 @@ class Ledger:
         np.maximum.at(most, pairs >> 32, alike)
         self.sampled_j += float(joules[~bare].sum())
         self.unmixed_j += float((joules * most / counts.clip(min=1)).sum())
+
+    def _nearest(self, samples: Table, labels: Array, times_ns: Array) -> Array:
+        """The stack of each thread's nearest sample within reach, or -1."""
+        if not len(samples):
+            return np.full(len(labels), -1)
+        samples = samples[np.lexsort((samples.time_ns, samples.label))]
+        moments = np.unique(np.append(samples.time_ns, times_ns))
+        known = (samples.label << 32) + np.searchsorted(moments, samples.time_ns)
+        after = np.searchsorted(known, (labels << 32) + np.searchsorted(moments, times_ns))
+        sides = np.stack((after - 1, after)).clip(0, len(samples) - 1)
+        away_ns = np.where(
+            samples.label[sides] == labels, abs(samples.time_ns[sides] - times_ns), np.inf
+        )
+        nearest = sides[away_ns.argmin(axis=0), np.arange(len(labels))]
+        return np.where(away_ns.min(axis=0) <= self._activity.reach_ns, samples.stack[nearest], -1)

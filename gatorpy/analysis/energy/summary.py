@@ -19,6 +19,7 @@ _KEYS = {
 }
 _SLOW_S = 0.1
 _UNMIXED_ENOUGH = 0.8
+_MUCH = 0.1
 _NOTABLE = 0.01  # of the time or the energy
 
 
@@ -34,6 +35,10 @@ def energy_summary(reader: Reader, ledger: Ledger) -> dict[str, Any]:
         "mean_w": ledger.total_j / measured_s if measured_s else None,
         **{key: ledger.apart.of([stand_in])[0] for stand_in, key in _KEYS.items()},
     }
+    if not (ledger.sees_all and sensor):
+        figures["idle_j"] = None
+    if reader.facts.scope is not Scope.SYSTEM:
+        figures["other_processes_j"] = None
     return (figures if has_energy(ledger) else dict.fromkeys(figures)) | {
         "source": "measured" if sensor else "estimated",
         "sensor": sensor.name if sensor else "model",
@@ -69,12 +74,16 @@ def energy_warnings(reader: Reader, ledger: Ledger, question: Question) -> list[
         found += _blind_spots(reader, ledger, question)
     if meter and question.by in BY_CODE:
         found += _too_slow(name, ledger)
-    if reader.facts.scope is Scope.SYSTEM and (reader.facts.sampling or {}).get(
-        "event", ""
-    ).startswith("cpu-clock"):
+    sampling = reader.facts.sampling or {}
+    if question.by in BY_CODE and sampling and ledger.unsampled_j > _MUCH * ledger.total_j:
         found.append(
-            "sampling on cpu-clock kept waking idle CPUs, so they used more energy than they would"
-            " have. Sample on cycles, lower -F, or use --workload-only."
+            f"{ledger.unsampled_j / ledger.total_j:.0%} of the energy went to threads in turns too"
+            " brief to be sampled, and is in [unsampled]. Raise -F, or see --by thread."
+        )
+    if reader.facts.scope is Scope.SYSTEM and sampling.get("event", "").startswith("cpu-clock"):
+        found.append(
+            "sampling on cpu-clock keeps idle CPUs awake, so they use more energy than they would."
+            " Sample on cycles, lower -F, or use --workload-only."
         )
     return found
 

@@ -43,7 +43,8 @@ class Account:
         self.first: float | None = None
         self.has_moved = self.was_negative = False
         self.heard_ns = 0
-        self.stuck_ns = 0  # for how long a counter has now stood still
+        self.longest_step_ns = 0  # that a counter stood still for, before it rose
+        self._stuck: list[tuple[Energy, int]] = []  # the time since it last rose, and whose it is
         self._is_counter = quantity == ENERGY
         self._energy = Energy()
         self._stretches: deque[_Stretch] = deque()
@@ -88,15 +89,27 @@ class Account:
         while self._stretches and self._stretches[0].end_ns <= time_ns:
             self._stretches.popleft()
 
+    def close(self) -> None:
+        """A counter has told nothing of the time since it last rose."""
+        for energy, length_ns in self._stuck if self.has_moved else ():
+            energy.measured_ns -= length_ns
+        self._stuck = []
+
     def _share(self, start_ns: int, end_ns: int, joules: float) -> None:
         # A counter that stood still and then jumped tells of the time before, not of this moment,
         # so none of the jump belongs past the end of counting.
         is_jump = self._is_counter and self._was_still and end_ns - start_ns < _JUMP_NS
         self._was_still = not joules
-        self.stuck_ns = self.stuck_ns + end_ns - start_ns if self._is_counter and not joules else 0
+        if joules:
+            self.longest_step_ns = max(self.longest_step_ns, sum(ns for _, ns in self._stuck))
+            self._stuck = []
         for stretch in self._stretches:
             if (shared_ns := min(end_ns, stretch.end_ns) - max(start_ns, stretch.start_ns)) > 0:
                 stretch.energy.measured_ns += shared_ns
+                if self._is_counter and self._was_still:
+                    is_same = self._stuck and self._stuck[-1][0] is stretch.energy
+                    earlier_ns = self._stuck.pop()[1] if is_same else 0
+                    self._stuck.append((stretch.energy, earlier_ns + shared_ns))
                 stretch.energy.joules += joules * (
                     1 if is_jump else shared_ns / (end_ns - start_ns)
                 )

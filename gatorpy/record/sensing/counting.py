@@ -18,7 +18,7 @@ from gatorpy.record.sensing.poller import Poller
 from gatorpy.record.sensing.source import Announced, Source, read_now, total_of
 
 _FOLD_S = 0.05
-_STUCK_NS = 1_500_000_000  # some counters rise only once a second
+_COARSE_NS = 100_000_000
 _NOTABLE_GAP = 0.01  # of the time
 
 
@@ -51,6 +51,7 @@ class Metering:
     async def finish(self) -> None:
         await read_now(self._feed)
         self._fold()
+        self._account.close()
         while self._owed:
             self._owed.popleft()[1]()
 
@@ -85,9 +86,9 @@ class Metering:
         if not account.has_moved:
             text = f"{name} never moved from {account.first:g} W, so energy only follows time."
             notices.add("sensor_still", text)
-        elif account.stuck_ns > _STUCK_NS:
-            text = f"{name} stood still for the last {account.stuck_ns / 1e9:.1f} s."
-            notices.add("sensor_still", f"{text} If it has stopped, the energy is too low.")
+        elif account.longest_step_ns > max(_COARSE_NS, _NOTABLE_GAP * whole.counted_ns):
+            text = f"{name} rises in steps of up to {account.longest_step_ns / 1e9:.1f} s,"
+            notices.add("sensor_coarse", f"{text} so the energy can be off by one step.")
         if gap_ns > _NOTABLE_GAP * whole.counted_ns:
             text = f"{name} has gaps: the energy of {gap_ns / 1e9:.3f} s is left out."
             notices.add("sensor_gaps", text)

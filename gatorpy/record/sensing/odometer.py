@@ -7,9 +7,13 @@ from collections import deque
 
 from gatorpy.linux.sensors.sensor import Sensor
 
-_MOST_WATTS = 10_000  # a "wrap" that would mean more than this is a reset
+_MOST_WATTS = 10_000  # a "wrap" that would mean more than this is a reset, and a rise is rubbish
+_MOST_TIMES_USUAL = 1000  # so is a rise this much steeper than the recent ones
+_DOUBTS = 3  # bad readings in a row that are taken for a glitch
 _BRIDGE_NS = 500_000_000  # the recent power stands in for no longer, or for a few usual steps
 _USUAL_STEPS = 4
+_BURST_NS = 10_000_000  # a meter's lines can arrive together
+_GATHERING_NS = 1_000_000_000
 
 
 class Odometer:
@@ -22,6 +26,7 @@ class Odometer:
         self._last: tuple[int, float] | None = None  # when it last changed, and to what
         self._steps: deque[tuple[int, float]] = deque(maxlen=_USUAL_STEPS)
         self._before_fall: tuple[float, float] | None = None  # the counter and the total
+        self._since_fall = self._spikes = 0  # readings
 
     def add(self, time_ns: int, value: float) -> float | None:
         """The joules so far. None where some are lost, after which they restart from 0."""
@@ -31,19 +36,37 @@ class Odometer:
         since_ns, last = self._last
         if value == last:
             return self._total * self._scale
-        before_fall, self._before_fall = self._before_fall, None
-        self._last, elapsed_ns = (time_ns, value), max(1, time_ns - since_ns)
+        self._since_fall += 1
+        before_fall = self._before_fall if self._since_fall <= _DOUBTS else None
+        elapsed_ns = max(1, time_ns - since_ns)
         step: float | None = value - last
         if value < last:
             step = self._fall(last, value, elapsed_ns)
-            self._before_fall = (last, 0 if step is None else self._total)
+            if not before_fall or last > before_fall[0]:
+                self._before_fall, self._since_fall = (last, 0 if step is None else self._total), 0
         elif before_fall and self._was_glitch(before_fall[0], last, value, elapsed_ns):
             step = max(0, before_fall[1] + value - before_fall[0] - self._total)
+            self._before_fall = None
+            step = None if self._is_spike(step, elapsed_ns * _DOUBTS) else step
+        elif self._is_spike(value - last, elapsed_ns):
+            self._spikes += 1
+            if self._spikes <= _DOUBTS:
+                return self._total * self._scale
+            step = None  # it has stayed there, and what it passed over is not energy
+            self._steps.clear()
         else:
             self._steps.append((elapsed_ns, value - last))
+        self._last, self._spikes = (time_ns, value), 0
         self._top = max(self._top, value)
         self._total = 0 if step is None else self._total + step
         return None if step is None else self._total * self._scale
+
+    def _is_spike(self, step: float, elapsed_ns: int) -> bool:
+        # A first step can be all that a coarse counter had gathered before it was read.
+        least_ns = _BURST_NS if self._steps else _GATHERING_NS
+        watts = step * self._scale / max(elapsed_ns, least_ns) * 1e9
+        expected = self._expected(max(elapsed_ns, _BURST_NS)) if len(self._steps) > 1 else None
+        return watts > _MOST_WATTS or bool(expected and step > _MOST_TIMES_USUAL * expected)
 
     def _expected(self, elapsed_ns: int) -> float | None:
         length_ns, risen = map(sum, zip((0, 0.0), *self._steps, strict=True))
