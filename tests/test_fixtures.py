@@ -3,6 +3,9 @@
 Each was recorded on a flavour of the emulated board. All but `exact` ran `examples/split.c` for a
 second on CPU 1, having first taken that CPU offline for at least a second. To keep them small, only
 `armhf` has samples of the kernel, and only the first 5,000 lines of its symbols.
+
+Two more are from `big-little`. `ptrace` is that engine's, of `sh -c './split 0.6; sleep 0.5'`.
+`packed` is `./split 1` with `--call-graph dwarf --pack`, and a sensor that stood at 2.5 W.
 """
 
 import struct
@@ -72,3 +75,24 @@ def test_it_keeps_the_kernels_names():
     assert {"function": "do_idle", "binary": "[kernel]"} in [
         {key: row[key] for key in ("function", "binary")} for row in rows
     ]
+
+
+@pytest.mark.parametrize("name", ["ptrace", "packed"])
+def test_the_other_kinds_open_whole(name):
+    info = gatorpy.open(FOLDER / f"{name}.gpy").info()
+    assert info["complete"]
+    assert info["samples"] == samples_by_a_plain_walk(FOLDER / f"{name}.gpy") > 0
+
+
+def test_it_keeps_its_waits():
+    waits = gatorpy.open(FOLDER / "ptrace.gpy").report(off_cpu=True)["waits"]
+    slept_s = sum(wait["blocked_s"] for wait in waits if wait["syscall"] == "clock_nanosleep")
+    assert slept_s == pytest.approx(0.5, abs=0.05)
+
+
+def test_it_keeps_its_packed_stacks_and_its_energy():
+    capture = gatorpy.open(FOLDER / "packed.gpy")
+    stacks = [event["stack"] for event in capture.events() if event["type"] == "sample"]
+    assert {stack[1] for stack in stacks if stack[0] in ("heavy", "light")} == {"main"}
+    report = capture.report()
+    assert report["energy"]["total_j"] == pytest.approx(2.5 * report["duration_s"])

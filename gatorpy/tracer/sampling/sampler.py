@@ -166,6 +166,8 @@ class Sampler:
             thread.still_schedstat = schedstat
         elif thread.pending:
             self._ledger.give_up(thread)
+        if thread.is_in_job_stop and thread.state != STOPPED:
+            thread.still_schedstat = None  # it has changed its state, and won't run to show that
         thread.own_slices += 1
         self.awaited.discard(thread)
 
