@@ -77,12 +77,12 @@ def by_frame_pointer(big_little):
 
 
 def test_99_in_100_samples_of_a_sort_reach_main(big_little):
-    recorded = run_all(big_little, "-F 200 --call-graph dwarf,4K", WIDE, "700")
+    recorded = run_all(big_little, "-F 200 --call-graph dwarf,4K", WIDE, "2500")
     for name in WIDE:
         stacks = stacks_by_program(recorded)[name]
         sorting = [n for n, stack in enumerate(stacks) if "sorts" in stack]
         during = stacks[sorting[0] : sorting[-1] + 1]
-        assert len(during) >= 20
+        assert len(during) >= 100
         assert sum(s[-5:-3] == ["sorts", "main"] for s in during) >= 0.99 * len(during)
 
 

@@ -19,7 +19,7 @@ def replug_then(program):
 
 def test_a_32_bit_kernel(armhf):
     install(armhf, "split", bits=32)
-    recorded = record(armhf, f"-F 250 --regs {replug_then('./split32')}")
+    recorded = record(armhf, f"-F 250 --regs {replug_then('./split32')}", kernel_names=True)
     assert (recorded.info["host"]["machine"], recorded.info["host"]["word_bytes"]) == ("armv7l", 4)
     assert recorded.info["cpus"][0]["name"] == "Cortex-A15"
     assert recorded.said.count("sampling on cpu-clock") == 1

@@ -10,6 +10,8 @@ _WORDS = 12  # looked at on each side
 _FADE = 0.85  # for each word of distance, since the next function may be of the other kind
 _ENOUGH = 4.0
 _ARM_CALL, _THUMB_CALL = b"\0\0\0\xef", b"\0\xdf"  # svc
+_VFP_MASK, _VFP_TRANSFER = 0xFF00_0E00, 0xED00_0A00
+_WIDE_THUMB = 0xE800  # from here up, a half-word begins a 32-bit instruction
 _RUNS = [[condition] * 4 for condition in (1, 2, 3)]  # as hand-written ARM code has them
 # How much a word's top byte speaks for Thumb. In ARM code it starts with the condition, which is
 # mostly 0xE for "always". In Thumb it starts an instruction, or the second half of one.
@@ -33,6 +35,10 @@ def looks_like_thumb(code: Code, address: int) -> bool | None:
         return before.endswith(_THUMB_CALL)
     # The word at the address is surely code of the right kind, and the one before may not be.
     earlier = struct.unpack(f"<{_WORDS}I", before)[::-1]
+    # memcpy is mostly VFP loads and stores, which are the same in Thumb with their halves swapped.
+    # Read as Thumb, though, the address would lie in the middle of one.
+    if earlier[0] & _VFP_MASK == _VFP_TRANSFER and earlier[0] & 0xFFFF < _WIDE_THUMB:
+        return False
     total = _weigh(struct.unpack_from(f"<{len(after) // 4}I", after)) + _weigh(earlier) / 2
     return total > 0 if abs(total) >= _ENOUGH else None
 
