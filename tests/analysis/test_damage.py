@@ -152,6 +152,7 @@ ODD = [None, True, -1, 0, 2**31, 2**63 - 1, 2**64 - 1, float("nan"), "x", b"", [
 KEYS = sorted({(kind, key) for kind, body in FRAMES[1:] for key in body})
 
 
+@pytest.mark.slow
 @seeded
 @example({("cpu", "cpu"): True, ("trailer", "recorder_cpu_s"): float("nan")})
 @given(st.dictionaries(st.sampled_from(KEYS), st.sampled_from(ODD), min_size=1, max_size=6))
@@ -163,6 +164,7 @@ def test_frames_with_wrong_bodies_never_break_the_reader(tmp_path_factory, chang
     survive(tmp_path_factory, frames)
 
 
+@pytest.mark.slow
 @seeded
 @given(st.integers(), st.sampled_from(["system", "workload"]), st.booleans())
 def test_garbage_in_the_rings_never_breaks_the_reader(tmp_path_factory, seed, scope, namespace):

@@ -254,6 +254,7 @@ def test_the_model_gives_each_cpu_the_power_of_its_frequency_and_is_called_an_es
     assert "Est. Joules" in format_report(found, 0, None)[3]
 
 
+@pytest.mark.slow
 def test_throttling_is_told_with_its_times_and_causes():
     made = board(length=5000)
     fan, cooling, cap = [3] * 6, [0, 2, 1, 0, 0, 0], [9, 9, 6, 9, 6, 6]

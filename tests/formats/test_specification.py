@@ -46,6 +46,7 @@ def test_the_example_reads_a_made_up_capture(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scope", [[], ["--workload-only"]], ids=["default", "workload"])
 def test_a_recording_has_only_documented_keys_and_the_example_agrees_on_it(cli, scope):
     cli("record", *scope, "--", "sh", "-c", "i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done")

@@ -16,6 +16,7 @@ for _ in range(30):
 """
 
 
+@pytest.mark.slow
 def test_a_75_25_split_is_reported_within_three_points(each_cli, program):
     split = program("split")
     each_cli("record", "--", split, 1.5)

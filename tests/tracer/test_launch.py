@@ -14,6 +14,7 @@ from tests.support.cli import wait_for
 QUICK = ("record", "--workload-only")
 
 
+@pytest.mark.slow
 def test_counting_starts_at_exec_and_the_tracer_lets_go(cli):
     flags = ("-e", "page-faults", "-c", 1)
     done = cli(*QUICK, *flags, "--", "grep", "TracerPid", "/proc/self/status")
