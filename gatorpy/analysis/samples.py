@@ -68,7 +68,7 @@ class Samples:
         for index in np.flatnonzero((tids > 0) & (samples.pid <= 0)).tolist():
             pids[index] = self._tasks.labels[labels[index]][0].process.pid
 
-        wanted = np.full(len(samples), depth is not Depth.LEAVES)
+        wanted: Array = np.full(len(samples), depth is not Depth.LEAVES)
         if depth is Depth.WORKLOAD and self._facts.workload:
             wanted = self._tasks.in_workload(labels)
         spaces = self._tasks.spaces_at(pids, samples.row)

@@ -89,7 +89,8 @@ class Functions:
         """`as_perf` picks among aliases as perf does, rather than the plainest."""
         self._as_perf = as_perf
         self._strings = b"".join(table.strings for table in tables) or b"\0"
-        parts, base = [np.zeros(0, _FUNCTION)], 0
+        parts: list[Array] = [np.zeros(0, _FUNCTION)]
+        base = 0
         for table in tables:
             parts.append(table.functions.copy())
             parts[-1]["name"] += np.uint64(base)

@@ -30,12 +30,12 @@ class Book:
         self._numbers: dict[Rule, int] = {}
         self._finders: dict[int, tuple[Code, Finder]] = {}
         self._heights: dict[tuple[int, ...], int] = {}
-        self._has_code = np.zeros(0, np.int8)  # by binary; -1 until it is asked for
+        self._has_code: Array = np.zeros(0, np.int8)  # by binary; -1 until it is asked for
         # Sorted keys, each a binary, an offset and two flags; and a rule and an Arrival for each.
         self._keys = np.array([np.iinfo(np.int64).max])
-        self._answers = np.zeros(1, np.int64)
-        self._table = np.zeros((_COLUMNS, 0), np.int64)
-        self._saves = np.zeros((2, 0), np.int64)
+        self._answers: Array = np.zeros(1, np.int64)
+        self._table: Array = np.zeros((_COLUMNS, 0), np.int64)
+        self._saves: Array = np.zeros((2, 0), np.int64)
         self._number(NO_RULE)
         self.by_frame_pointer = self._number(frame_pointer_rule(machine))
         self.by_sigpage = [self._number(rule) for rule in ARM_RULES if machine is ARM]

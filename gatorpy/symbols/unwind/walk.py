@@ -45,7 +45,7 @@ class Unwinder:
         book = self._book(machine)
         climb = Climb(Frames(threads, book, numbers), book, locate, method, scan)
 
-        who = np.arange(count)
+        who: Array = np.arange(count)
         lengths = np.zeros(count, np.int64)
         rounds: list[tuple[Array, ...]] = []
         while True:
