@@ -74,7 +74,7 @@ def test_fifty_quick_cycles_leave_the_cpu_sampled_and_no_descriptor_open(big_lit
         events() {{ ls -l /proc/$recorder/fd | grep -c perf_event; }}
         events > descriptors
         for n in $(seq 50); do {set_online(3, False)}; {set_online(3, True)}; done
-        taskset -c 3 ./split 2
+        taskset -c 3 ./split 5
         events >> descriptors
     """)
     # At a rate that the kernel will lower meanwhile, which each reopening must survive.
