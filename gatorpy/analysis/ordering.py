@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -84,14 +84,15 @@ class Sorter:
         self._index = EventIndex(facts)
         # Words, starts and CPUs:
         self._held: list[Array] = [np.zeros(0, kind) for kind in (np.uint64, np.int64, np.int32)]
-        self._unwalked: dict[int, list[bytes]] = {}
-        self._starts: dict[int, list[Array | None]] = {}  # of each of those
+        self._new: dict[int, list[tuple[Array, Array | None]]] = {}  # by CPU, as `add` has them
+        self._is_ragged = False
         self._floor_ns = 0
 
-    def add(self, cpu: int, data: bytes, starts: Array | None = None) -> None:
-        """`starts` has those of its records, if they are known, and fill it exactly."""
-        self._unwalked.setdefault(cpu, []).append(data)
-        self._starts.setdefault(cpu, []).append(starts)
+    def add(self, cpu: int, data: bytes, likely: Array | None = None) -> None:
+        """`likely` has its `likely_starts`, if they are known."""
+        words = np.frombuffer(data, np.uint64, len(data) // 8)
+        self._new.setdefault(cpu, []).append((words, likely))
+        self._is_ragged |= words.nbytes != len(data)
         self.new_bytes += len(data)
         if self.new_bytes + self._held[0].nbytes > MAX_HELD_BYTES:
             raise over_limit(f"more than {MAX_HELD_BYTES >> 20:,} MiB of records await a marker")
@@ -145,34 +146,24 @@ class Sorter:
     def _gather(self) -> tuple[Array, Array, Array]:
         """The words of everything held and new, and each record's start and CPU."""
         held, *found = self._held
-        parts = {
-            cpu: [np.frombuffer(piece, np.uint64, len(piece) // 8) for piece in pieces]
-            for cpu, pieces in self._unwalked.items()
-        }
-        words = np.concatenate([held, *(part for some in parts.values() for part in some)])
+        words = np.concatenate([held, *(part for some in self._new.values() for part, _ in some)])
         starts, cpus, end = found[:1], found[1:], len(held)
-        for cpu, pieces in self._unwalked.items():
-            edges = np.cumsum([end, *map(len, parts[cpu])]).tolist()
-            end = edges[-1]
-            self.undecodable |= any(len(piece) % 8 for piece in pieces)
-            own = np.sort(
-                np.concatenate([*self._walk(words, edges, self._starts[cpu])]), kind="stable"
-            )
-            starts.append(own)
+        for cpu, pieces in self._new.items():
+            edges = np.cumsum([0, *(len(part) for part, _ in pieces)]).tolist()
+            own = self._walk(words[end : end + edges[-1]], edges, [one for _, one in pieces])
+            starts.append(end + own)
             cpus.append(np.full(len(own), cpu, np.int32))
-        self._unwalked, self._starts, self.new_bytes = {}, {}, 0
+            end += edges[-1]
+        self.undecodable |= self._is_ragged
+        self._new, self.new_bytes = {}, 0
         return words, np.concatenate(starts), np.concatenate(cpus)
 
-    def _walk(self, words: Array, edges: list[int], known: list[Array | None]) -> Iterator[Array]:
-        """Neighbouring pieces at once, unless one is malformed, which must cost only itself."""
-        yield from (edge + own for edge, own in zip(edges, known, strict=False) if own is not None)
-        for is_new, some in groupby(range(len(known)), lambda piece: known[piece] is None):
-            if is_new:
-                pieces = list(some)
-                bounds = edges[pieces[0] : pieces[-1] + 2]
-                own, is_sound = find_records(words[bounds[0] : bounds[-1]])
-                if is_sound:
-                    yield bounds[0] + own
-                else:
-                    self.undecodable = True
-                    yield from (a + find_records(words[a:b])[0] for a, b in pairwise(bounds))
+    def _walk(self, words: Array, edges: list[int], known: list[Array | None]) -> Array:
+        """All of a CPU's pieces at once, unless one is malformed, which must cost only itself."""
+        likely = [edge + one for edge, one in zip(edges, known, strict=False) if one is not None]
+        is_searched = len(likely) == len(known)
+        starts, is_sound = find_records(words, np.concatenate(likely) if is_searched else None)
+        if is_sound:
+            return starts
+        self.undecodable = True
+        return np.concatenate([a + find_records(words[a:b])[0] for a, b in pairwise(edges)])

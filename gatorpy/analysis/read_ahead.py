@@ -5,25 +5,23 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gatorpy.errors import CaptureError
 from gatorpy.formats.compression import decompress
-from gatorpy.formats.records import Array, find_records
+from gatorpy.formats.records import Array, likely_starts
 from gatorpy.formats.stream import Frame, Kind
 from gatorpy.frozen import frozen
 
 _RUN_BYTES = 4 << 20
-_WORTH_WALKING_BYTES = 1 << 16
-_RUNS_AHEAD = 7  # a little more than the largest batch
+_RUNS_AHEAD = 9  # a little more than the largest batch
 
 
 @frozen
-class WalkedFrame(Frame):
-    starts: Array  # of its records, in words
+class SearchedFrame(Frame):
+    likely: Array  # the `likely_starts` of its records
 
 
 class Found(NamedTuple):
@@ -38,7 +36,7 @@ def read_ahead(found: Iterator[Found]) -> Generator[Found, None, None]:
     """A failure is raised in its place, after the frames that came before it."""
     from concurrent.futures import ThreadPoolExecutor  # small captures are spared the import
 
-    def next_run(has_time: bool) -> tuple[list[Found], Exception | None]:
+    def next_run() -> tuple[list[Found], Exception | None]:
         run: list[Found] = []
         plain_bytes = 0
         try:
@@ -47,7 +45,7 @@ def read_ahead(found: Iterator[Found]) -> Generator[Found, None, None]:
                 if one.frame.kind == Kind.DATA:
                     # The reader meets any fault again, and knows what to make of it.
                     with suppress(CaptureError, KeyError, TypeError, ValueError):
-                        one = one._replace(frame=_plain(one.frame, has_time))
+                        one = one._replace(frame=_plain(one.frame))
                         plain_bytes += len(one.frame.body["data"])
                 run.append(one)
         except Exception as ending:
@@ -56,11 +54,11 @@ def read_ahead(found: Iterator[Found]) -> Generator[Found, None, None]:
 
     worker = ThreadPoolExecutor(1)
     try:
-        coming = deque(worker.submit(next_run, False) for _ in range(_RUNS_AHEAD))
+        coming = deque(worker.submit(next_run) for _ in range(_RUNS_AHEAD))
         ending = None
         while not ending:
             run, ending = coming.popleft().result()
-            coming.append(worker.submit(next_run, coming[0].done()))
+            coming.append(worker.submit(next_run))
             yield from run
     finally:
         worker.shutdown(cancel_futures=True)
@@ -68,12 +66,10 @@ def read_ahead(found: Iterator[Found]) -> Generator[Found, None, None]:
         raise ending
 
 
-def _plain(frame: Frame, has_time: bool) -> Frame:
-    """While it is ahead, this core also finds the records, as they are still in its cache."""
+def _plain(frame: Frame) -> Frame:
+    """The search is made while the data is in this core's cache. The rest of finding records is
+    many small steps, each of which would take the GIL from the reader."""
     data = decompress(frame.body["codec"], frame.body["data"])
+    likely = likely_starts(np.frombuffer(data, np.uint64, len(data) // 8))
     body = frame.body | {"codec": "none", "data": data}
-    if has_time and len(data) >= _WORTH_WALKING_BYTES and len(data) % 8 == 0:
-        starts, is_sound = find_records(np.frombuffer(data, np.uint64))
-        if is_sound:
-            return WalkedFrame(frame.kind, frame.sequence, body, starts)
-    return replace(frame, body=body)
+    return SearchedFrame(frame.kind, frame.sequence, body, likely)

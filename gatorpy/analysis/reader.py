@@ -15,7 +15,7 @@ from gatorpy.analysis.gaps import Gaps
 from gatorpy.analysis.marks import Mark, MarkReader
 from gatorpy.analysis.ordering import Sorter
 from gatorpy.analysis.question import NO_FILTERS, Filters
-from gatorpy.analysis.read_ahead import WalkedFrame
+from gatorpy.analysis.read_ahead import SearchedFrame
 from gatorpy.analysis.samples import Depth
 from gatorpy.analysis.selection import Selection
 from gatorpy.analysis.source import Source
@@ -32,7 +32,7 @@ from gatorpy.symbols.binaries import Places
 BATCH_BYTES = 8 << 20
 # Each step of unwinding has a cost, however few samples take it. So where records are large,
 # batches are joined until they have about so many.
-_MOST_JOINED, _AMPLE_RECORDS = 3, 50_000
+_MOST_JOINED, _AMPLE_RECORDS = 4, 80_000
 LONGEST_WINDOW_S = 600  # so far back, `windows` stays exact after `let_go`
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
@@ -182,7 +182,7 @@ class Reader:
         kind, body = frame.kind, frame.body
         if kind == Kind.DATA:
             cpu, data = cpu_if_known(body["cpu"]), decompress(body["codec"], body["data"])
-            self._sorter.add(cpu, data, frame.starts if isinstance(frame, WalkedFrame) else None)
+            self._sorter.add(cpu, data, frame.likely if isinstance(frame, SearchedFrame) else None)
         elif kind == Kind.FLUSH:
             time_ns = number(body["time_ns"])
             self.gaps.marker(time_ns)

@@ -14,7 +14,9 @@ from gatorpy.formats.perf_abi import Attr, Sample
 Array = NDArray[Any]
 _NOT_A_HEADER = np.uint64(0x0007_0000_FFFF_FF80)  # a type is small, and a size is whole words
 _SMALLEST = np.uint64(8 << 48)
-_CACHED_WORDS = 1 << 14  # so many stay in a core's cache from one test of them to the next
+_TYPES = 128
+_ONLY_THE_TYPE = 1  # of a word's two halves is that small
+_RECORDS_PER_STEP = 64  # a step by hand costs as much as a further look at so many
 _TOO_LONG = np.uint64(1 << 16)  # for any field of a record
 
 
@@ -22,26 +24,33 @@ def record_words(headers: Array) -> Array:
     return (headers >> np.uint64(51)).astype(np.int64)
 
 
-def find_records(words: Array) -> tuple[Array, bool]:
+def likely_starts(words: Array) -> Array:
+    """Every record's start, and a few other places."""
+    halves = np.ascontiguousarray(words).view(np.uint32)
+    return np.flatnonzero((halves < _TYPES).view(np.uint16) == _ONLY_THE_TYPE)
+
+
+def find_records(words: Array, likely: Array | None = None) -> tuple[Array, bool]:
     """Where each record starts, and whether they fill `words` exactly.
 
     Each header says where the next is, which would take a loop. But few other words look like a
     header, so take all that do, and step by hand only where one does not lead to the next.
     """
-    is_header: Array = np.empty(len(words), bool)
-    for first in range(0, len(words), _CACHED_WORDS):
-        some = words[first : first + _CACHED_WORDS]
-        is_header[first : first + len(some)] = (some & _NOT_A_HEADER == 0) & (some >= _SMALLEST)
-    starts = np.flatnonzero(is_header)
+    starts = likely_starts(words) if likely is None else likely
+    headers = words.take(starts)
+    sound = np.flatnonzero((headers & _NOT_A_HEADER == 0) & (headers >= _SMALLEST))
+    starts = starts.take(sound)
     if not len(starts) or starts[0]:
         return starts[:0], not len(words)
-    ends = starts + record_words(words[starts])
-    # A name in a tracepoint can look like a header in every record, but nothing leads to it.
-    is_reached: Array = np.zeros(len(words) + 1, bool)
-    is_reached[0] = is_reached[np.minimum(ends, len(words))] = True
-    reached = np.flatnonzero(is_reached[starts])
-    starts, ends = starts[reached], ends[reached]
+    ends = starts + record_words(headers.take(sound))
     breaks = np.flatnonzero(ends != np.append(starts[1:], -1))
+    if len(breaks) * _RECORDS_PER_STEP > len(starts):
+        # A name in a tracepoint can look like a header in every record, but nothing leads to it.
+        is_reached: Array = np.zeros(len(words) + 1, bool)
+        is_reached[0] = is_reached[np.minimum(ends, len(words))] = True
+        reached = np.flatnonzero(is_reached[starts])
+        starts, ends = starts[reached], ends[reached]
+        breaks = np.flatnonzero(ends != np.append(starts[1:], -1))
     targets = np.searchsorted(starts, ends[breaks]).clip(max=len(starts) - 1)
     lands = starts[targets] == ends[breaks]
     # For each break: where its run of true records ends, where the next begins, and which break
@@ -56,14 +65,16 @@ def find_records(words: Array) -> tuple[Array, bool]:
         if not landed:
             break
         first = target
-    true = np.cumsum(edges[:-1]).astype(bool) & (ends <= len(words))
+    true = np.cumsum(edges[:-1], dtype=np.int8).view(bool) & (ends <= len(words))
     return starts[true], bool(ends[last] == len(words))
 
 
 def ragged(starts: Array, lengths: Array) -> Array:
     """The indices `start, start + 1, …` of each run, one run after another."""
     before = np.cumsum(lengths) - lengths
-    return np.asarray(np.repeat(starts - before, lengths) + np.arange(int(lengths.sum())))
+    indices = np.repeat(starts - before, lengths)
+    indices += np.arange(len(indices))
+    return indices
 
 
 def rows_at(words: Array, starts: Array, length: int) -> Array:

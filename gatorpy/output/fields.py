@@ -86,8 +86,9 @@ def one_table(fields: Sequence[Field], rows: Sequence[Row], width: int | None) -
     """Spare fields give way, the first of them first."""
     fields = measured(fields, rows)
     for spare in [field for field in fields if field.is_spare]:
-        if not _fits(fields, rows, width):
-            fields.remove(spare)
+        if _fits(fields, rows, width):
+            break
+        fields.remove(spare)
     return _table(fields, rows, width)
 
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 
 _CUT = "..."
+_FIRST_MARK = "\u0300"  # every character before it takes one column
 _OPERATOR = r"\boperator\s*(?:\(\)|<=>|<<=?(?!\w)|>>=?|<=|>=|->\*?|[<>])"
 _TOKENS = re.compile(rf"{_OPERATOR}|\(anonymous namespace\)|->|::|\w+|.", re.DOTALL)
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
@@ -45,7 +46,8 @@ def cut(text: str, width: int) -> str:
 
 
 def text_width(text: str) -> int:
-    return len(text) if text.isascii() else sum(map(_character_width, text))
+    is_plain = text.isascii() or max(text) < _FIRST_MARK
+    return len(text) if is_plain else sum(map(_character_width, text))
 
 
 def _character_width(character: str) -> int:

@@ -11,6 +11,7 @@ from gatorpy.formats.records import Array
 _U = np.uint64
 _LEAST_SLOTS = 1 << 10
 _SLOTS_PER_KEY = 3  # at least, so that few keys need a second look
+_ROOMY_SLOTS, _ROOMY_SLOTS_PER_KEY = 1 << 21, 10  # fewer still, while that costs little memory
 
 
 class Numbering:
@@ -47,10 +48,16 @@ class Numbering:
         """The number of each, and where each new key first stands, in the order of numbering."""
         numbers = self.find(keys)
         unknown = np.flatnonzero(numbers < 0)
-        new, firsts, repeats = np.unique(keys[unknown], return_index=True, return_inverse=True)
-        numbers[unknown] = self._count + repeats
-        self.extend(new)
-        return numbers, unknown[firsts]
+        if not len(unknown):
+            return numbers, unknown
+        # As np.unique, which would pay for a stable sort.
+        unknown = unknown.take(keys.take(unknown).argsort())
+        ordered = keys.take(unknown)
+        is_new = np.append(True, ordered[1:] != ordered[:-1])
+        numbers[unknown] = np.cumsum(is_new) + (self._count - 1)
+        firsts = np.minimum.reduceat(unknown, np.flatnonzero(is_new))
+        self.extend(keys.take(firsts))
+        return numbers, firsts
 
     def extend(self, keys: Array) -> None:
         """With distinct keys that are all new, in their order."""
@@ -62,21 +69,23 @@ class Numbering:
         self._place(np.arange(first, end))
 
     def _make_room(self, count: int) -> None:
-        bits = max(_LEAST_SLOTS, _SLOTS_PER_KEY * count).bit_length()
+        is_small = _ROOMY_SLOTS_PER_KEY * count < _ROOMY_SLOTS
+        per_key = _ROOMY_SLOTS_PER_KEY if is_small else _SLOTS_PER_KEY
+        bits = max(_LEAST_SLOTS, per_key * count).bit_length()
         self._shift = _U(64 - bits)
         self._slots: Array = np.full(1 << bits, -1, np.int32)
-        room = np.zeros(len(self._slots) // _SLOTS_PER_KEY - self._count, _U)
+        room = np.zeros(len(self._slots) // per_key - self._count, _U)
         self._keys = np.concatenate((self.keys, room))
         self._place(np.arange(self._count))
 
     def _place(self, numbers: Array) -> None:
         """Where several want one free slot, one gets it, and the others try the next."""
-        slots = self._first_slots(self._keys[numbers])
+        slots = self._first_slots(self._keys.take(numbers))
         while len(numbers):
-            is_free = self._slots[slots] < 0
-            self._slots[slots[is_free]] = numbers[is_free]
-            is_left = self._slots[slots] != numbers
-            numbers, slots = numbers[is_left], (slots[is_left] + 1) % len(self._slots)
+            holders = self._slots.take(slots)
+            self._slots[slots] = np.where(holders < 0, numbers, holders)
+            left = np.flatnonzero(self._slots.take(slots) != numbers)
+            numbers, slots = numbers[left], (slots[left] + 1) % len(self._slots)
 
     def _first_slots(self, keys: Array) -> Array:
         mixed = keys * self._factor

@@ -17,7 +17,6 @@ def opened(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "_AHEAD_BYTES", 0)
     monkeypatch.setattr(source, "_READ_BYTES", 100)
     monkeypatch.setattr(read_ahead, "_RUN_BYTES", 200)
-    monkeypatch.setattr(read_ahead, "_WORTH_WALKING_BYTES", 0)
     monkeypatch.setattr("gatorpy.analysis.reader.BATCH_BYTES", 0)
 
     def open_capture(content):

@@ -105,3 +105,10 @@ def test_samples_that_crowd_the_start_of_each_piece_are_not_overrated():
 def test_a_backlog_is_split_between_records():
     pieces = list(ring_scan.split_records(sample(1) * 7, limit=100))
     assert pieces == [sample(1) * 3, sample(1) * 3, sample(1)]
+
+
+@pytest.mark.parametrize("every", [1, 7, 500])
+def test_lookalikes_in_many_records_or_in_few_are_passed_over(every):
+    bodies = ([header(9, 2) if n % every == 0 else 0, 0, 0] for n in range(2000))
+    words = [word for body in bodies for word in (header(9, 4), *body)]
+    assert find(words) == (list(range(0, 8000, 4)), True)

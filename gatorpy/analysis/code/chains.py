@@ -218,10 +218,8 @@ def _first_in_each(flags: Array, lengths: Array) -> Array:
 
 def _as_chains(walks: Walks) -> tuple[Array, Array]:
     """Their words, with markers, and how many each has."""
-    words = np.empty((len(walks.addresses), 3), _U)
-    words[:, 0], words[:, 1], words[:, 2] = ChainMark.GUESSES, Context.USER, walks.addresses
-    present = np.ones(words.shape, bool)
-    present[:, 0] = walks.guessed & ~np.roll(walks.guessed, 1)
-    present[:, 1] = walks.interrupted
-    begins = np.cumsum(walks.lengths) - walks.lengths
-    return words[present], np.add.reduceat(present.sum(axis=1), begins)
+    first_guesses = walks.guessed & ~np.roll(walks.guessed, 1)
+    ends = np.cumsum(1 + first_guesses + walks.interrupted)  # of each frame, after its markers
+    words = np.full(ends[-1], ChainMark.GUESSES, _U)
+    words[ends - 1], words[ends[walks.interrupted] - 2] = walks.addresses, Context.USER
+    return words, np.diff(ends[np.cumsum(walks.lengths) - 1], prepend=0)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from gatorpy.analysis.table import groups
-from gatorpy.formats.records import Array, rows_at
+from gatorpy.formats.records import Array, ragged, rows_at
 
 _U = np.uint64
+_WORDS_PER_MATRIX = 2000  # with fewer, numpy's cost for each call outweighs its work
 
 
 def mix(values: Array) -> Array:
@@ -27,12 +28,22 @@ def salts(count: int) -> Array:
 
 
 def hash_runs(words: Array, starts: Array, lengths: Array) -> Array:
-    """Runs of one length are taken together, as the rows of a matrix."""
-    keys: Array = np.zeros(len(starts), _U)
+    """A run has the same key whatever others are hashed with it."""
     factors, words = salts(int(lengths.max(initial=0))), np.ascontiguousarray(words, _U)
-    for length, runs in groups(lengths):
+    keys: Array = lengths.astype(_U)
+    if lengths.sum() < _WORDS_PER_MATRIX * len(factors):
+        places, ends = ragged(np.zeros_like(starts), lengths), np.cumsum(lengths)
+        terms = _folded(words[np.repeat(starts, lengths) + places]) * factors[places]
+        sums = np.append(_U(0), np.cumsum(terms))
+        return np.asarray(keys + sums[ends] - sums[ends - lengths])
+    for length, runs in groups(lengths):  # those of one length are the rows of a matrix
         if length:
-            rows = rows_at(words, starts[runs], length)
-            rows ^= rows >> _U(32)  # a product carries a difference only upwards
-            keys[runs] = rows @ factors[:length]
-    return np.asarray(keys + lengths.astype(_U))
+            rows = _folded(rows_at(words, starts[runs], length))
+            keys[runs] += np.einsum("ij,j->i", rows, factors[:length])  # faster than @
+    return keys
+
+
+def _folded(words: Array) -> Array:
+    """In place. A product carries a difference only upwards."""
+    words ^= words >> _U(32)
+    return words

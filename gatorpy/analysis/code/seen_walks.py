@@ -22,7 +22,10 @@ from gatorpy.symbols.unwind.walk import Threads
 
 UNSEEN = -1
 _U = np.uint64
-_SALTS = salts(MOST_WORDS)
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+# For each byte of a mask, and each value that it can have: the salts of the words that it picks.
+_PICKED_SALTS = (salts(MOST_WORDS).reshape(-1, 1, 8) * _BITS).reshape(-1, 8)
+_CACHED_COPIES = 1024  # so many stay in a core's cache from one step to the next
 # Of a stack pointer, a walk heeds only its alignment and how large addresses can be.
 _HEEDED = _U(~((1 << min(ADDRESS_BITS)) - 16) % (1 << 64))
 
@@ -38,11 +41,13 @@ class _Copies:
     sp: Array
 
     def sums(self, which: Array | slice, masks: Array, drifts: Array) -> Array:
-        width = self.width
-        words = rows_at(self.words, self.firsts[which], width).astype(_U, copy=False)
-        bits = masks.astype("<u8").view(np.uint8).reshape(-1, 8)
-        words *= np.unpackbits(bits, axis=1, count=width, bitorder="little")
-        return np.asarray(words @ _SALTS[:width] - drifts * self.sp[which])
+        firsts, width = self.firsts[which], self.width
+        sums: Array = np.empty(len(firsts), _U)
+        for first in range(0, len(firsts), _CACHED_COPIES):
+            some = slice(first, first + _CACHED_COPIES)
+            words = rows_at(self.words, firsts[some], width).astype(_U, copy=False)
+            sums[some] = np.einsum("ij,ij->i", words, _masked_salts(masks[some], width))
+        return np.asarray(sums - drifts * self.sp[which])
 
 
 class Starts:
@@ -113,7 +118,7 @@ class SeenWalks:
         is_kept = starts.is_repeatable[rows]
         for places, footprints in walked:
             code, stack = footprints.masks()
-            masks[places], drifts[places] = code | stack, _salt_sums(stack)
+            masks[places], drifts[places] = code | stack, _masked_salts(stack).sum(axis=1)
             is_kept[places] &= footprints.is_repeatable & (code & stack == 0)
         rows, masks, drifts, stacks = (column[is_kept] for column in (rows, masks, drifts, stacks))
 
@@ -130,12 +135,16 @@ class SeenWalks:
         _extend(self._stacks, stacks[is_alike][self._walks.add(keys[is_alike])[1]])
 
     def _footprints(self, starts: Array) -> tuple[Array, Array]:
-        return np.frombuffer(self._masks, _U)[starts], np.frombuffer(self._drifts, _U)[starts]
+        masks, drifts = np.frombuffer(self._masks, _U), np.frombuffer(self._drifts, _U)
+        return masks.take(starts), drifts.take(starts)
 
 
-def _salt_sums(masks: Array) -> Array:
-    bits = np.unpackbits(masks.view(np.uint8).reshape(-1, 8), axis=1, bitorder="little")
-    return np.asarray(bits @ _SALTS)
+def _masked_salts(masks: Array, width: int = MOST_WORDS) -> Array:
+    """A row for each mask, with zeros for the words that it leaves out."""
+    count = -(-width // 8)
+    parts = masks.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :count]
+    picked = _PICKED_SALTS.take(parts + 256 * np.arange(count), 0)
+    return np.asarray(picked.reshape(-1, 8 * count)[:, :width])
 
 
 def _extend(column: array[int], values: Array) -> None:

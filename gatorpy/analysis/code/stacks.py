@@ -144,7 +144,7 @@ class Stacks:
         begins = np.cumsum(lengths) - lengths
         ids, new = self._stack_ids.add(hash_runs(mix(frames), begins, lengths))
         self.starts.frombytes((len(self.frames) + np.cumsum(lengths[new])).astype("q").tobytes())
-        self.frames.frombytes(frames[ragged(begins[new], lengths[new])].tobytes())
+        self.frames.frombytes(frames[ragged(begins[new], lengths[new])].view(np.uint8).data)
         return ids
 
 

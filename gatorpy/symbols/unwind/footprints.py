@@ -17,7 +17,7 @@ class Footprints:
     def __init__(self, count: int, machine: Machine) -> None:
         self.is_repeatable = np.ones(count, bool)
         self._word = machine.word
-        self._roles = np.zeros(machine.pc + 1, np.uint8)
+        self._roles = np.zeros(machine.pc + 1, np.int64)
         self._roles[[machine.link, machine.pc]], self._roles[list(machine.bases)] = 1, 2
         self._used = np.zeros((3, count, MOST_WORDS), bool)  # by role
 
@@ -26,7 +26,8 @@ class Footprints:
         places, rest = np.divmod(offsets, self._word)
         is_odd = (rest != 0) | (places >= MOST_WORDS)
         self.is_repeatable[who[is_odd]] = False
-        self._used[self._roles[registers] * ~is_odd, who, places % MOST_WORDS] = True
+        rows = self._roles[registers] * ~is_odd * len(self.is_repeatable) + who
+        self._used.ravel()[rows * MOST_WORDS + (places & MOST_WORDS - 1)] = True
 
     def masks(self) -> tuple[Array, Array]:
         """For each walk, the words that it took as addresses of code, and of the stack."""
