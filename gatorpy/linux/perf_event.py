@@ -81,6 +81,10 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
         """For an event opened with both times in its read format."""
         return Count(*self._read())
 
+    def is_dead(self) -> bool:
+        """For a CPU's event that is on: whether that CPU has gone offline since it was opened."""
+        return self.read_count().enabled_ns == self.read_count().enabled_ns
+
     def read_group(self) -> tuple[int, ...]:
         """The leader's count, then each member's. Empty if a pinned group lost its counters."""
         return self._read()[1:]

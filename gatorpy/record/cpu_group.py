@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 
 from gatorpy.events.plan import CpuPlan, Planned
-from gatorpy.formats.perf_abi import Attr, Flag
+from gatorpy.formats.perf_abi import TIMES, Attr, Flag
 from gatorpy.formats.roles import Role
 from gatorpy.formats.stream import Kind
 from gatorpy.linux.clocks import now_ns
@@ -46,7 +46,8 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         self._counting = False
         with ExitStack() as stack:
             stack.enter_context(self._group)
-            sideband = stack.enter_context(open_event(plan.sideband.attr, ANY, cpu))
+            attr = replace(plan.sideband.attr, read_format=TIMES)
+            self._sideband = sideband = stack.enter_context(open_event(attr, ANY, cpu))
             sideband.write_to(rings.sideband.owner)
             on_sideband()
             describe_event(writer, plan.sideband, cpu, [sideband.id()])
@@ -109,6 +110,7 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         except OSError as failure:
             if failure.errno == errno.ENODEV and not planned.event:
                 raise
+            self._require_online()
             self._shortfalls.refused(planned, self._cpu, failure)
             return
         self.separate.append((planned, event))
@@ -158,9 +160,17 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         except OSError:
             try:
                 open_event(member.attr, ANY, self._cpu).close()
-                self._shortfalls.crowded_out(member, self._cpu, by_us=True)
             except OSError as failure:
+                self._require_online()
                 self._shortfalls.refused(member, self._cpu, failure)
+            else:
+                self._require_online()
+                self._shortfalls.crowded_out(member, self._cpu, by_us=True)
+
+    def _require_online(self) -> None:
+        """A CPU that has left refuses events too, and that must not be blamed on its PMU."""
+        if self._sideband.is_dead():
+            raise OSError(errno.ENODEV, "the CPU has gone offline")
 
     def _write_reading(
         self, state: str, values: tuple[int, ...], time_ns: int | None = None

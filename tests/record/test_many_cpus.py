@@ -1,5 +1,7 @@
 """The recorder on a made-up machine of 128 CPUs. These count, and time nothing."""
 
+import errno
+import itertools
 import resource
 import sys
 from collections import Counter
@@ -12,11 +14,14 @@ import trio.testing
 
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import Recording, Sampling
+from gatorpy.formats.perf_abi import Sample
 from gatorpy.formats.roles import Scope
 from gatorpy.formats.stream import Kind
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Cpu, Machine
+from gatorpy.linux.perf_event import PerfEvent
+from gatorpy.record import cpu_group
 from gatorpy.record import cpus as cpus_module
 from gatorpy.record.cpus import Cpus
 from gatorpy.record.drain import PASS_S, Drain
@@ -192,3 +197,30 @@ def test_a_resume_does_not_read_about_every_cpu_for_each_one(kernel, monkeypatch
             assert len(kernel.events) == before
 
     run(test)
+
+
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_refusal_is_not_blamed_on_the_pmu_of_a_cpu_that_has_left(kernel, monkeypatch, has_left):
+    """The kernel gives ENODEV for both, but the events of a CPU that leaves stop their clocks."""
+    open_event, clock = cpu_group.open_event, itertools.count(1, not has_left)
+
+    def refuse_samplers(attr, *rest):
+        if attr.sample_type & Sample.IP:
+            raise OSError(errno.ENODEV, "No such device")
+        return open_event(attr, *rest)
+
+    async def replug():
+        async with recording_on(2) as it:
+            it.cpus.cpu_left(1, now_ns())
+            monkeypatch.setattr(cpu_group, "open_event", refuse_samplers)
+            monkeypatch.setattr(PerfEvent, "_read", lambda _: (1, next(clock), 1))
+            monkeypatch.setattr(cpus_module, "read_machine", lambda earlier: earlier)
+            try:
+                it.cpus.cpu_arrived(1, now_ns())
+            except OSError as failure:
+                assert failure.errno == errno.ENODEV
+            is_followed = 1 in it.drain.rings
+        return is_followed, [notice.text for notice in it.said]
+
+    blame = ["not sampling cpu-clock on CPU 1: the PMU does not support it."]
+    assert run(replug) == ((False, []) if has_left else (True, blame))
