@@ -37,6 +37,7 @@ class CodeFacts:
 
     files: dict[tuple[bytes, int], list[tuple[int, Binary]]] = field(default_factory=dict)
     kallsyms: list[bytes] = field(default_factory=list)
+    kallsyms_gaps: set[int] = field(default_factory=set)  # where in them lines may be missing
     modules: dict[str, tuple[int, int]] = field(default_factory=dict)
     vdso: bytes = b""
     vdso_32: bytes = b""
@@ -47,6 +48,12 @@ class CodeFacts:
     packed: dict[Binary, PackedNames] = field(default_factory=lambda: defaultdict(PackedNames))
     _kallsyms_bytes: int = 0
     _kallsyms_lines: int = 0
+    _has_modules: bool = False  # which follow the last of the kernel's symbols
+
+    def note_gap(self) -> None:
+        """Frames of any kind may be missing here."""
+        if self.kallsyms and not self._has_modules:
+            self.kallsyms_gaps.add(self._kallsyms_bytes)
 
     def read_file(self, body: Body) -> None:
         binary = _binary(body)
@@ -66,6 +73,7 @@ class CodeFacts:
 
     def read_modules(self, body: Body) -> None:
         self.modules |= {str(name): (word(at), word(size)) for name, at, size in body["modules"]}
+        self._has_modules = True
 
     def read_vdso(self, body: Body) -> None:
         self.vdso = decompress(body["codec"], body["data"])

@@ -76,7 +76,7 @@ class Packer:
 
     def _faults(self) -> int:
         reader = self._reader
-        return reader.source.missing_frames + reader.tally["malformed"] or int(reader.is_damaged)
+        return reader.lost_frames or int(reader.is_damaged)
 
     def _numbered(self, kind: str, body: Body, faults: int) -> Frame:
         """The sequence skips where the original was damaged, so that it still says so."""

@@ -30,6 +30,7 @@ class Found(NamedTuple):
     frame: Frame
     end: int  # in the file, to within a piece
     damaged_bytes: int
+    mended_frames: int
 
 
 def read_ahead(found: Iterator[Found]) -> Generator[Found, None, None]:

@@ -65,7 +65,7 @@ class Reader:
         self.flushed_ns = 0  # the last moment that everything is known of
         self.tally: Counter[str] = Counter()
         self.samples_by_event: Counter[str] = Counter()
-        self.gaps = Gaps(lambda: self.source.missing_frames + self.tally["malformed"])
+        self.gaps = Gaps(lambda: self.lost_frames)
         self.wanted_ns = 0  # an eager batch waits for a marker this late, since each has a cost
         self._has_ended = False
         self._sorter = Sorter(facts)
@@ -90,7 +90,10 @@ class Reader:
         after a batch, which `eagerly` makes at every one, or with `catching_up`, at every one that
         a stream has not yet overtaken."""
         joined = _MOST_JOINED if self.facts.stacks.call_graph is CallGraph.DWARF else 1
+        lost_frames = 0
         for frame in self._frames:
+            if lost_frames < (lost_frames := self.lost_frames):
+                self.facts.code.note_gap()
             try:
                 flushed_ns = self._take_in(frame)
             except _MALFORMED:
@@ -109,6 +112,8 @@ class Reader:
             elif frame.kind not in (Kind.DATA, Kind.FLUSH):
                 yield frame
         self._has_ended = True
+        if not self.facts.trailer:
+            self.facts.code.note_gap()
         yield self._batch(None)
 
     def let_go(self) -> bool:
@@ -135,6 +140,10 @@ class Reader:
         return max(self.tally["lost"], self.facts.trailer.lost if self.facts.trailer else 0)
 
     @property
+    def lost_frames(self) -> int:
+        return self.source.missing_frames + self.tally["malformed"]
+
+    @property
     def is_damaged(self) -> bool:
         return bool(self.source.damaged or self.tally["malformed"] or self._sorter.undecodable)
 
@@ -149,6 +158,8 @@ class Reader:
             found.append("the capture is cut short: it is read up to the cut, and has no ending.")
         if self.is_damaged:
             found.append("parts of the capture are damaged, and what they held is left out.")
+        elif self.source.mended_frames:
+            found.append("parts of the capture are damaged, but it has spare copies of them all.")
         return found
 
     def warnings(self) -> list[str]:

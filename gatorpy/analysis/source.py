@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import select
 import sys
@@ -18,6 +19,7 @@ from gatorpy.analysis.perf.input import PerfInput, directory_refusal
 from gatorpy.analysis.read_ahead import Found, read_ahead
 from gatorpy.errors import CaptureError
 from gatorpy.formats.perf_data.sections import MAGIC, PIPED_START
+from gatorpy.formats.spares import Mender
 from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, FRAME_START, Decoder, Frame, Kind
 
 _READ_BYTES = 1 << 20
@@ -39,6 +41,7 @@ class Source:
         self.name = "standard input" if path == "-" else path
         self.is_stream = path == "-" or not os.path.isfile(path)
         self.missing_frames = 0
+        self.mended_frames = 0  # damaged, and read from their spare copies
         self.fraction_read: float | None = None  # of a stored capture
         self.was_interrupted = False
         self.has_later_flush = False  # of a stream: it has come already, so its reader is behind
@@ -50,7 +53,7 @@ class Source:
     def damaged(self) -> bool:
         if self._perf:
             return self._perf.is_damaged or self._perf.metadata.is_damaged
-        return bool(self._damaged_bytes or self.missing_frames)
+        return bool(self.missing_frames or (self._damaged_bytes and not self.mended_frames))
 
     def warnings(self) -> list[str]:
         """Of what was recorded, but not read here."""
@@ -94,7 +97,8 @@ class Source:
                 with self._perf.opened(descriptor, start, pieces):
                     yield from PerfFrames(self._perf).frames()
                 return
-            if not FRAME_START.startswith(start[: len(FRAME_START)]):
+            is_whole = len(start) >= len(FRAME_START)  # then one wrong byte is taken for damage
+            if sum(map(operator.ne, start, FRAME_START)) > is_whole:
                 raise self._foreign(start)
             size = 0 if self.is_stream else os.fstat(descriptor).st_size
             decoder = Decoder()
@@ -102,20 +106,25 @@ class Source:
             if size > _AHEAD_BYTES:
                 found = read_ahead(found)
             with closing(found):
-                for frame, end, self._damaged_bytes in found:
+                for frame, end, self._damaged_bytes, self.mended_frames in found:
                     self.fraction_read = min(end / size, 1) if size else None
                     yield frame
             self._damaged_bytes = decoder.damaged_bytes
 
     def _found(self, decoder: Decoder, pieces: Iterator[bytes]) -> Generator[Found, None, None]:
-        end = 0
+        end, mender = 0, Mender()
+
+        def mended(frames: Iterator[Frame]) -> Iterator[Frame]:
+            for frame in frames:
+                yield from mender.feed(frame, decoder.newest_start)
+
         for piece in pieces:
             end += len(piece)
-            frames = decoder.feed(piece)
+            frames = mended(decoder.feed(piece))
             for frame in self._noting_backlog(list(frames)) if self.is_stream else frames:
-                yield Found(frame, end, decoder.damaged_bytes)
-        for frame in decoder.finish():
-            yield Found(frame, end, decoder.damaged_bytes)
+                yield Found(frame, end, decoder.damaged_bytes, mender.mended)
+        for frame in [*mended(decoder.finish()), *mender.finish()]:
+            yield Found(frame, end, decoder.damaged_bytes, mender.mended)
 
     def _noting_backlog(self, frames: list[Frame]) -> Iterator[Frame]:
         last = max((n for n, frame in enumerate(frames) if frame.kind == Kind.FLUSH), default=0)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats import compression, stream
+from gatorpy.formats import compression
 from gatorpy.formats.text import format_size
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
 
@@ -58,17 +58,18 @@ def after_recording(output: str, codec: str | None) -> None:
 
 def _pack(given: Namespace, keep_old: bool) -> None:
     from gatorpy.analysis.packing import Packer
+    from gatorpy.formats.spares import Encoder
 
     destination = Destination(given.output)
     codec = given.compress or compression.best_codec()
     compress = compression.compressor(codec)
-    packer, size = Packer(reading.open_reader(given)), 0
+    packer, encoder, size = Packer(reading.open_reader(given)), Encoder(), 0
     with destination.replacement(keep_old) as file:
         for frame in packer.frames():
             body = frame.body
             if body.get("codec") == "none":
                 body = body | {"codec": codec, "data": compress(body["data"])}
-            size += file.write(stream.encode(frame.kind, frame.sequence, body))
+            size += file.write(encoder.encode(frame.kind, body, frame.sequence))
     terminal.warn(packer.warnings())
     where = "standard output" if given.output == STANDARD_OUTPUT else given.output
     terminal.say(f"packed {format_size(size)} into {where}.")

@@ -85,6 +85,7 @@ class Decoder:
     def __init__(self) -> None:
         self.damaged_bytes = 0
         self.cut_bytes = 0
+        self.newest_start = self._sound_bytes = 0  # counting only the bytes of sound frames
         self._buffer = bytearray()  # from the start of the frame being parsed
         self._patience = 2 * MAX_FRAME_BYTES  # bytes that may yet be walked in vain
         self._skipped: _Skipped | None = None
@@ -142,6 +143,7 @@ class Decoder:
         del self._buffer[:size]
         self._origin += size
         self._fed -= size
+        self.newest_start, self._sound_bytes = self._sound_bytes, self._sound_bytes + size
         return Frame(kind, sequence, body)
 
     def _size(self) -> int | None:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 import trio
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats import compression, stream
+from gatorpy.formats import compression
+from gatorpy.formats.spares import Encoder
 from gatorpy.formats.stream import Body, Kind
 from gatorpy.record.destination import Destination, write_all
 
@@ -76,13 +77,13 @@ class Writer:
         await self._done.wait()
 
     def _write_all(self, on_full: Callable[[], None]) -> None:
-        fd = self._destination.open()
+        fd, encoder = self._destination.open(), Encoder()
         try:
-            for sequence, (kind, body) in enumerate(self._frames()):
+            for kind, body in self._frames():
                 stored = body
                 if "data" in body:
                     stored = body | {"codec": self._codec, "data": self._compress(body["data"])}
-                frame = stream.encode(kind.value, sequence, stored)
+                frame = encoder.encode(kind.value, stored)
                 write_all(fd, frame)
                 for listener in self.listeners:
                     listener(kind, stored, body.get("data", b""))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -24,8 +25,18 @@ _LONGEST_FUNCTION = np.uint64(128 << 10)
 class KernelSymbols:
     """A profile meets few of them, so only the addresses are read ahead."""
 
-    def __init__(self, kallsyms: bytes, modules: dict[str, tuple[int, int]]) -> None:
+    def __init__(
+        self, kallsyms: bytes, modules: dict[str, tuple[int, int]], gaps: Iterable[int] = ()
+    ) -> None:
+        """`gaps` are the places in `kallsyms` where lines may be missing."""
         places, addresses = _addresses(kallsyms)
+        # A symbol would run on over the missing ones. A module's come in no order of address.
+        self._doubted: set[bytes] = set()  # addresses, and modules
+        for after in np.searchsorted(places, list(gaps)).tolist():
+            around = (_LINE.match(kallsyms, at) for at in places[max(after - 1, 0) : after + 1])
+            for index, line in enumerate(filter(None, around)):
+                if line[4] or not index:
+                    self._doubted.add(line[4] or line[1])
         order = np.argsort(addresses, kind="stable")
         order = order[addresses[order] > 0]
         self._kallsyms, self._places, self._starts = kallsyms, places[order], addresses[order]
@@ -50,7 +61,9 @@ class KernelSymbols:
     def _name(self, index: int, address: int) -> tuple[str, str]:
         if index < 0 or self._line(index)[2] in _END_OF_CODE:
             return KERNEL, KERNEL
-        _, _, name, module = self._line(index)
+        at, _, name, module = self._line(index)
+        if (module or at) in self._doubted:
+            return KERNEL, KERNEL
         binary = decode_name(module) or KERNEL
         start, size = self._modules.get(binary.strip("[]"), (0, 0))
         if module and start and not start <= address < start + size:

@@ -16,6 +16,7 @@ from tests.support.cli import Cli
 
 pytestmark = pytest.mark.slow
 FAULTS = 100
+MENDED = "damaged, but it has spare copies"
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def through_every_reader(tmp_path, capsys, data, warning, with_stacks=True):
         lines = folded.read_text().splitlines()
         assert sum(int(line.split()[-1]) for line in lines) == len(samples)
         info = gatorpy.open(path).info()
-        assert (info["samples"], info["complete"]) == (len(samples), not warning)
+        assert (info["samples"], info["complete"]) == (len(samples), warning in ("", MENDED))
     return samples
 
 
@@ -88,7 +89,7 @@ def test_every_reader_reads_up_to_a_cut(real, tmp_path, capsys):
 def test_a_damaged_frame_of_any_kind_costs_only_itself(real, tmp_path, capsys):
     random, pieces = Random(0), [frame for *_, frame in real]
     whole = through_every_reader(tmp_path, capsys, b"".join(pieces), "")
-    places = {(kind, body.get("ring")): n for n, (kind, body, _) in enumerate(real[:-1]) if n}
+    places = {(kind, body.get("ring")): n for n, (kind, body, _) in enumerate(real[:-1])}
     assert {"mark", "running", "process", "file", "event"} <= {kind for kind, _ in places}
     for (kind, ring), place in places.items():
         spoilt = bytearray(pieces[place])
@@ -100,11 +101,11 @@ def test_a_damaged_frame_of_any_kind_costs_only_itself(real, tmp_path, capsys):
             (tmp_path / "alone.gpy").write_bytes(_with_only(real, place))
             alone = gatorpy.open(tmp_path / "alone.gpy").info()["samples"]
             assert len(without) == len(whole) - alone
-        elif kind != "event":  # whose records can't be read without it
+        elif kind in ("header", "event", "workload", "counting", "mark"):
+            assert through_every_reader(tmp_path, capsys, data, MENDED) == whole
+        else:
             gives_names = kind in ("data", "process", "file")
             assert through_every_reader(tmp_path, capsys, data, "damaged", gives_names) == whole
-        else:
-            through_every_reader(tmp_path, capsys, data, "damaged")
 
 
 def _with_only(real, place):

@@ -1,6 +1,6 @@
 """Kernel names, from the kallsyms and modules that a capture holds."""
 
-from tests.support.made_up import KERNEL_TEXT, MadeUp, packed
+from tests.support.made_up import KERNEL_TEXT, MadeUp, frame, packed
 from tests.support.made_up_reading import report
 
 MODULE = 0x100_0000
@@ -20,14 +20,21 @@ SYMBOLS = [
 ]
 
 
-def named(offset, kallsyms=None):
+def named(offset, kallsyms=None, without=None):
+    """`without` is a symbol whose frame is damaged."""
     lines = kallsyms or [f"{KERNEL_TEXT + at:016x} {rest}\n" for at, rest in SYMBOLS]
     made = MadeUp()
     for line in lines:
         made.add(1, "kallsyms", **packed(line.encode()))
     made.add(1, "modules", modules=[("wifi", KERNEL_TEXT + MODULE, 0x1000)])
     made.sample(5, 10, KERNEL_TEXT + offset)
-    [row] = report(made)["rows"]
+    lost = [packed(line.encode()) for line in lines if without in line.split()]
+    parts = (
+        frame(kind, number, body)
+        for number, (kind, body) in enumerate(made.frames())
+        if not any(one.items() <= body.items() for one in lost)
+    )
+    [row] = report(b"".join(parts))["rows"]
     return row["function"], row["binary"]
 
 
@@ -44,6 +51,23 @@ def test_a_modules_functions_carry_its_name():
 
 def test_an_address_past_the_kernel_or_a_module_does_not_take_the_nearest_name():
     assert named(0x204) == named(MODULE + 0x1000) == ("[kernel]", "[kernel]")
+
+
+def test_a_function_whose_symbol_was_damaged_does_not_take_its_neighbours_name():
+    lines = [f"{KERNEL_TEXT + 0x100 * n:016x} T {name}\n" for n, name in enumerate("abcd")]
+    names = [named(0x100 * n, lines, without="c")[0] for n in range(4)]
+    assert names == ["a", "[kernel]", "[kernel]", "d"]
+    assert named(MODULE + 0x80, without="send") == ("[kernel]", "[kernel]")
+    assert named(0xFF, without="send") == ("first", "[kernel]")
+
+
+def test_the_last_symbol_before_a_cut_does_not_name_what_follows_it():
+    made = MadeUp()
+    made.sample(1, 10, KERNEL_TEXT + 0x10)
+    made.sample(2, 10, KERNEL_TEXT + 0x200)
+    lines = b"%x T whole\n%x T last\n" % (KERNEL_TEXT, KERNEL_TEXT + 0x100)
+    made.add(3, "kallsyms", **packed(lines))
+    assert {row["function"] for row in report(made.bytes(cut=15))["rows"]} == {"whole", "[kernel]"}
 
 
 def test_kallsyms_full_of_zeros_gives_no_names():

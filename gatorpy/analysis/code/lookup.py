@@ -67,7 +67,8 @@ class Lookup:
 
     @cached_property
     def kernel(self) -> KernelSymbols:
-        return KernelSymbols(b"".join(self._code.kallsyms), self._code.modules)
+        code = self._code
+        return KernelSymbols(b"".join(code.kallsyms), code.modules, code.kallsyms_gaps)
 
     def names(self, number: int, offsets: Array) -> list[str | None]:
         if not (symbols := self.code(number)):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats import stream
+from gatorpy.formats.spares import Encoder
 from gatorpy.formats.stream import Body
 from gatorpy.record.destination import Destination, create_private, write_all, write_error
 
@@ -55,8 +55,8 @@ class DumpFiles:
 
 
 def write_capture(fd: int, frames: Iterable[tuple[str, Body]]) -> int:
-    size = 0
-    for sequence, (kind, body) in enumerate(frames):
-        write_all(fd, frame := stream.encode(kind, sequence, body))
+    size, encoder = 0, Encoder()
+    for kind, body in frames:
+        write_all(fd, frame := encoder.encode(kind, body))
         size += len(frame)
     return size

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from gatorpy.formats import stream
+from gatorpy.formats.spares import Encoder
 from gatorpy.formats.stream import Kind
 from gatorpy.linux import own_process
 from gatorpy.record.checkpoint.descriptions import Entry
@@ -85,15 +85,14 @@ class Outlet:
                 self._connection.close()
 
     def _send_all(self) -> None:
-        sequence, unsent = 0, bytearray()
+        encoder, unsent = Encoder(), bytearray()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._is_ending)
                 if not self._queue:
                     return
                 _, size, (kind, body) = self._queue[0]
-            unsent += stream.encode(kind.value, sequence, body)
-            sequence += 1
+            unsent += encoder.encode(kind.value, body)
             while unsent and (len(unsent) >= _PIECE_BYTES or len(self._queue) == 1):
                 del unsent[: self._connection.send(unsent[:_PIECE_BYTES], socket.MSG_NOSIGNAL)]
                 self.moved_s = time.monotonic()
