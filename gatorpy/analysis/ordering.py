@@ -20,8 +20,8 @@ from gatorpy.formats.records import (
     find_records,
     high_half,
     low_half,
-    ragged,
     record_words,
+    runs_at,
 )
 from gatorpy.frozen import frozen
 
@@ -44,14 +44,16 @@ class Block:
 
     def of_type(self, *types: Record) -> Table:
         """For samples, see `samples`."""
-        others = self._others
-        return others[(others.type[:, None] == types).any(axis=1)] if len(others) else others
+        others, present, none = self._others
+        found = [kind for kind in present if kind in types]
+        return others[(others.type[:, None] == found).any(axis=1)] if found else none
 
     @cached_property
-    def _others(self) -> Table:
-        """Those that are not samples, which are often few."""
+    def _others(self) -> tuple[Table, list[int], Table]:
+        """Those that are not samples, which are often few; their types; and none of them."""
         is_other: Array = self.records.type != Record.SAMPLE
-        return self.records[is_other]
+        others = self.records[is_other]
+        return others, np.flatnonzero(np.bincount(others.type)).tolist(), others[:0]
 
     def samples(
         self, role: str, by_layout: bool = False
@@ -110,6 +112,7 @@ class Sorter:
         events = index.events(words.take(np.where(is_sample, starts + 1, ends - 1), mode="clip"))
         known = (events >= 0) & (ends - starts >= _SMALLEST_WORDS)
         task_at = np.where(is_sample, starts + 2 + index.has_ip[events], ends - 3)
+        tasks = words.take(task_at, mode="clip")
         times = words.take(task_at + 1, mode="clip").view(np.int64)
         known &= (times >= 0) & (times <= MAX_NUMBER)
         self.undecodable |= not known.all()
@@ -117,14 +120,14 @@ class Sorter:
         due = known if before_ns is None else known & (times < before_ns)
         later = np.flatnonzero(known & ~due)
         lengths = (ends - starts)[later]
-        kept = words[ragged(starts[later], lengths)]
+        kept = runs_at(words, starts[later], lengths)
         self._held = [kept, np.cumsum(lengths) - lengths, cpus[later]]
 
         # Two CPUs can write at the same tick of the clock. The lower comes first, in any batch.
         order = np.flatnonzero(due)
         order = order[np.argsort(cpus[order].astype(np.uint16), kind="stable")]
         order = order[np.argsort(times[order], kind="stable")]
-        tasks = words[task_at[order]]
+        tasks = tasks.take(order)
         records = Table(
             row=np.arange(len(order)),
             start=starts[order],

@@ -30,9 +30,15 @@ class Weights:
         self.squares = Sums(np.float64)  # of the weights of true samples, for the sampling error
 
     def add(self, keys: Array, weights: Array, samples: Array) -> None:
+        squares = weights * weights * samples
+        if len(keys) > keys.max(initial=0) and not (np.ptp(weights) or np.ptp(samples)):
+            # Few keys and a fixed period, as by CPU: one count serves for all three sums.
+            counts = np.bincount(keys)
+            keys = np.arange(len(counts))
+            samples, weights, squares = (counts * one[0] for one in (samples, weights, squares))
         self.samples.add(keys, samples)
         self.weight.add(keys, weights)
-        self.squares.add(keys, weights * weights * samples)
+        self.squares.add(keys, squares)
 
 
 class Profile:

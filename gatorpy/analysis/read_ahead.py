@@ -16,7 +16,7 @@ from gatorpy.formats.stream import Frame, Kind
 from gatorpy.frozen import frozen
 
 _RUN_BYTES = 4 << 20
-_RUNS_AHEAD = 9  # a little more than the largest batch
+_RUNS_AHEAD = 7  # a little more than the largest batch
 
 
 @frozen

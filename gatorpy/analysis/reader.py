@@ -19,7 +19,6 @@ from gatorpy.analysis.read_ahead import SearchedFrame
 from gatorpy.analysis.samples import Depth
 from gatorpy.analysis.selection import Selection
 from gatorpy.analysis.source import Source
-from gatorpy.analysis.table import groups
 from gatorpy.analysis.throttling import Throttling
 from gatorpy.analysis.values import cpu_if_known, number
 from gatorpy.errors import CaptureError
@@ -32,7 +31,7 @@ from gatorpy.symbols.binaries import Places
 BATCH_BYTES = 8 << 20
 # Each step of unwinding has a cost, however few samples take it. So where records are large,
 # batches are joined until they have about so many.
-_MOST_JOINED, _AMPLE_RECORDS = 4, 80_000
+_MOST_JOINED, _AMPLE_RECORDS = 3, 80_000
 LONGEST_WINDOW_S = 600  # so far back, `windows` stays exact after `let_go`
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
@@ -224,8 +223,9 @@ class Reader:
         last_ns = [*batch.block.records.time_ns[-1:].tolist(), *(m.time_ns for m in marks[-1:])]
         self.end_ns = max(self.end_ns, *last_ns, 0)
         self.tally["samples"] += len(batch.samples)
-        for event, indices in groups(batch.samples.event):
-            self.samples_by_event[self.facts.descriptions[event].name] += len(indices)
+        counts = np.bincount(batch.samples.event)
+        for event in np.flatnonzero(counts).tolist():
+            self.samples_by_event[self.facts.descriptions[event].name] += int(counts[event])
         self.tally["lost"] += int(batch.lost.count.sum())
         self.tally["throttles"] += len(batch.throttles)
         return batch

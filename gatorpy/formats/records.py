@@ -17,6 +17,7 @@ _SMALLEST = np.uint64(8 << 48)
 _TYPES = 128
 _ONLY_THE_TYPE = 1  # of a word's two halves is that small
 _RECORDS_PER_STEP = 64  # a step by hand costs as much as a further look at so many
+_WORDS_PER_STRETCH = 200  # a slice costs as much as fetching so many one by one
 _TOO_LONG = np.uint64(1 << 16)  # for any field of a record
 
 
@@ -75,6 +76,16 @@ def ragged(starts: Array, lengths: Array) -> Array:
     indices = np.repeat(starts - before, lengths)
     indices += np.arange(len(indices))
     return indices
+
+
+def runs_at(words: Array, starts: Array, lengths: Array) -> Array:
+    """A copy of the runs, one after another. Where many adjoin, whole stretches are copied."""
+    ends = starts + lengths
+    breaks = np.flatnonzero(starts[1:] != ends[:-1])
+    if (len(breaks) + 1) * _WORDS_PER_STRETCH > lengths.sum():
+        return np.asarray(words[ragged(starts, lengths)])
+    bounds = starts[np.append(0, breaks + 1)].tolist(), ends[np.append(breaks, -1)].tolist()
+    return np.concatenate([words[start:end] for start, end in zip(*bounds, strict=True)])
 
 
 def rows_at(words: Array, starts: Array, length: int) -> Array:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gatorpy.formats import ring_scan
-from gatorpy.formats.records import find_records
+from gatorpy.formats.records import find_records, runs_at
 from tests.support import made_up_records as perf
 
 
@@ -112,3 +112,12 @@ def test_lookalikes_in_many_records_or_in_few_are_passed_over(every):
     bodies = ([header(9, 2) if n % every == 0 else 0, 0, 0] for n in range(2000))
     words = [word for body in bodies for word in (header(9, 4), *body)]
     assert find(words) == (list(range(0, 8000, 4)), True)
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_runs_are_copied_whether_or_not_they_adjoin(every):
+    runs = [range(5 * n, 5 * n + 5) for n in range(0, 3000, every)]
+    runs = [*runs[1000:], *runs[:999]]
+    starts, lengths = np.array([(run.start, len(run)) for run in runs]).T
+    found = runs_at(np.arange(15_000, dtype=np.uint64), starts, lengths)
+    assert found.tolist() == [word for run in runs for word in run]
