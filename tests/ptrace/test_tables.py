@@ -17,6 +17,7 @@ if os.uname().machine == "x86_64":
     COMPILERS |= {"x86_64": ("cc",), "i386": ("cc", "-m32", "-I/usr/include/x86_64-linux-gnu")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("abi", COMPILERS)
 def test_each_waiting_call_has_the_number_in_the_kernels_headers(abi):
     compiler, *flags = COMPILERS[abi]

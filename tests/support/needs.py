@@ -18,6 +18,8 @@ _PACKAGES = {
     "callgrind_annotate": "valgrind",
     "ssh": "openssh-client",
     "x86_64-linux-gnu-gcc": "gcc-x86-64-linux-gnu",
+    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu",
+    "arm-linux-gnueabihf-gcc": "gcc-arm-linux-gnueabihf",
     "unshare": "util-linux",
     "prlimit": "util-linux",
 }

@@ -83,6 +83,7 @@ def test_a_call_that_ends_a_function_is_not_given_to_the_next(app):
     assert stacks(made) == [["main", "first"]]
 
 
+@pytest.mark.slow
 def test_a_thumb_return_address_is_masked(tmp_path):
     flags = ("-nostdlib", "-e", "main", "-mthumb")
     path = build(tmp_path / "app", *flags, compiler="arm-linux-gnueabihf-gcc")
@@ -218,6 +219,7 @@ def test_a_label_does_not_run_over_functions_that_were_stripped(tmp_path):
     assert "stripped" in symbols.problem
 
 
+@pytest.mark.slow
 def test_the_unwinder_is_given_thumb_starts_code_and_expanded_sections(tmp_path):
     flags = (*BARE, "-mthumb", "-g")
     path = build(tmp_path / "app", *flags, compiler="arm-linux-gnueabihf-gcc")
