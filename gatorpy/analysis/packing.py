@@ -14,6 +14,7 @@ from gatorpy.analysis.reader import BATCH_BYTES, Reader
 from gatorpy.analysis.reporting.quality import Quality
 from gatorpy.analysis.samples import Depth
 from gatorpy.analysis.table import Table, groups, joined
+from gatorpy.formats import sideband
 from gatorpy.formats.perf_abi import Record, Sample
 from gatorpy.formats.records import Array, decode_samples, ragged, record_words
 from gatorpy.formats.roles import CallGraph, Role
@@ -76,7 +77,7 @@ class Packer:
 
     def _faults(self) -> int:
         reader = self._reader
-        return reader.lost_frames or int(reader.is_damaged)
+        return reader.lost_frames + reader.source.missing_symbols or int(reader.is_damaged)
 
     def _numbered(self, kind: str, body: Body, faults: int) -> Frame:
         """The sequence skips where the original was damaged, so that it still says so."""
@@ -118,7 +119,7 @@ class Packer:
 
     def _data(self, batch: Batch) -> Iterator[Body]:
         pool, starts, counts = self._pieces(batch)
-        for cpu, rows in groups(batch.block.records.cpu):
+        for cpu, ring, rows in _rings(batch.block.records):
             sizes = counts[rows].sum(axis=1)
             for _, some in groups(np.cumsum(sizes) // _WORDS_IN_A_FRAME):
                 words = pool[ragged(starts[rows[some]].ravel(), counts[rows[some]].ravel())]
@@ -127,7 +128,7 @@ class Packer:
                 words[headers] |= sizes[some].astype(_U) << _SIZE_SHIFT
                 yield {
                     "cpu": cpu if cpu >= 0 else None,
-                    "ring": "data",
+                    "ring": ring,
                     "codec": "none",
                     "data": words.tobytes(),
                 }
@@ -169,3 +170,14 @@ class Packer:
             ]
             starts[rows], ends[rows] = np.array(runs).transpose(1, 2, 0)
         return pool, starts, ends - starts
+
+
+def _rings(records: Table) -> Iterator[tuple[int, str, Array]]:
+    """Side-band records get frames of their own, which have spare copies; but not where only
+    their places among the other records give the order."""
+    is_sideband = np.isin(records.type, sideband.TYPES)
+    for cpu, rows in groups(records.cpu):
+        own, times_ns = is_sideband[rows], records.time_ns[rows]
+        if ((np.diff(times_ns) == 0) & np.diff(own)).any():
+            own[:] = False
+        yield from ((cpu, "sideband", rows[own]), (cpu, "data", rows[~own]))

@@ -89,9 +89,9 @@ class Reader:
         after a batch, which `eagerly` makes at every one, or with `catching_up`, at every one that
         a stream has not yet overtaken."""
         joined = _MOST_JOINED if self.facts.stacks.call_graph is CallGraph.DWARF else 1
-        lost_frames = 0
+        faults = 0
         for frame in self._frames:
-            if lost_frames < (lost_frames := self.lost_frames):
+            if faults < (faults := self.lost_frames + self.source.missing_symbols):
                 self.facts.code.note_gap()
             try:
                 flushed_ns = self._take_in(frame)
@@ -140,25 +140,41 @@ class Reader:
 
     @property
     def lost_frames(self) -> int:
-        return self.source.missing_frames + self.tally["malformed"]
+        """That may have held records."""
+        return self.source.missing_frames + self.source.missing_data + self.tally["malformed"]
 
     @property
     def is_damaged(self) -> bool:
-        return bool(self.source.damaged or self.tally["malformed"] or self._sorter.undecodable)
+        return self.source.damaged or self._has_unknown_damage
+
+    @property
+    def has_damaged_records(self) -> bool:
+        return self._has_unknown_damage or bool(self.source.missing_data)
+
+    @property
+    def _has_unknown_damage(self) -> bool:
+        is_malformed = self.tally["malformed"] or self._sorter.undecodable
+        return self.source.has_unknown_damage or bool(is_malformed)
 
     @property
     def has_every_record(self) -> bool:
         """Up to its end, which may be a cut."""
-        return not (self.lost or self.is_damaged or "loss_uncounted" in self.facts.notice_codes)
+        is_uncounted = "loss_uncounted" in self.facts.notice_codes
+        return not (self.lost or self.has_damaged_records or is_uncounted)
 
     def faults(self) -> list[str]:
         found = []
         if self._has_ended and not (self.facts.trailer or self.source.was_interrupted):
             found.append("the capture is cut short: it is read up to the cut, and has no ending.")
-        if self.is_damaged:
+        if self._has_unknown_damage:
+            found.append(
+                "parts of the capture are damaged, and what they held is left out. It is not known"
+                " what that was, so figures and names may be wrong."
+            )
+        elif self.is_damaged:
             found.append("parts of the capture are damaged, and what they held is left out.")
         elif self.source.mended_frames:
-            found.append("parts of the capture are damaged, but it has spare copies of them all.")
+            found.append("parts of the capture are damaged, and are read from spare copies.")
         return found
 
     def warnings(self) -> list[str]:

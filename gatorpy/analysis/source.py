@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import select
 import sys
@@ -19,7 +18,7 @@ from gatorpy.analysis.perf.input import PerfInput, directory_refusal
 from gatorpy.analysis.read_ahead import Found, read_ahead
 from gatorpy.errors import CaptureError
 from gatorpy.formats.perf_data.sections import MAGIC, PIPED_START
-from gatorpy.formats.spares import Mender
+from gatorpy.formats.spares import SYMBOLS, Lost, Mender
 from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, FRAME_START, Decoder, Frame, Kind
 
 _READ_BYTES = 1 << 20
@@ -40,7 +39,8 @@ class Source:
         self.path = path
         self.name = "standard input" if path == "-" else path
         self.is_stream = path == "-" or not os.path.isfile(path)
-        self.missing_frames = 0
+        self.missing_frames = 0  # which may have held anything
+        self.missing_data = self.missing_symbols = 0  # frames that are known to have held just that
         self.mended_frames = 0  # damaged, and read from their spare copies
         self.fraction_read: float | None = None  # of a stored capture
         self.was_interrupted = False
@@ -50,10 +50,15 @@ class Source:
         self._perf: PerfInput | None = None
 
     @property
-    def damaged(self) -> bool:
+    def has_unknown_damage(self) -> bool:
         if self._perf:
             return self._perf.is_damaged or self._perf.metadata.is_damaged
-        return bool(self.missing_frames or (self._damaged_bytes and not self.mended_frames))
+        is_explained = self.mended_frames or self.missing_data or self.missing_symbols
+        return bool(self.missing_frames or (self._damaged_bytes and not is_explained))
+
+    @property
+    def damaged(self) -> bool:
+        return self.has_unknown_damage or bool(self.missing_data or self.missing_symbols)
 
     def warnings(self) -> list[str]:
         """Of what was recorded, but not read here."""
@@ -71,12 +76,23 @@ class Source:
                 return
             self.missing_frames += frame.sequence - expected
             expected = frame.sequence + 1
+            if isinstance(frame, Lost):
+                self._count(frame)
+                continue
             if frame.kind in (Kind.COUNTING, Kind.MISSED):
                 with suppress(KeyError, TypeError, ValueError):  # the reader counts it as damage
                     getattr(self._missed, f"read_{frame.kind}")(frame.body)
             yield frame
         if not expected:
             raise CaptureError(f"{self.name} is cut off inside its header.", "Record it again.")
+
+    def _count(self, lost: Lost) -> None:
+        if lost.kind == Kind.DATA:
+            self.missing_data += 1
+        elif lost.kind in SYMBOLS:
+            self.missing_symbols += 1
+        else:
+            self.missing_frames += 1
 
     def _decoded(self) -> Iterator[Frame]:
         opened = self._connected() if is_address(self.path) else self._opened()
@@ -97,8 +113,9 @@ class Source:
                 with self._perf.opened(descriptor, start, pieces):
                     yield from PerfFrames(self._perf).frames()
                 return
-            is_whole = len(start) >= len(FRAME_START)  # then one wrong byte is taken for damage
-            if sum(map(operator.ne, start, FRAME_START)) > is_whole:
+            # A capture whose start is damaged is known by its later frames.
+            is_ours = FRAME_START in start and not start.startswith(tuple(_FOREIGN))
+            if not (is_ours or FRAME_START.startswith(start)):
                 raise self._foreign(start)
             size = 0 if self.is_stream else os.fstat(descriptor).st_size
             decoder = Decoder()

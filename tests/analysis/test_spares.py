@@ -1,4 +1,4 @@
-"""A damaged frame that others depend on is read from its spare copy."""
+"""A damaged frame is read from its spare copy, or at least is known by its kind."""
 
 import msgpack
 import pytest
@@ -8,12 +8,27 @@ from gatorpy.cli.main import main
 from gatorpy.formats.spares import REACH_BYTES, Encoder, Mender
 from gatorpy.formats.stream import Frame
 from tests.support import made_up
-from tests.support.made_up_reading import EVERY_BY, busy_board, info, read
+from tests.support.made_up import MadeUp, packed
+from tests.support.made_up_reading import EVERY_BY, busy_board, info, read, rows
 
-FRAMES = busy_board().frames()
-MENDED = "parts of the capture are damaged, but it has spare copies of them all."
-DEPENDED_ON = ["header", "tracepoint", "event", "cpu", "workload", "counting", "reading", "hotplug"]
-BULK = ("later", {"data": bytes(1000)})
+SECTOR = 4096
+MENDED = "parts of the capture are damaged, and are read from spare copies."
+LEFT_OUT = "parts of the capture are damaged, and what they held is left out."
+MAY_BE_WRONG = f"{LEFT_OUT} It is not known what that was, so figures and names may be wrong."
+
+
+def spared(frames):
+    """All of which have copies: without symbols, and with every record in the side band."""
+    frames = [frame for frame in frames if frame[0] not in ("kallsyms", "vdso")]
+    return [(k, body | {"ring": "sideband"} if k == "data" else body) for k, body in frames]
+
+
+FRAMES = spared(busy_board().frames())
+KINDS = sorted({kind for kind, _ in FRAMES} - {"trailer"})
+
+
+def filler(size):
+    return "later", {"text": "x" * size}
 
 
 def pieces(frames):
@@ -21,15 +36,15 @@ def pieces(frames):
     return [encoder.encode(kind, body) for kind, body in frames]
 
 
-def spoilt(parts, *places, at=-1):
+def spoilt(parts, *places):
     parts = [bytearray(part) for part in parts]
     for place in places:
-        parts[place][at] ^= 1
+        parts[place][-1] ^= 1
     return b"".join(parts)
 
 
-def first(kind):
-    return [kind for kind, _ in FRAMES].index(kind)
+def first(kind, frames=FRAMES):
+    return [kind for kind, _ in frames].index(kind)
 
 
 def everything(capture):
@@ -43,60 +58,87 @@ def test_the_copies_change_nothing_in_a_sound_capture():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kinds", [*([kind] for kind in DEPENDED_ON), DEPENDED_ON], ids="+".join)
-def test_damage_to_what_others_depend_on_costs_nothing_and_is_told(kinds):
+@pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS], ids="+".join)
+def test_damage_to_a_frame_with_a_copy_costs_nothing_and_is_told(kinds):
     *whole, warnings = read(made_up.encode(FRAMES), everything)
     found = read(spoilt(pieces(FRAMES), *map(first, kinds)), everything)
     assert found == (*whole, [MENDED, *warnings])
 
 
-def test_a_wrong_first_byte_does_not_make_a_capture_foreign():
-    found = info(spoilt(pieces(FRAMES), 0, at=0))
-    assert (found["complete"], found["warnings"][0]) == (True, MENDED)
-
-
-def test_records_that_are_lost_beside_a_mended_frame_are_still_told():
-    found = info(spoilt(pieces(FRAMES), first("event"), first("data")))
-    assert not found["complete"]
-    assert "left out" in found["warnings"][0]
+@pytest.mark.slow
+def test_no_sector_but_the_last_holds_both_a_frame_and_its_copy():
+    frames = [one for frame in FRAMES for one in (frame, filler(700))][:-1]
+    frames[-1:-1] = [filler(700)] * 100
+    data = b"".join(parts := pieces(frames))
+    whole = read(data, lambda capture: list(capture.events()))
+    for at in range(0, len(data) - len(parts[-1]) - SECTOR, SECTOR):
+        found = data[:at] + bytes(SECTOR) + data[at + SECTOR :]
+        assert read(found, lambda it: (list(it.events()), it.warnings[0])) == (whole, MENDED)
 
 
 @pytest.mark.parametrize("size", [10, 1000, REACH_BYTES - 300, 3 * REACH_BYTES])
-def test_copies_do_not_wait_for_a_flush_that_is_far_off(size):
-    bulk = [("later", {"data": bytes(size)})] * (2 * REACH_BYTES // size + 2)
-    frames = [FRAMES[0], *bulk[:5000], *FRAMES[1:]]
-    assert info(spoilt(pieces(frames), 0))["warnings"][0] == MENDED
+def test_each_of_several_steps_waits_for_its_own_copy(size):
+    far = [filler(size)] * (REACH_BYTES // (size + 40) + 1)
+    frames = [FRAMES[0], *far, *FRAMES[1:3], *far, *FRAMES[3:-1], *far, *far, *far, FRAMES[-1]]
+    parts = pieces(frames)
+    places = [n for n in (0, len(far), len(far) + 2, 2 * len(far) + 4) if b"spares" not in parts[n]]
+    assert info(spoilt(parts, *places))["warnings"][0] == MENDED
 
 
 def test_frames_wait_no_further_for_a_copy_than_it_can_be():
     mender = Mender()
-    passed = [len(mender.feed(Frame("data", n, {}), n * 1024)) for n in range(1, 100)]
-    assert passed == [0] * 64 + [65] + [1] * 34
+    passed = [len(list(mender.feed(Frame("data", n, {}), n * 1024))) for n in range(1, 100)]
+    assert passed == [0] * 32 + [33] + [1] * 66
+
+
+def test_lost_records_are_told_and_so_is_a_loss_of_unknown_kind():
+    frames = busy_board().frames()
+    place = first("data", frames)
+    known = info(spoilt(pieces(frames), first("event", frames), place))
+    assert (known["complete"], known["warnings"][0]) == (False, LEFT_OUT)
+    bare = [made_up.frame(kind, number, body) for number, (kind, body) in enumerate(frames)]
+    assert info(spoilt(bare, place))["warnings"][0] == MAY_BE_WRONG
+
+
+def test_lost_symbols_cost_no_time():
+    made = MadeUp(scope="workload")
+    made.add(12, "kallsyms", **packed(b"1000 T lost\n"))
+    made.turns(0, 1, 10, 30, 0)
+    data = spoilt(pieces(frames := made.frames()), first("kallsyms", frames))
+    assert rows(data, "thread", "cpu_s") == {10: 0.029}
+    assert (info(data)["complete"], info(data)["warnings"][0]) == (False, LEFT_OUT)
 
 
 def test_copies_are_not_believed_once_the_frames_have_other_numbers():
     bodies = [msgpack.unpackb(part, strict_map_key=False)[1::3] for part in pieces(FRAMES)]
-    bodies.insert(1, BULK)
+    bodies.insert(1, filler(1))
     parts = [made_up.frame(kind, number, body) for number, (kind, body) in enumerate(bodies)]
-    assert not info(spoilt(parts, 1 + first("event")))["complete"]
+    assert info(spoilt(parts, 1 + first("event")))["warnings"][0] == MAY_BE_WRONG
 
 
 @pytest.mark.parametrize(
     "copies", [None, 7, [7], [[1]], [[True, "cpu", {}]], [[1, 2, {}]], [[1, "cpu", 3]]], ids=repr
 )
 def test_malformed_copies_mend_nothing(copies):
-    place = first("flush")
-    frames = [*FRAMES[:place], ("flush", FRAMES[place][1] | {"spares": [place, copies]})]
-    frames += FRAMES[place + 1 :]
+    frames = [*FRAMES[:-1], ("trailer", FRAMES[-1][1] | {"spares": [len(FRAMES) - 1, copies]})]
     parts = [made_up.frame(kind, number, body) for number, (kind, body) in enumerate(frames)]
-    assert not info(spoilt(parts, 1))["complete"]
+    assert info(spoilt(parts, 1))["warnings"][0] == MAY_BE_WRONG
 
 
-def test_packing_a_mended_capture_gives_a_sound_one_with_copies_of_its_own(tmp_path):
-    (old := tmp_path / "old.gpy").write_bytes(spoilt(pieces(FRAMES), first("event")))
-    new = tmp_path / "new.gpy"
-    assert main(["pack", str(old), "-o", str(new)]) == 0
-    found, whole = gatorpy.open(new).info(), info(made_up.encode(FRAMES))
-    assert (found["complete"], found["samples"]) == (True, whole["samples"])
-    assert MENDED not in found["warnings"]
-    assert info(new.read_bytes().replace(b"board", b"bored", 1))["warnings"][0] == MENDED
+def test_packing_a_mended_capture_gives_a_sound_one_whose_maps_have_copies(tmp_path):
+    made = MadeUp()
+    made.process(10, b"app")
+    for ms, path in ((20, b"/lib/a"), (40, b"/lib/b")):
+        made.mmap(ms, 10, 1 << 40, path)
+        made.sample(ms + 5, 10, (1 << 40) + 1)
+    old, new = tmp_path / "old.gpy", tmp_path / "new.gpy"
+    old.write_bytes(spoilt(pieces(made.frames()), 0))
+    assert main(["pack", str(old), "-o", str(new), "--compress", "none"]) == 0
+    assert MENDED not in gatorpy.open(new).warnings
+
+    def leaves(capture):
+        found = [event["stack"][0] for event in capture.events() if event["type"] == "sample"]
+        return found, capture.warnings[0]
+
+    damaged = new.read_bytes().replace(b"/lib/b\0", b"/lib/?\0", 1)
+    assert read(damaged, leaves) == (["a+0x1", "b+0x1"], MENDED)

@@ -16,7 +16,7 @@ from tests.support.cli import Cli
 
 pytestmark = pytest.mark.slow
 FAULTS = 100
-MENDED = "damaged, but it has spare copies"
+MENDED = "damaged, and are read from spare copies"
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def real(tmp_path_factory, program):
     return frames
 
 
-def through_every_reader(tmp_path, capsys, data, warning, with_stacks=True):
+def through_every_reader(tmp_path, capsys, data, warning):
     """Returns the samples, of which all agree on the number."""
     (path := tmp_path / "spoilt.gpy").write_bytes(data)
 
@@ -53,13 +53,12 @@ def through_every_reader(tmp_path, capsys, data, warning, with_stacks=True):
     events = map(json.loads, run("dump").splitlines())
     samples = [(e["time_ns"], e["tid"]) for e in events if e["type"] == "sample"]
     run("report")
-    if with_stacks:
-        run("report", "--tree")
-        run("export", "--to", "folded", "-o", str(folded := tmp_path / "stacks.folded"))
-        lines = folded.read_text().splitlines()
-        assert sum(int(line.split()[-1]) for line in lines) == len(samples)
-        info = gatorpy.open(path).info()
-        assert (info["samples"], info["complete"]) == (len(samples), warning in ("", MENDED))
+    run("report", "--tree")
+    run("export", "--to", "folded", "-o", str(folded := tmp_path / "stacks.folded"))
+    lines = folded.read_text().splitlines()
+    assert sum(int(line.split()[-1]) for line in lines) == len(samples)
+    info = gatorpy.open(path).info()
+    assert (info["samples"], info["complete"]) == (len(samples), warning in ("", MENDED))
     return samples
 
 
@@ -101,11 +100,9 @@ def test_a_damaged_frame_of_any_kind_costs_only_itself(real, tmp_path, capsys):
             (tmp_path / "alone.gpy").write_bytes(_with_only(real, place))
             alone = gatorpy.open(tmp_path / "alone.gpy").info()["samples"]
             assert len(without) == len(whole) - alone
-        elif kind in ("header", "event", "workload", "counting", "mark"):
-            assert through_every_reader(tmp_path, capsys, data, MENDED) == whole
         else:
-            gives_names = kind in ("data", "process", "file")
-            assert through_every_reader(tmp_path, capsys, data, "damaged", gives_names) == whole
+            warning = "is left out" if kind in ("kallsyms", "vdso") else MENDED
+            assert through_every_reader(tmp_path, capsys, data, warning) == whole
 
 
 def _with_only(real, place):

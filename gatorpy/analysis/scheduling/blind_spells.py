@@ -50,7 +50,7 @@ class BlindSpells:
 
     @property
     def are_known(self) -> bool:
-        return not (self._is_late or self._reader.is_damaged)
+        return not (self._is_late or self._reader.has_damaged_records)
 
     def add(self, batch: Batch) -> list[Edge]:
         """The edges that are settled now, in order."""
