@@ -2,11 +2,13 @@
 
 import msgpack
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gatorpy
 from gatorpy.cli.main import main
 from gatorpy.formats.spares import REACH_BYTES, Encoder, Mender
-from gatorpy.formats.stream import Frame
+from gatorpy.formats.stream import Decoder, Frame
 from tests.support import made_up
 from tests.support.made_up import MadeUp, packed
 from tests.support.made_up_reading import EVERY_BY, busy_board, info, read, rows
@@ -76,13 +78,17 @@ def test_no_sector_but_the_last_holds_both_a_frame_and_its_copy():
         assert read(found, lambda it: (list(it.events()), it.warnings[0])) == (whole, MENDED)
 
 
-@pytest.mark.parametrize("size", [10, 1000, REACH_BYTES - 300, 3 * REACH_BYTES])
-def test_each_of_several_steps_waits_for_its_own_copy(size):
-    far = [filler(size)] * (REACH_BYTES // (size + 40) + 1)
-    frames = [FRAMES[0], *far, *FRAMES[1:3], *far, *FRAMES[3:-1], *far, *far, *far, FRAMES[-1]]
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(st.lists(st.tuples(st.sampled_from([0, 3000, 20_000, 70_000]), st.booleans()), max_size=25))
+def test_whichever_frames_go_each_is_mended_if_its_copy_is_left(plan):
+    frames = [*(filler(size) for size, _ in plan), ("trailer", {})]
     parts = pieces(frames)
-    places = [n for n in (0, len(far), len(far) + 2, 2 * len(far) + 4) if b"spares" not in parts[n]]
-    assert info(spoilt(parts, *places))["warnings"][0] == MENDED
+    left = [n for n in range(len(parts)) if n == len(plan) or not plan[n][1]]
+    copied = [c[0] for n in left for c in msgpack.unpackb(parts[n])[4].get("spares", [0, []])[1]]
+    decoder, mender, found = Decoder(), Mender(), []
+    for frame in decoder.feed(b"".join(parts[n] for n in left)):
+        found += mender.feed(frame, decoder.newest_start)
+    assert found == [Frame(frames[n][0], n, frames[n][1]) for n in sorted({*left, *copied})]
 
 
 def test_frames_wait_no_further_for_a_copy_than_it_can_be():
