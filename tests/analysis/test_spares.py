@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gatorpy
 from gatorpy.cli.main import main
-from gatorpy.formats.spares import REACH_BYTES, Encoder, Mender
+from gatorpy.formats.spares import Encoder, Mender
 from gatorpy.formats.stream import Decoder, Frame
 from tests.support import made_up
 from tests.support.made_up import MadeUp, packed
