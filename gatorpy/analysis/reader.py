@@ -29,8 +29,8 @@ from gatorpy.formats.text import count_of
 from gatorpy.symbols.binaries import Places
 
 BATCH_BYTES = 8 << 20
-# Each step of unwinding has a cost, however few samples take it. So where records are large,
-# batches are joined until they have about so many.
+# Each step has a cost, however few samples take it, and unwinding has many. So where records are
+# large, batches are joined until they have about so many.
 _MOST_JOINED, _AMPLE_RECORDS = 3, 80_000
 LONGEST_WINDOW_S = 600  # so far back, `windows` stays exact after `let_go`
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
@@ -102,9 +102,8 @@ class Reader:
             is_wanted = eagerly and (flushed_ns or 0) >= self.wanted_ns and not is_overtaken
             if flushed_ns and (is_wanted or self._sorter.new_bytes >= joined * BATCH_BYTES):
                 batch = self._batch(flushed_ns)
-                if self.depth is not Depth.LEAVES:
-                    ample = joined * _AMPLE_RECORDS // max(len(batch.block.records), 1)
-                    joined = min(max(ample, 1), _MOST_JOINED)
+                ample = joined * _AMPLE_RECORDS // max(len(batch.block.records), 1)
+                joined = min(max(ample, 1), _MOST_JOINED - (self.depth is Depth.LEAVES))
                 yield batch
                 del batch  # before the next is made
                 yield frame

@@ -20,12 +20,11 @@ _U = np.uint64
 class Leaves:
     def __init__(self, chains: Chains, stacks: Stacks) -> None:
         self._chains, self._stacks = chains, stacks
-        self._places, self._pairs = Numbering(), Numbering()
+        self._places = Numbering()
         self._frames, self._ways = array("q"), array("q")  # by place
-        self._grafted = array("q")  # by pair of a stack and a frame
 
     def __len__(self) -> int:
-        return len(self._places) + len(self._pairs)
+        return len(self._places)
 
     def of(self, samples: Table, wanted: Array, spaces: list[Space], atlas: Atlas) -> Table:
         """Each one's `frame`; and its `way`, as `Chains.ways` gives it, or else 0."""
@@ -45,9 +44,3 @@ class Leaves:
             frame=np.frombuffer(self._frames, np.int64).take(places),
             way=np.frombuffer(self._ways, np.int64).take(places),
         )
-
-    def graft(self, stacks: Array, frames: Array) -> Array:
-        """The stacks that have `frames` in place of the leaves of these."""
-        pairs, new = self._pairs.add(stacks << 32 | frames)
-        self._grafted.frombytes(self._stacks.with_leaves(stacks[new], frames[new]).tobytes())
-        return np.frombuffer(self._grafted, np.int64).take(pairs)

@@ -46,7 +46,7 @@ class Stacker:
         starts = self._chains.starts(block, Table(**samples, way=leaves.way), wanted, spaces)
         stacks = self._seen_walks.recall(starts)
         known = np.flatnonzero(stacks != UNSEEN)
-        stacks[known] = self._leaves.graft(stacks[known], leaves.frame[known])
+        stacks[known] = self._stacks.with_leaves(stacks[known], leaves.frame[known])
         if len(rows := np.flatnonzero(stacks == UNSEEN)):
             samples = samples[rows]
             words, chains, read = self._chains.build(block, samples, wanted[rows], atlas)

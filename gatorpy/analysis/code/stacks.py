@@ -19,7 +19,7 @@ _U = np.uint64
 
 
 class Stacks:
-    """Stack n is `frames[starts[n]:starts[n + 1]]`, leaf first."""
+    """A stack is a leaf on a trunk, which is the run of its callers. Many share each trunk."""
 
     def __init__(self, family: str) -> None:
         self._signs_returns = family == "aarch64"
@@ -31,23 +31,28 @@ class Stacks:
         self.frame_binaries = array("q")
         self.frame_offsets = array("Q")
         self.frame_guessed = array("B")
+        # Trunk n is `frames[starts[n]:starts[n + 1]]`, of which the first is room for a leaf.
         self.frames = array("q")
-        self.starts = array("q", [0])
-        self._frame_ids, self._stack_ids = Numbering(), Numbering()
+        self._starts = array("q", [0])
+        self._frame_ids, self._trunk_ids = Numbering(), Numbering()
+        self._stack_ids = Numbering()  # of a trunk and a leaf, in the halves of a key
 
     def __len__(self) -> int:
-        return len(self.starts) - 1
+        return len(self._stack_ids)
 
     def frames_of(self, stacks: Array) -> tuple[Array, Array]:
-        """All their frames, and how many each has."""
-        starts = np.frombuffer(self.starts, np.int64)
-        lengths = starts[stacks + 1] - starts[stacks]
-        return np.frombuffer(self.frames, np.int64)[ragged(starts[stacks], lengths)], lengths
+        """All their frames, leaf first, and how many each has."""
+        starts, trunks = np.frombuffer(self._starts, np.int64), self.trunks_of(stacks)
+        lengths = starts[trunks + 1] - starts[trunks]
+        frames = np.frombuffer(self.frames, np.int64).take(ragged(starts[trunks], lengths))
+        frames[np.cumsum(lengths) - lengths] = self.leaves_of(stacks)
+        return frames, lengths
 
     def leaves_of(self, stacks: Array) -> Array:
-        return np.asarray(
-            np.frombuffer(self.frames, np.int64)[np.frombuffer(self.starts, np.int64)[stacks]]
-        )
+        return np.asarray(self._stack_ids.keys.view(np.int64)[stacks] & 0xFFFFFFFF)
+
+    def trunks_of(self, stacks: Array) -> Array:
+        return np.asarray(self._stack_ids.keys.view(np.int64)[stacks] >> 32)
 
     def places_of(self, frames: Array) -> Table:
         return Table(
@@ -62,9 +67,8 @@ class Stacks:
         return int(self._intern_stacks(frames, np.ones(1, np.int64))[0])
 
     def with_leaves(self, stacks: Array, leaves: Array) -> Array:
-        frames, lengths = self.frames_of(stacks)
-        frames[np.cumsum(lengths) - lengths] = leaves
-        return self._intern_stacks(frames, lengths)
+        """The stacks that have these in place of their own."""
+        return self._stack_ids.add(self.trunks_of(stacks) << 32 | leaves)[0]
 
     def keep_only(self, stacks: Array) -> Array:
         """Forgets all the others but the pinned ones, and gives the new ids of these."""
@@ -142,10 +146,10 @@ class Stacks:
 
     def _intern_stacks(self, frames: Array, lengths: Array) -> Array:
         begins = np.cumsum(lengths) - lengths
-        ids, new = self._stack_ids.add(hash_runs(mix(frames), begins, lengths))
-        self.starts.frombytes((len(self.frames) + np.cumsum(lengths[new])).astype("q").tobytes())
+        trunks, new = self._trunk_ids.add(hash_runs(mix(frames), begins + 1, lengths - 1))
+        self._starts.frombytes((len(self.frames) + np.cumsum(lengths[new])).astype("q").tobytes())
         self.frames.frombytes(frames[ragged(begins[new], lengths[new])].view(np.uint8).data)
-        return ids
+        return self._stack_ids.add(trunks << 32 | frames[begins])[0]
 
 
 def _frame_keys(binaries: Array, offsets: Array, guessed: Array) -> Array:

@@ -108,6 +108,17 @@ def call_paths(
     return sites, Paths(of_each.steps, np.diff(ends, prepend=0))
 
 
+def named_alike(reader: Reader, stacks: Array, inline: bool) -> tuple[Array, Array]:
+    """Groups those that differ only in where their leaf's function had got to. Gives the group of
+    each, and the place of each group's first."""
+    leaves, repeats = ranked(reader.stacks.leaves_of(stacks))
+    names = reader.names.functions_of(leaves)
+    if inline:
+        found = sites_of(reader, leaves, inline, lines=False)
+        _, names = numbered(tuple(site[:2] for site in sites) for sites in found)
+    return Numbering().add(reader.stacks.trunks_of(stacks) << 32 | names[repeats])
+
+
 def numbered(keys: Iterable[_Key]) -> tuple[list[_Key], Array]:
     """The distinct keys, and the place among them of every one."""
     places: dict[_Key, int] = {}

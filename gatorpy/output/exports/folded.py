@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from itertools import pairwise
 from typing import BinaryIO
 
 import numpy as np
 
-from gatorpy.analysis.graphs.call_paths import call_paths, numbered
+from gatorpy.analysis.graphs.call_paths import call_paths, named_alike, numbered
 from gatorpy.analysis.question import Time
 from gatorpy.analysis.table import Sums, Table
 from gatorpy.analysis.weighing import Weighing
@@ -23,16 +23,18 @@ _SPACE_BEFORE_NUMBER = re.compile(r" (?=\d+(\.\d*)?$)")
 def write(weighing: Weighing, out: BinaryIO) -> None:
     reader = weighing.reader
     stacks = weighing.finish().stacks(len(reader.stacks))
-    sites, paths = call_paths(reader, stacks.stack, weighing.question.inline)
+    inline = weighing.question.inline
+    alike, firsts = named_alike(reader, stacks.stack, inline)
+    sites, paths = call_paths(reader, stacks.stack[firsts], inline)
     functions, of_sites = numbered(site.function for site in sites)
-    names = list(map(_escaped, functions))
-    paths, places = paths.renumbered(of_sites).merged()
+    names, of_functions = numbered(map(_escaped, functions))  # two can be escaped alike
+    paths, places = paths.renumbered(of_functions[of_sites]).merged()
     weights = Sums()
-    weights.add(places, _numbers(weighing, stacks))
-    lines: Counter[bytes] = Counter()  # two names can be escaped alike
-    for path, weight in zip(paths, weights.first(len(paths.lengths)).tolist(), strict=True):
-        lines[b";".join(map(names.__getitem__, path))] += weight
-    out.writelines(b"%s %d\n" % line for line in sorted(lines.items()) if line[1])
+    weights.add(places[alike], _numbers(weighing, stacks))
+    steps, ends = np.array(names, object)[paths.steps].tolist(), np.cumsum(paths.lengths).tolist()
+    lines = (b";".join(steps[start:end]) for start, end in pairwise([0, *ends]))
+    totals = dict(zip(lines, weights.first(len(ends)).tolist(), strict=True))
+    out.writelines(b"%s %d\n" % (line, totals[line]) for line in sorted(totals) if totals[line])
 
 
 def _numbers(weighing: Weighing, stacks: Table) -> Array:
