@@ -68,10 +68,7 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
 
             logging.basicConfig(level=logging.INFO, format="gatorpy: %(message)s")
         if argv[0] in _SUMMING_UP:
-            from gatorpy.analysis import interruption
-
-            interruption.end_streams_at_ctrl_c()
-            gc.set_threshold(50_000)  # rows and names are many, and make no cycles
+            _prepare_to_sum_up()
         status: int = command.run(arguments)
         if sys.stdout:
             sys.stdout.flush()
@@ -93,6 +90,19 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
             return 0
         say(f"{argv[0]} failed: {error}.")
         return failed
+
+
+def _prepare_to_sum_up() -> None:
+    from gatorpy.analysis import interruption
+
+    interruption.end_streams_at_ctrl_c()
+    gc.set_threshold(50_000)  # rows and names are many, and make no cycles
+    if sys.platform == "linux":
+        try:
+            from gatorpy.linux.syscalls import reuse_memory
+        except ImportError:  # reading must not depend on it
+            return
+        reuse_memory(block_bytes=32 << 20, kept_bytes=256 << 20)  # the first is glibc's most
 
 
 def _introduce(argv: list[str], is_bundle: bool) -> int:

@@ -12,12 +12,11 @@ from contextlib import contextmanager, suppress
 
 from gatorpy.linux.files import kernel_setting, list_directory, read_bytes
 from gatorpy.linux.processes import status_field
-from gatorpy.linux.syscalls import syscall, tune_malloc
+from gatorpy.linux.syscalls import syscall
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_TIMERSLACK = 29
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _SCHED_ATTR = struct.Struct("=IIQiIQQQ")
 _SHORT_SLICE_NS = 300_000
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
@@ -76,13 +75,6 @@ def running_on(cpu: int) -> Iterator[bool]:
     finally:
         with suppress(OSError):
             os.sched_setaffinity(0, allowed)
-
-
-def reuse_memory() -> None:
-    """One heap for all threads, which keeps a drain's buffer for the next and spares its faults."""
-    tune_malloc(_M_ARENA_MAX, 1)
-    tune_malloc(_M_MMAP_THRESHOLD, 2 << 20)
-    tune_malloc(_M_TRIM_THRESHOLD, 4 << 20)
 
 
 def raise_soft_limits() -> None:

@@ -14,6 +14,7 @@ from gatorpy.errors import GatorpyError
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv", 258: "loongarch"}
 _EVERYWHERE = {"fsopen": 430, "fsconfig": 431, "fsmount": 432}
 _CALLS = ("perf_event_open", "membarrier", "ptrace", "prctl", "process_vm_readv", "sched_setattr")
@@ -53,10 +54,13 @@ def prepared(name: str, arguments: int) -> Callable[..., int]:
     return lambda *words: _checked(function(number, *words))
 
 
-def tune_malloc(option: int, value: int) -> None:
-    """Where the C library is glibc."""
+def reuse_memory(block_bytes: int, kept_bytes: int) -> None:
+    """Has glibc keep one heap for all threads, with freed blocks up to that size, and that much
+    of them. A buffer then serves the next drain or batch, and its pages need no new faults."""
     if hasattr(_libc, "mallopt"):
-        _libc.mallopt(option, value)
+        _libc.mallopt(_M_ARENA_MAX, 1)
+        _libc.mallopt(_M_MMAP_THRESHOLD, block_bytes)
+        _libc.mallopt(_M_TRIM_THRESHOLD, kept_bytes)
 
 
 def current_cpu() -> int:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import trio
 
-from gatorpy.linux import own_process
+from gatorpy.linux.syscalls import reuse_memory
 from gatorpy.record.descriptors import too_few_descriptors
 
 _Result = TypeVar("_Result")
@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 def run_loop(main: Callable[[], Awaitable[_Result]]) -> _Result:
     # What the imports made lasts to the end, so no collection need look at it, not even at exit.
     gc.freeze()
-    own_process.reuse_memory()
+    reuse_memory(block_bytes=2 << 20, kept_bytes=4 << 20)
     gc.set_threshold(2000)
     try:
         return trio.run(main)
