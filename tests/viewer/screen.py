@@ -57,9 +57,9 @@ class Screen:
 
     def functions(self):
         """The table's own share of each function that has one, from top to bottom."""
-        names = self.page.locator("#function-rows .name").all_text_contents()
-        shares = self.page.locator("#function-rows .number").all_text_contents()
-        rows = zip(names, shares, strict=True)
+        # In one look, since a live table can be drawn anew between two.
+        cells = self.page.locator("#function-rows :is(.name, .number)").all_text_contents()
+        rows = zip(cells[::2], cells[1::2], strict=True)
         return {name: share for name, share in rows if share != "0.0%"}
 
     def x(self, time):
