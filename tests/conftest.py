@@ -39,9 +39,10 @@ def _fail_skip_in_ci(report: Any) -> Any:
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    """No test reads or fills the developer's own cache."""
+    """No test reads or fills the developer's own cache, or asks their debuginfod."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GATORPY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("DEBUGINFOD_URLS", raising=False)
         yield
 
 

@@ -26,9 +26,12 @@ class PackedNames:
 
     names: dict[int, str] = field(default_factory=dict)
     sources: dict[int, tuple[Source, ...]] = field(default_factory=dict)
+    starts: dict[int, int] = field(default_factory=dict)  # of the functions that have no name
     problem: str | None = None
     lines_problem: str | None = None
+    has_lines: bool = False  # whether they were looked for
     was_found: bool = True
+    is_unverified: bool = False
 
 
 @dataclass
@@ -39,6 +42,7 @@ class CodeFacts:
     kallsyms: list[bytes] = field(default_factory=list)
     kallsyms_gaps: set[int] = field(default_factory=set)  # where in them lines may be missing
     modules: dict[str, tuple[int, int]] = field(default_factory=dict)
+    extents: dict[int, int] = field(default_factory=dict)  # the sizes of BPF programs, by address
     vdso: bytes = b""
     vdso_32: bytes = b""
     jit: dict[int, JitSymbols] = field(default_factory=lambda: defaultdict(JitSymbols))  # by pid
@@ -56,7 +60,7 @@ class CodeFacts:
             self.kallsyms_gaps.add(self._kallsyms_bytes)
 
     def read_file(self, body: Body) -> None:
-        binary = _binary(body)
+        binary = binary_of(body)
         key, version = (binary.path, word(body["inode"])), (number(body["time_ns"]), binary)
         versions = [*self.files.pop(key, ()), version]  # so that the newest is last
         self.files[key] = sorted(versions, key=lambda version: version[0])
@@ -73,6 +77,7 @@ class CodeFacts:
 
     def read_modules(self, body: Body) -> None:
         self.modules |= {str(name): (word(at), word(size)) for name, at, size in body["modules"]}
+        self.extents |= {word(at): word(size) for at, size in body.get("extents", ())}
         self._has_modules = True
 
     def read_vdso(self, body: Body) -> None:
@@ -89,10 +94,13 @@ class CodeFacts:
         self.jit_frames += 1
 
     def read_names(self, body: Body) -> None:
-        packed = self.packed[_binary(body)]
+        packed = self.packed[binary_of(body)]
         packed.problem = optional(str, body.get("problem"))
         packed.lines_problem = optional(str, body.get("lines_problem"))
+        packed.has_lines = "lines_problem" in body
         packed.was_found = bool(body.get("found", True))
+        packed.is_unverified = bool(body.get("unverified"))
+        packed.starts |= {word(offset): word(start) for offset, start in body.get("starts", ())}
         for offset, name, sources in bounded.unpack(decompress(body["codec"], body["data"])):
             if name is not None:
                 packed.names[word(offset)] = str(name)
@@ -114,7 +122,7 @@ class CodeFacts:
                 del versions[0]
 
 
-def _binary(body: Body) -> Binary:
+def binary_of(body: Body) -> Binary:
     return Binary(
         binary_value(body["path"]),
         optional(binary_value, body.get("build_id")),

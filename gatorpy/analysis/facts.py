@@ -21,7 +21,7 @@ from gatorpy.analysis.values import (
 )
 from gatorpy.formats import tracepoint
 from gatorpy.formats.limits import MAX_COUNTS, over_limit
-from gatorpy.formats.perf_abi import Attr
+from gatorpy.formats.perf_abi import USUAL_CHAIN_FRAMES, Attr
 from gatorpy.formats.roles import CallGraph, Role, Scope
 from gatorpy.formats.sideband import Mapping
 from gatorpy.formats.stream import Body
@@ -29,7 +29,15 @@ from gatorpy.formats.text import decode_name
 from gatorpy.frozen import frozen
 
 MOST_FRAMES = 2048  # of an unwound stack, which must fit in a record once it is packed
-_KERNELS_DEEPEST_CHAIN = 127
+# The notices that are standing facts about a machine or a user, and not faults of one recording;
+# and for each, the few words that a report's heading needs, if any.
+_STANDING = {
+    "no_pmu": "no PMU",
+    "no_kernel": "user space only",
+    "no_tracepoints": "no tracepoints",
+    "no_kallsyms": "no kernel names",
+    **dict.fromkeys(("no_system", "small_rings", "engine", "no_uevents", "own_registers"), ""),
+}
 _PACE = (
     "asked_hz reached_hz ticks missed_ticks stops held_ns held_per_sample_ns run_ns"
     " run_without_holds_ns"
@@ -88,7 +96,7 @@ class Workload:
 @frozen
 class StackFacts:
     call_graph: CallGraph = CallGraph.NONE
-    max_stack: int = _KERNELS_DEEPEST_CHAIN  # where the kernel's walk stops
+    max_stack: int = USUAL_CHAIN_FRAMES  # where the kernel's walk stops
     max_frames: int = MOST_FRAMES  # where ours is to
     scan: bool = False
 
@@ -119,6 +127,7 @@ class Facts:
     off_cpu: bool = False  # stacks were taken at the switches
     starts_late: bool = False
     is_packed: bool = False
+    is_workload_only: bool = False  # other processes were left out when it was packed
     cpus: dict[int, CpuFacts] = field(default_factory=dict)
     tracepoints: dict[str, tracepoint.Tracepoint] = field(default_factory=dict)
     strings: dict[int, str] = field(default_factory=dict)  # that payloads point to, by address
@@ -131,13 +140,18 @@ class Facts:
     sensors: SensorFacts = field(default_factory=SensorFacts)
     pace: dict[str, Any] | None = None  # how the ptrace engine kept up
     totals: dict[str, list[tuple[int | None, int, int]]] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # those that are warnings
+    notes: list[str] = field(default_factory=list)  # and the standing ones
     notice_codes: set[str] = field(default_factory=set)
     trailer: Trailer | None = None
 
     @property
     def machine(self) -> str:
         return str(self.host["machine"])
+
+    @property
+    def conditions(self) -> list[str]:
+        return [words for code, words in _STANDING.items() if words and code in self.notice_codes]
 
     @property
     def is_ptrace(self) -> bool:
@@ -202,12 +216,13 @@ class Facts:
         if off_cpu := body.get("off_cpu"):
             self.stacks = StackFacts(CallGraph(off_cpu["call_graph"]), number(off_cpu["max_stack"]))
         self.off_cpu, self.is_packed = bool(off_cpu), bool(body.get("packed"))
+        self.is_workload_only = bool(body.get("workload_only"))
 
     def _read_sampling(self, sampling: Body) -> None:
         has_chains = bool(sampling.get("call_chains"))
         self.stacks = StackFacts(
             CallGraph(sampling.get("call_graph") or ("fp" if has_chains else "none")),
-            number(sampling.get("max_stack") or _KERNELS_DEEPEST_CHAIN),
+            number(sampling.get("max_stack") or USUAL_CHAIN_FRAMES),
             number(sampling.get("max_frames") or MOST_FRAMES),
             bool(sampling.get("scan_stack")),
         )
@@ -289,7 +304,7 @@ class Facts:
         self.pace["signals"] = signals
 
     def read_notice(self, body: Body) -> None:
-        self.notices.append(str(body["text"]))
+        (self.notes if body["code"] in _STANDING else self.notices).append(str(body["text"]))
         self.notice_codes.add(str(body["code"]))
 
     def read_trailer(self, body: Body) -> None:

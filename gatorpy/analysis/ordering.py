@@ -23,6 +23,7 @@ from gatorpy.formats.records import (
     record_words,
     runs_at,
 )
+from gatorpy.formats.roles import Role
 from gatorpy.frozen import frozen
 
 _SMALLEST_WORDS = 4  # a header, and the task, time and id that every record has
@@ -73,6 +74,10 @@ class Block:
                 records = records[fields.whole]
                 fields = decode_samples(self.words, records.start, description.attr)
             yield description, records, fields
+
+    def holds_stack_bytes(self) -> bool:
+        found = (self.samples(role, by_layout=True) for role in (Role.SAMPLER, Role.SLEEP))
+        return any(fields.stack_bytes.any() for some in found for _, _, fields in some)
 
     def record_bytes(self, start: int) -> bytes:
         return self.words[start : start + (int(self.words[start]) >> 51)].tobytes()

@@ -23,7 +23,6 @@ from gatorpy.analysis.throttling import Throttling
 from gatorpy.analysis.values import cpu_if_known, number
 from gatorpy.errors import CaptureError
 from gatorpy.formats.compression import decompress
-from gatorpy.formats.roles import CallGraph
 from gatorpy.formats.stream import Frame, Kind
 from gatorpy.formats.text import count_of
 from gatorpy.symbols.binaries import Places
@@ -84,11 +83,14 @@ class Reader:
             if self.on_progress:
                 self.on_progress(None)
 
-    def steps(self, eagerly: bool, catching_up: bool = False) -> Iterator[Batch | Frame]:
+    def steps(
+        self, eagerly: bool, catching_up: bool = False, with_all_markers: bool = False
+    ) -> Iterator[Batch | Frame]:
         """The batches, and between them each sound frame that is not data. A marker comes only
         after a batch, which `eagerly` makes at every one, or with `catching_up`, at every one that
-        a stream has not yet overtaken."""
-        joined = _MOST_JOINED if self.facts.stacks.call_graph is CallGraph.DWARF else 1
+        a stream has not yet overtaken. `with_all_markers` gives the others too, before their
+        batch."""
+        joined = _MOST_JOINED if self.facts.stacks.call_graph.copies_whole_stacks else 1
         faults = 0
         for frame in self._frames:
             if faults < (faults := self.lost_frames + self.source.missing_symbols):
@@ -107,7 +109,7 @@ class Reader:
                 yield batch
                 del batch  # before the next is made
                 yield frame
-            elif frame.kind not in (Kind.DATA, Kind.FLUSH):
+            elif frame.kind not in (Kind.DATA, Kind.FLUSH) or (flushed_ns and with_all_markers):
                 yield frame
         self._has_ended = True
         if not self.facts.trailer:

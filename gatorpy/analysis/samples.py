@@ -9,6 +9,7 @@ import numpy as np
 
 from gatorpy.analysis.code.chains import Chains
 from gatorpy.analysis.code.lookup import Lookup
+from gatorpy.analysis.code.spaces import GUEST
 from gatorpy.analysis.code.stacker import Stacker
 from gatorpy.analysis.code.stacks import Stacks
 from gatorpy.analysis.facts import Facts
@@ -101,7 +102,9 @@ class Samples:
         wanted: Array = np.full(len(samples), depth is not Depth.LEAVES)
         if depth is Depth.WORKLOAD and self._facts.workload:
             wanted = self._tasks.in_workload(labels)
-        in_kernel = samples.misc & Misc.CPUMODE_MASK != Misc.USER
+        modes = samples.misc & Misc.CPUMODE_MASK
+        in_guest, in_kernel = modes >= Misc.HYPERVISOR, modes < Misc.USER
+        wanted &= ~in_guest
         placed = Table(
             **samples, space=self._tasks.spaces_at(pids, samples.row), in_kernel=in_kernel
         )
@@ -112,6 +115,8 @@ class Samples:
             spelt = chains[["chain_start", "chain_length"]] if depth is Depth.SPELT else spelt
         else:
             stacks = self._stacker.stacks(block, placed, wanted)
+        if in_guest.any():  # its addresses are its own, and would get the host's names
+            stacks[in_guest] = self.stacks.stand_in(GUEST)
         decoded = Table(
             **samples[kept.split() + _TICK.split() * self._facts.is_ptrace],
             **spelt,

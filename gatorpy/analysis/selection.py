@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from gatorpy.analysis.code.names import Names
-from gatorpy.analysis.code.spaces import FIRST_BINARY, KERNEL, UNMAPPED
+from gatorpy.analysis.code.spaces import FIRST_BINARY, GUEST, KERNEL, UNMAPPED
 from gatorpy.analysis.code.stacks import Stacks
 from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.marks import Mark
@@ -82,7 +82,7 @@ class Selection:
             return _all(stacks)
         leaves, repeats = np.unique(self._stacks.leaves_of(stacks), return_inverse=True)
         binaries = self._stacks.places_of(leaves).binary
-        wanted = np.isin(binaries, (KERNEL, UNMAPPED)) | (binaries >= FIRST_BINARY)
+        wanted = np.isin(binaries, (KERNEL, UNMAPPED, GUEST)) | (binaries >= FIRST_BINARY)
         if filters.mode:
             wanted &= (binaries == KERNEL) == (filters.mode == "kernel")
         if filters.binaries:

@@ -100,7 +100,8 @@ class Tasks:
         self._roots_seen: set[int] = set()
         self._ended: dict[int, int] = {}  # by tid: when each that has exited was last heard of
         self._now_ns = 0
-        for tid, name in _STAND_INS.items():
+        others = {UNKNOWN: "[other processes]"} if facts.is_workload_only else {}
+        for tid, name in (_STAND_INS | others).items():
             self._label(Thread(tid, Process(tid, name, in_workload=False), name), BEFORE)
         self.unknown_label = self._labels.now[UNKNOWN]
 
@@ -151,7 +152,8 @@ class Tasks:
                 continue
             if isinstance(step, Mapping):
                 process = self._process(step.pid)
-                self._set_space(process, process.space.with_region(self.binaries.region(step)), row)
+                space = self.binaries.mapped(process.space, step, process.in_workload)
+                self._set_space(process, space, row)
             elif isinstance(step, Fork):
                 self._fork(step, row)
             elif isinstance(step, Comm):
@@ -274,7 +276,7 @@ class Tasks:
         process = self._processes.get(pid) or self._new_process(pid, parent)
         space = Space() if sighting.is_refresh else process.space
         for mapping in sighting.maps:
-            space = space.with_region(self.binaries.region(mapping))
+            space = self.binaries.mapped(space, mapping, process.in_workload)
         self._set_space(process, space, row)
         for tid, name in sighting.threads.items():
             thread = self.labels[self._labels.now.get(tid, self.unknown_label)][0]

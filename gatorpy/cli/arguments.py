@@ -140,7 +140,7 @@ def call_graph(text: str) -> tuple[CallGraph, int | None]:
     """The method, and the bytes of stack to copy if they are given."""
     name, has_size, size = (part.strip() for part in word(text).partition(","))
     if name not in [method.value for method in CallGraph] or (has_size and name != "dwarf"):
-        raise argparse.ArgumentTypeError(f"{text!r} is not fp, dwarf, dwarf,SIZE or none")
+        raise argparse.ArgumentTypeError(f"{text!r} is not auto, fp, dwarf, dwarf,SIZE or none")
     stack_bytes = size_bytes(size) if has_size else None
     if stack_bytes and not 64 <= stack_bytes <= 64 << 10:
         raise argparse.ArgumentTypeError(f"the copy of the stack can be 64 to 64K, not {size}")

@@ -8,9 +8,9 @@ from argparse import Namespace
 from gatorpy import __version__
 from gatorpy.cli import arguments, sensors
 from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.formats.perf_abi import LARGEST_COPY, USUAL_COPY
 from gatorpy.formats.roles import CallGraph
 from gatorpy.record.options import (
-    DEFAULT_PTRACE_STACK_BYTES,
     DEFAULT_RATE_HZ,
     PtraceOptions,
     Target,
@@ -66,7 +66,8 @@ def ptrace_options(given: Namespace, target: Target) -> PtraceOptions | None:
         return None
     if given.fifo and given.rr:
         raise UsageError("--fifo and --rr contradict each other.", "Leave one out.")
-    call_graph, stack_bytes = given.call_graph or (CallGraph.DWARF, None)
+    call_graph, stack_bytes = given.call_graph or (CallGraph.AUTO, None)
+    usual_bytes = LARGEST_COPY if call_graph is CallGraph.AUTO else USUAL_COPY
     if call_graph is CallGraph.NONE and given.scan_stack:
         raise UsageError("--scan-stack needs the stacks that --call-graph none leaves out.")
     policy = os.SCHED_FIFO if given.fifo else os.SCHED_RR
@@ -80,7 +81,7 @@ def ptrace_options(given: Namespace, target: Target) -> PtraceOptions | None:
         stop_all=given.stop_all,
         max_samples=given.max_samples,
         call_graph=call_graph,
-        stack_bytes=stack_bytes or DEFAULT_PTRACE_STACK_BYTES,
+        stack_bytes=stack_bytes or usual_bytes,
         scan_stack=given.scan_stack,
         max_frames=given.max_frames,
         isolate=given.isolate,

@@ -1,16 +1,19 @@
-"""`gatorpy pack`, and the packing that `record --pack` ends with."""
+"""`gatorpy pack`."""
 
 from __future__ import annotations
 
 import os
 from argparse import Namespace
-from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments, reading, terminal
-from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.errors import UsageError
 from gatorpy.formats import compression
 from gatorpy.formats.text import format_size
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
+
+if TYPE_CHECKING:
+    from gatorpy.analysis.packing.packer import Packer
 
 
 def parser() -> arguments.Parser:
@@ -22,54 +25,50 @@ def parser() -> arguments.Parser:
     add("-o", "--output", required=True, metavar="FILE", help="- for standard output")
     codecs, help_text = ("zstd", "zlib", "none"), "default: zstd where it is installed"
     add("--compress", type=arguments.word, choices=codecs, help=help_text)
+    add = parser.add_argument_group("what is kept").add_argument
+    reading.add_time(add)
+    add("--workload-only", action="store_true", help="leave out every other process")
     reading.add_places(parser)
     return parser
 
 
 def run(given: Namespace) -> int:
-    _pack(given, keep_old=True)
+    from gatorpy.analysis.packing.packer import Packer, plan_cuts
+
+    destination, cuts = Destination(given.output), []
+    reader = reading.open_reader(given)
+    if given.time or given.workload_only:
+        if reader.source.is_stream:
+            raise UsageError(
+                "--time and --workload-only read the capture twice, so it must be a file.",
+                "Pack it into one first.",
+            )
+        cuts = plan_cuts(reader, tuple(given.time), given.workload_only)
+        reader = reading.open_reader(given)
+    packer = Packer(reader, cuts)
+    # What is packed in place must not leave its stack copies behind, as FILE.old.
+    is_in_place = not reader.source.is_stream and _is_same_file(given.capture, given.output)
+    size = write(packer, destination, given.compress, keep_old=not is_in_place)
+    terminal.warn(packer.warnings())
+    where = "standard output" if given.output == STANDARD_OUTPUT else given.output
+    terminal.say(f"packed {format_size(size)} into {where}.")
     return 0
 
 
-def check_recording(output: str) -> None:
-    """Before the run, so that none is wasted."""
-    if not Destination(output).is_file:
-        raise UsageError(
-            "--pack rewrites a file, and this output is none.",
-            "Use a pipe instead: gatorpy record -o - … | gatorpy pack - -o -",
-        )
-    if not find_spec("numpy"):
-        raise GatorpyError(
-            "--pack needs numpy, which is not installed.",
-            "Leave it out, and pack on another machine with --sysroot or --symbols.",
-        )
-
-
-def after_recording(output: str, codec: str | None) -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    given = Namespace(capture=output, output=output, compress=codec, sysroot=None, symbols=[])
-    try:
-        _pack(given, keep_old=False)
-    except GatorpyError as error:
-        raise GatorpyError(
-            error.cause, *error.fixes, f"{output} is whole, but not packed."
-        ) from None
-
-
-def _pack(given: Namespace, keep_old: bool) -> None:
-    from gatorpy.analysis.packing import Packer
+def write(packer: Packer, destination: Destination, codec: str | None, keep_old: bool) -> int:
+    """Returns the size."""
     from gatorpy.formats.spares import Encoder
 
-    destination = Destination(given.output)
-    codec = given.compress or compression.best_codec()
-    compress = compression.compressor(codec)
-    packer, encoder, size = Packer(reading.open_reader(given)), Encoder(), 0
+    codec = codec or compression.best_codec()
+    compress, encoder, size = compression.compressor(codec), Encoder(), 0
     with destination.replacement(keep_old) as file:
         for frame in packer.frames():
             body = frame.body
             if body.get("codec") == "none":
                 body = body | {"codec": codec, "data": compress(body["data"])}
             size += file.write(encoder.encode(frame.kind, body, frame.sequence))
-    terminal.warn(packer.warnings())
-    where = "standard output" if given.output == STANDARD_OUTPUT else given.output
-    terminal.say(f"packed {format_size(size)} into {where}.")
+    return size
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    return os.path.exists(other) and os.path.samefile(one, other)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from gatorpy.formats.text import printable
 
 if TYPE_CHECKING:
     from gatorpy.analysis.reader import Reader
@@ -16,25 +19,41 @@ _PATIENCE_S = 0.7  # a shorter reading shows nothing
 _REFRESH_S = 0.1
 
 
-def progress() -> Callable[[Reader | None], None] | None:
+def progress(doing: str) -> Callable[[Reader | None], None] | None:
     """To be called with the reader after each batch, and with None at the end."""
+    line = _Line(_PATIENCE_S)
+
+    def show(reader: Reader | None) -> None:
+        if not reader:
+            return line.show(None)
+        fraction = reader.source.fraction_read
+        so_far = f"{reader.counting.between(0, reader.end_ns) / 1e9:.1f} s"
+        return line.show(f"{doing}, {so_far if fraction is None else f'{fraction:.0%}'}")
+
+    return show if _has_terminal() else None
+
+
+def fetching_progress() -> Callable[[str | None], None]:
+    """It shows at once, since a server can be silent for seconds."""
+    return _Line(0).show if _has_terminal() else lambda _: None
+
+
+def _has_terminal() -> bool:
     is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
-    return _Line().show if sys.stderr and sys.stderr.isatty() and not is_plain else None
+    return bool(sys.stderr and sys.stderr.isatty() and not is_plain)
 
 
 class _Line:
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _PATIENCE_S
+    def __init__(self, patience_s: float) -> None:
+        self._due = time.monotonic() + patience_s
         self._is_shown = False
 
-    def show(self, reader: Reader | None) -> None:
-        if reader and time.monotonic() >= self._due:
+    def show(self, text: str | None) -> None:
+        if text and time.monotonic() >= self._due:
             self._due, self._is_shown = time.monotonic() + _REFRESH_S, True
-            fraction = reader.source.fraction_read
-            so_far = f"{reader.counting.between(0, reader.end_ns) / 1e9:.1f} s"
-            _write(f"gatorpy: reading, {so_far if fraction is None else f'{fraction:.0%}'}")
-        elif self._is_shown and not reader:
-            self._is_shown = False
+            _write(f"gatorpy: {printable(text)}"[: shutil.get_terminal_size().columns - 1])
+        elif self._is_shown and not text:
+            self._due, self._is_shown = 0, False
             _write("")
 
 

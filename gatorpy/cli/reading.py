@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from gatorpy.analysis.capture import Capture
     from gatorpy.analysis.question import Filters, Question
     from gatorpy.analysis.reader import Reader
+    from gatorpy.symbols.binaries import Places
 
 
 def add_places(parser: arguments.Parser) -> None:
@@ -27,12 +29,23 @@ def add_no_inline(parser: arguments.Parser) -> None:
     )
 
 
+def add_time(add: Callable[..., object]) -> None:
+    help_text = "since counting began, as in 1.5-3, 500ms-2s or 10-"
+    add(
+        "--time",
+        type=arguments.time_range,
+        action="append",
+        default=[],
+        metavar="FROM-TO",
+        help=help_text,
+    )
+
+
 def add_filters(parser: arguments.Parser) -> None:
     group = parser.add_argument_group("filters; names take lists, * and ?")
     add = group.add_argument
     # fmt: off
-    add("--time", type=arguments.time_range, action="append", default=[], metavar="FROM-TO",
-        help="since counting began, as in 1.5-3, 500ms-2s or 10-")
+    add_time(add)
     add("--during", type=arguments.names, action="extend", default=[], metavar="NAME",
         help="the phases that the workload marked so")
     add("--pid", type=arguments.pids, action="extend", default=[], help="these processes")
@@ -101,21 +114,30 @@ def question(given: Namespace, by: str = "function") -> Question:
     )
 
 
-def open_reader(given: Namespace, path: str | None = None, quiet: bool = False) -> Reader:
+def open_reader(
+    given: Namespace, path: str | None = None, quiet: bool = False, doing: str = "reading"
+) -> Reader:
     """`quiet` is for a command that writes to the terminal while it reads."""
-    from gatorpy.analysis.capture import checked_places
     from gatorpy.analysis.reader import Reader
     from gatorpy.cli.progress import progress
 
-    places = checked_places(given.sysroot, given.symbols)
-    reader = Reader(path or given.capture, places, filters(given))
-    reader.on_progress = None if quiet else progress()
+    reader = Reader(path or given.capture, _places(given, quiet), filters(given))
+    reader.on_progress = None if quiet else progress(doing)
     return reader
 
 
 def open_capture(given: Namespace, path: str | None = None) -> Capture:
-    from gatorpy.analysis.capture import Capture, checked_places
+    from gatorpy.analysis.capture import Capture
     from gatorpy.cli.progress import progress
 
+    return Capture(path or given.capture, _places(given), filters(given), progress("reading"))
+
+
+def _places(given: Namespace, quiet: bool = False) -> Places:
+    from gatorpy.analysis.capture import checked_places
+    from gatorpy.cli.progress import fetching_progress
+
     places = checked_places(given.sysroot, given.symbols)
-    return Capture(path or given.capture, places, filters(given), progress())
+    if not quiet:
+        places.debuginfod.on_progress = fetching_progress()
+    return places

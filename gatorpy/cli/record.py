@@ -11,9 +11,9 @@ from gatorpy import __version__
 from gatorpy.cli import (
     arguments,
     engines,
+    finishing,
     flight,
     live,
-    pack,
     record_view,
     remote,
     sensors,
@@ -59,9 +59,9 @@ def parser() -> arguments.Parser:
         help=f"samples a second (default: {DEFAULT_RATE_HZ}); 0 for none")
     add("-c", "--count", type=arguments.positive_count, metavar="PERIOD",
         help="take a sample every PERIOD events instead")
-    add("--call-graph", type=arguments.call_graph, metavar="fp|dwarf[,SIZE]|none",
-        help="stacks by frame pointer (the default), or unwound from a copy of SIZE (8K);"
-        " with ptrace, the default is dwarf,16K")
+    add("--call-graph", type=arguments.call_graph, metavar="auto|fp|dwarf[,SIZE]|none",
+        help="auto (the default) unwinds the workload's stacks; fp follows frame pointers;"
+        " dwarf copies SIZE (8K) of every process's stack")
     add("-g", dest="call_graph", action="store_const", const=(CallGraph.FP, None),
         help="--call-graph fp")
     add("--regs", nargs="?", const="all", metavar="LIST", help="keep registers with each sample")
@@ -74,7 +74,10 @@ def parser() -> arguments.Parser:
     add = parser.add_argument_group("the capture").add_argument
     add("-o", "--output", metavar="FILE",
         help=f"- for standard output (default: {arguments.DEFAULT_CAPTURE})")
-    add("--pack", action="store_true", help="put names and unwound stacks into the capture")
+    add("--raw", action="store_true",
+        help="leave the capture as it was recorded, with its copies of stacks")
+    add("--pack", action="store_true",
+        help="fail unless it can be packed, with lines for every process")
     add("--last", type=arguments.positive_duration_s, metavar="T",
         help="keep only the last T, in memory; write it at the end, and on each SIGUSR2")
     add("--max-size", type=arguments.size_bytes, metavar="SIZE",
@@ -105,10 +108,9 @@ def run(given: Namespace) -> int:
 
 
 def _record(given: Namespace) -> int:
+    finishing.check(given)
     if remote.is_asked(given):
         return remote.run(given)
-    if given.pack:
-        pack.check_recording(given.output)
     registers = _registers(given.regs)
     given.workload_only |= given.on_full == "block"
     target = targets.make_target(given, default=None)
@@ -124,16 +126,18 @@ def _record(given: Namespace) -> int:
     else:
         outcome = _record_with_perf(given, target, registers, following)
     given.ending_signal = outcome.signal
-    summarise(outcome, given)
-    if given.pack:
-        pack.after_recording(given.output, given.compress)
+    packed: set[str] = set()
+    try:
+        packed = finishing.finish(given, outcome.files)
+    finally:
+        summarise(outcome, given, given.output in packed)
     return targets.exit_status(outcome.reason, outcome.exit)
 
 
 def _record_with_perf(
     given: Namespace, target: Target, registers: int, following: LiveOptions | None
 ) -> Outcome:
-    call_graph, stack_bytes = given.call_graph or (CallGraph.FP, None)
+    call_graph, stack_bytes = given.call_graph or (CallGraph.AUTO, None)
     options = RecordOptions(
         target,
         given.output,

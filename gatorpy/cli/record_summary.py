@@ -7,15 +7,13 @@ import shlex
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from gatorpy.cli import arguments, targets, terminal
+from gatorpy.cli import arguments, finishing, targets, terminal
 from gatorpy.formats.text import count_of, format_size
 from gatorpy.record.options import DEFAULT_RING_BYTES, LARGEST_RING_BYTES, Reason
 
 if TYPE_CHECKING:
     from gatorpy.record.outcome import Outcome, Progress
     from gatorpy.tracer.sampling.messages import Pace
-
-_CPUS_LISTED = 8
 
 
 def tally(progress: Progress) -> str:
@@ -27,7 +25,7 @@ def tally(progress: Progress) -> str:
     return f"{'≈' * (progress.samples is not None)}{samples}, {progress.lost:,} lost"
 
 
-def summarise(outcome: Outcome, given: Namespace) -> None:
+def summarise(outcome: Outcome, given: Namespace, is_packed: bool) -> None:
     progress, exited = outcome.progress, outcome.exit
     if outcome.reason is Reason.MAX_SIZE:
         terminal.say(f"stopped at --max-size {format_size(given.max_size)}.")
@@ -41,7 +39,7 @@ def summarise(outcome: Outcome, given: Namespace) -> None:
     asked = given.watermark or given.count or given.sample or given.verbose
     if outcome.pace:
         details = _describe_pace(outcome.pace)
-    elif progress.samples is not None and (asked or len(progress.samples) <= _CPUS_LISTED):
+    elif progress.samples is not None and asked:
         details = [
             f"CPU {cpu}: ≈{count_of(progress.samples.get(cpu, 0), 'sample')},"
             f" {count_of(progress.wakeups.get(cpu, 0), 'wake-up')} at the watermark"
@@ -55,13 +53,16 @@ def summarise(outcome: Outcome, given: Namespace) -> None:
         limited = outcome.has_small_rings
         how = "raise ulimit -l, or use sudo, and add" if limited else "make them larger:"
         details.append(f"The rings were full. To lose less, {how} -m {larger_mib}M")
+    if "shown_output" not in given:  # the other end of --remote says it
+        details += finishing.contents(given, outcome.is_system, is_packed)
     if given.output != "-" and os.path.isfile(given.output):
         path = "" if given.output == arguments.DEFAULT_CAPTURE else f" {shlex.quote(given.output)}"
         by = " --by thread" if progress.samples is None else ""
         details.append(f"Next: gatorpy report{by}{path}")
     where = "standard output" if given.output == "-" else given.output
     where = getattr(given, "shown_output", None) or where
-    kept = f"{format_size(progress.size_bytes)} in {where}"
+    size_bytes = os.path.getsize(given.output) if is_packed else progress.size_bytes
+    kept = f"{format_size(size_bytes)} in {where}"
     if outcome.kept:
         kept = f"and kept the last {outcome.kept.duration_s:.2f} s, {kept}"
     elif given.listen and where == os.devnull:
@@ -89,7 +90,7 @@ def _describe_pace(pace: Pace) -> list[str]:
         )
     lines.append(f"{held}; its run time without that is {pace.run_without_holds_ns / 1e9:.3f} s.")
     signals = ", ".join(f"{count:,} {name}" for name, count in sorted(pace.signals.items()))
-    return [*lines, f"Signals passed on: {signals or 'none'}."]
+    return [*lines, f"Signals passed on: {signals}."] if signals else lines
 
 
 def _hertz(rate_hz: float) -> str:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.util import find_spec
 
-from gatorpy.cli import arguments, flight, pack, remote, terminal
+from gatorpy.cli import arguments, finishing, flight, remote, terminal
 from gatorpy.cli.status_line import StatusLine
 from gatorpy.errors import CaptureError, GatorpyError
 from gatorpy.formats import compression, stream
@@ -31,8 +31,6 @@ _OVERRUN_BYTES = 256 << 20  # what the board's rings, queue and symbols may add 
 def record(given: Namespace) -> int:
     if given.output in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"):
         given.output = STANDARD_OUTPUT
-    if given.pack:
-        pack.check_recording(given.output)
     with ExitStack() as resources:
         output = _Output(given.output, resources)
         _fill_closed_streams()
@@ -182,8 +180,14 @@ def _conclude(given: Namespace, output: _Output, fetcher: Fetcher) -> None:
     if fetcher.files:
         files, size = count_of(fetcher.files, "file"), format_size(fetcher.size_bytes)
         terminal.say(f"fetched {files} from {given.remote}, {size}, for the report's names.")
-    if given.pack:
-        pack.after_recording(given.output, given.compress)
+    is_packed = given.output in finishing.finish(given, output.destination.written)
+    if is_packed:
+        size = format_size(os.path.getsize(given.output))
+        terminal.say(f"unwound its stacks here, which leaves {size} in {given.output}.")
+    is_system = not (given.workload_only or given.pid or given.engine == "ptrace")
+    terminal.tell(
+        printable(f"  {line}") for line in finishing.contents(given, is_system, is_packed)
+    )
     if output.destination.is_file:
         path = "" if given.output == arguments.DEFAULT_CAPTURE else f" {shlex.quote(given.output)}"
         by = " --by thread" if given.freq == 0 else ""

@@ -33,6 +33,8 @@ SCHEDULER_TRACEPOINTS = {
 _EVERYWHERE = (Role.WAKEUP, Role.FREQUENCY)
 _ASLEEP = "prev_state & 255"  # a higher bit marks preemption
 _IN_A_RING = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
+LEAF_BYTES = 256  # of the stack: enough for the return address of nearly any frameless function
+_MOST_HARDWARE_HZ, _MOST_SOFTWARE_HZ = 3e9, 1e6  # how often an event can happen, roughly
 _SIDEBAND = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
 
 
@@ -41,12 +43,25 @@ class Sampling:
     event: Event
     rate_hz: int = 0  # or else every `period` events
     period: int = 0
-    call_graph: CallGraph = CallGraph.FP
+    call_graph: CallGraph = CallGraph.AUTO
     registers: int = 0
     data_address: bool = False
-    user_registers: int = 0  # with `stack_bytes` of the user's stack, for the reader to unwind
-    stack_bytes: int = 0
+    user_registers: int = 0  # for the reader to unwind by
+    stack_sizes: tuple[int, ...] = ()  # of the copy of the user's stack; an event for each
     precise: int = 0  # the level to ask the kernel for
+
+    @property
+    def highest_rate_hz(self) -> float:
+        """Of samples on one CPU."""
+        if self.rate_hz:
+            return self.rate_hz
+        most_hz = _MOST_HARDWARE_HZ if self.event.is_hardware else _MOST_SOFTWARE_HZ
+        return (1e9 if self.event.name in generic.CLOCKS else most_hz) / self.period
+
+    @property
+    def holds_data(self) -> bool:
+        """Whether samples have a process's memory or data registers in them."""
+        return bool(self.stack_sizes or self.registers)
 
 
 @frozen
@@ -68,6 +83,10 @@ class Recording:
         samplings = filter(None, (self.sampling, self.sleeps))
         return any(not one.event.exclusions & Flag.EXCLUDE_KERNEL for one in samplings)
 
+    @property
+    def holds_data(self) -> bool:
+        return any(one.holds_data for one in (self.sampling, self.sleeps) if one)
+
     def covers(self, cpu: int) -> bool:
         return self.cpus is None or cpu in self.cpus
 
@@ -84,6 +103,10 @@ class Planned:
     @property
     def is_hardware(self) -> bool:
         return bool(self.event and self.event.is_hardware)
+
+    @property
+    def holds_data(self) -> bool:
+        return bool(self.attr.stack_user or self.attr.regs_intr)
 
 
 # On from the moment it is opened, since the records of an exec come before the stop there.
@@ -126,14 +149,15 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
     for name, tracepoint in recording.interrupts.items() if covered else ():
         separate.append(Planned(name, Role.INTERRUPT, _tracing(tracepoint), None, tracepoint))
     if recording.sleeps:
-        separate.append(_sleeps(recording.sleeps))
+        separate += _in_each_size(_sleeps(recording.sleeps), recording.sleeps)
 
     sampling = recording.sampling
     if covered and sampling:
         event = sampling.event
         if found := event.attr_on(machine, cpu):
             attr = sampler_attr(sampling, found)
-            separate.append(Planned(event.text, Role.SAMPLER, attr, event, event.tracepoint))
+            sampler = Planned(event.text, Role.SAMPLER, attr, event, event.tracepoint)
+            separate += _in_each_size(sampler, sampling)
         else:
             lacking.append(event)
     for event in recording.counters:
@@ -164,7 +188,9 @@ def sampler_attr(sampling: Sampling, event: Attr) -> Attr:
     if sampling.call_graph is not CallGraph.NONE:
         fields |= Sample.CALLCHAIN
     if sampling.user_registers:
-        fields |= Sample.REGS_USER | Sample.STACK_USER
+        fields |= Sample.REGS_USER
+    if sampling.stack_sizes:
+        fields |= Sample.STACK_USER
     if sampling.registers:
         fields |= Sample.REGS_INTR
     if sampling.data_address:
@@ -172,11 +198,15 @@ def sampler_attr(sampling: Sampling, event: Attr) -> Attr:
     flags = event.flags | Flag.FREQ if sampling.rate_hz else event.flags
     if flags & Flag.EXCLUDE_KERNEL:
         flags |= Flag.EXCLUDE_CALLCHAIN_KERNEL
-    if sampling.call_graph is CallGraph.DWARF:
-        flags |= Flag.EXCLUDE_CALLCHAIN_USER
     attr = replace(event, period=sampling.rate_hz or sampling.period, flags=flags)
-    attr = replace(attr, regs_user=sampling.user_registers, stack_user=sampling.stack_bytes)
+    stack_bytes = max(sampling.stack_sizes, default=0)
+    attr = replace(attr, regs_user=sampling.user_registers, stack_user=stack_bytes)
     return _writing(replace(attr, precise=sampling.precise, regs_intr=sampling.registers), fields)
+
+
+def _in_each_size(planned: Planned, sampling: Sampling) -> list[Planned]:
+    sizes = sampling.stack_sizes or (0,)
+    return [replace(planned, attr=replace(planned.attr, stack_user=size)) for size in sizes]
 
 
 def _sleeps(sleeps: Sampling) -> Planned:

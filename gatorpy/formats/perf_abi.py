@@ -98,6 +98,7 @@ class Misc(IntEnum):
     CPUMODE_MASK = 7
     KERNEL = 1
     USER = 2
+    HYPERVISOR = 3  # and after it, a guest's kernel and its user space
     COMM_EXEC = 1 << 13
     SWITCH_OUT = 1 << 13
     EXACT_IP = 1 << 14
@@ -112,6 +113,9 @@ class Context(IntEnum):
 
 
 CLOCK_MONOTONIC_RAW = 4
+USUAL_CHAIN_FRAMES = 127  # kernel.perf_event_max_stack, unless it is changed
+USUAL_COPY = 16 << 10  # holds the whole stack of most programs
+LARGEST_COPY = 62 << 10  # of a stack: a record's size has 16 bits, and its other fields need room
 NO_FLAGS = Flag(0)
 NO_FIELDS = Sample(0)
 VALUE_ONLY = ReadFormat(0)

@@ -54,6 +54,8 @@ class RegisterSet:
         self.index = {name: place for place, name in enumerate(names)}
         self.pc, self.sp = self.index[abi.pc], self.index["sp"]
         self.result, self.syscall = self.index[abi.result], self.index[abi.syscall]
+        # 32-bit ARM has no one frame record, and RISC-V's lies below its frame pointer.
+        self.fp = self.index.get("bp", self.index.get("x29"))
         self._cpsr = self.index.get("cpsr")
         stored = register_names(machine, self.is_32_bit)
         if abi is ARM and kernel_family(machine) == "aarch64":

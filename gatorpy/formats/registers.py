@@ -78,6 +78,12 @@ def unwinding_mask(machine: str, leaf_only: bool = False) -> int:
     )
 
 
+def chain_mask(machine: str) -> int:
+    """The pc, sp and link register. They complete the kernel's call chain, and hold no data."""
+    links = (bit for bit, name in register_names(machine).items() if name in ("lr", "ra"))
+    return pc_and_sp_mask(machine) | sum(1 << bit for bit in links)
+
+
 def pc_and_sp_mask(machine: str) -> int:
     names = register_names(machine)
     counter = "pc" if "pc" in names.values() else "ip"

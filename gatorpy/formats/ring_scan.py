@@ -1,8 +1,4 @@
-"""What the recorder learns about ring bytes, as far as it can by searches that run in C.
-
-Where a stack is shorter than the room that a sample has for it, the kernel skips the rest. Records
-from the ring's earlier laps show through there, and only a walk tells them from real ones.
-"""
+"""What the recorder learns about ring bytes, as far as it can by searches that run in C."""
 
 from __future__ import annotations
 
@@ -39,10 +35,8 @@ def count_lost(data: bytes) -> int:
     return lost
 
 
-def estimate_samples(data: bytes, ids: Set[bytes], stack_ids: Set[bytes]) -> float:
-    """Samples of the events `ids`. Those of `stack_ids` are large enough to hide other records."""
-    if stack_ids:
-        return _count_around_stacks(data, ids, _samples_of(ids | stack_ids))
+def estimate_samples(data: bytes, ids: Set[bytes]) -> float:
+    """Samples of the events `ids`."""
     pattern = _samples_of(ids)
     if len(data) <= 4 * WINDOW_BYTES:
         return sum(map(ids.__contains__, pattern.findall(data)))
@@ -53,16 +47,6 @@ def estimate_samples(data: bytes, ids: Set[bytes], stack_ids: Set[bytes]) -> flo
         # A little more, for a match that starts at the stripe's very end.
         found += sum(map(ids.__contains__, pattern.findall(data, max(0, end - stripe), end + 15)))
     return found * step / stripe
-
-
-def _count_around_stacks(data: bytes, ids: Set[bytes], pattern: re.Pattern[bytes]) -> int:
-    """The first match after a real record is real, and its size leads past what it hides."""
-    found = position = 0
-    while match := pattern.search(data, position):
-        found += match[1] in ids
-        start = match.start(1) - HEADER.size
-        position = max(start + _SIZE.unpack_from(data, start)[0], match.end(1))
-    return found
 
 
 def _samples_of(ids: Set[bytes]) -> re.Pattern[bytes]:

@@ -24,6 +24,11 @@ class Scope(str, Enum):
 
 
 class CallGraph(str, Enum):
+    AUTO = "auto"
     FP = "fp"
     DWARF = "dwarf"
     NONE = "none"
+
+    @property
+    def copies_whole_stacks(self) -> bool:
+        return self in (CallGraph.AUTO, CallGraph.DWARF)

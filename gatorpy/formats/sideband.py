@@ -10,6 +10,11 @@ from gatorpy.frozen import frozen
 
 HEADER = struct.Struct("=IHH")
 TRAILER_BYTES = 24  # pid and tid, time, event id
+# How the kernel names memory that no plain file backs. A JIT can put its code in any of them.
+ANONYMOUS = (
+    *(b"//anon", b"[anon", b"[heap]", b"[stack"),
+    *(b"/memfd:", b"/dev/zero", b"/anon_hugepage", b"/SYSV"),
+)
 _IDS = struct.Struct("=ii")
 _FAMILY = struct.Struct("=iiii")
 _MAP = struct.Struct("=iiQQQ8xQ16x")

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from gatorpy.formats.perf_abi import Context as ChainContext
 from gatorpy.formats.perf_abi import Misc, Record
 from gatorpy.formats.sideband import HEADER, Mapping
 from gatorpy.formats.ticks import PAYLOAD
 
 SIDEBAND_ID, SAMPLER_ID, THREAD_END_ID = 1, 2, 3
-NO_CONTEXT = bytes(16)  # no registers, and a stack of no bytes
-LARGEST_STACK = (1 << 16) - 512  # a record's size has 16 bits, and the rest needs room
 
 _PAYLOAD = "I" + PAYLOAD.format[1:]
-_SAMPLE = struct.Struct("=IHHQQiiQQ" + _PAYLOAD)
+_SAMPLE, _RAW = struct.Struct("=IHHQQiiQQ"), struct.Struct("=" + _PAYLOAD)
 _END = struct.Struct("=IHHQiiQQ" + _PAYLOAD)
 _WORD = struct.Struct("=Q")
 _TRAILER = struct.Struct("=iiQQ")
@@ -22,23 +23,37 @@ _FAMILY = struct.Struct("=iiiiQ")
 _MAP = struct.Struct("=iiQQQ8xQ8xII")
 _READ_EXECUTE, _PRIVATE = 5, 2
 _LONGEST_PATH = 8192
-_KIND, _USER = int(Record.SAMPLE), int(Misc.USER)
+_KIND, _USER, _USER_CHAIN = int(Record.SAMPLE), int(Misc.USER), int(ChainContext.USER)
 
 Payload = tuple[int, int, int, int, int, int, int, int]  # `ticks.FIELDS`
 
 
-def context(registers: bytes, stack: bytes) -> bytes:
-    """The end of a sample. Both are in whole words."""
-    size = _WORD.pack(len(stack))
-    return b"".join((registers, size, stack, size)) if stack else registers + size
+class Context(NamedTuple):
+    """The parts of a sample that say where the thread is. The payload lies between them."""
+
+    chain: bytes
+    registers_and_stack: bytes
+
+
+NO_CONTEXT = Context(bytes(8), bytes(16))
+
+
+def context(registers: bytes, stack: bytes, chain: Sequence[int] = ()) -> Context:
+    """The first two are in whole words."""
+    size, entries = _WORD.pack(len(stack)), [_USER_CHAIN, *chain] if chain else []
+    return Context(
+        struct.pack(f"={1 + len(entries)}Q", len(entries), *entries),
+        b"".join((registers, size, stack, size)) if stack else registers + size,
+    )
 
 
 def sample(
-    pid: int, tid: int, time_ns: int, ip: int, period: int, payload: Payload, context: bytes
+    pid: int, tid: int, time_ns: int, ip: int, period: int, payload: Payload, context: Context
 ) -> bytes:
-    size = _SAMPLE.size + len(context)
-    fields = (SAMPLER_ID, ip, pid, tid, time_ns, period, PAYLOAD.size)
-    return _SAMPLE.pack(_KIND, _USER, size, *fields, *payload) + context
+    chain, rest = context
+    size = _SAMPLE.size + len(chain) + _RAW.size + len(rest)
+    start = _SAMPLE.pack(_KIND, _USER, size, SAMPLER_ID, ip, pid, tid, time_ns, period)
+    return b"".join((start, chain, _RAW.pack(PAYLOAD.size, *payload), rest))
 
 
 def thread_end(pid: int, tid: int, time_ns: int, period: int, payload: Payload) -> bytes:

@@ -8,7 +8,7 @@ from enum import IntFlag
 from gatorpy.formats.perf_abi import COMMON_FIELDS, Sample
 
 END_FIELDS = COMMON_FIELDS | Sample.PERIOD | Sample.RAW
-SAMPLE_FIELDS = END_FIELDS | Sample.IP | Sample.REGS_USER | Sample.STACK_USER
+SAMPLE_FIELDS = END_FIELDS | Sample.IP | Sample.CALLCHAIN | Sample.REGS_USER | Sample.STACK_USER
 NO_SYSCALL = -1
 
 
@@ -31,4 +31,5 @@ FIELDS = {
     "runnable_ns": "q",
     "switches": "q",
 }
+FLAGS_AT = struct.calcsize("=" + FIELDS["syscall"] + FIELDS["state"])
 PAYLOAD = struct.Struct("=" + "".join(FIELDS.values()))  # with its u32 size, whole words

@@ -8,7 +8,7 @@ import os
 import struct
 from contextlib import AbstractContextManager
 
-from gatorpy.formats.perf_abi import Attr
+from gatorpy.formats.perf_abi import USUAL_CHAIN_FRAMES, Attr
 from gatorpy.frozen import frozen
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.syscalls import syscall
@@ -96,4 +96,4 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
 
 def deepest_chain() -> int:
     """The frames, kernel's and user's together, at which the kernel stops walking a stack."""
-    return kernel_setting("perf_event_max_stack") or 127
+    return kernel_setting("perf_event_max_stack") or USUAL_CHAIN_FRAMES

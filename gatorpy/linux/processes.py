@@ -13,6 +13,10 @@ from gatorpy.linux.files import list_directory, parse_int, read_bytes
 
 _START = 19  # a place in stat, after the name
 _THREADS_START_SIZE_CODE = (17, _START, 20, 23)
+_ANONYMOUS_CODE = re.compile(rb"(?m)\n([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. \S+ \S+ 0 *$")
+_FILE_MAP = re.compile(
+    rb"([0-9a-f]{1,16})-([0-9a-f]{1,16}) \S+ ([0-9a-f]{1,16}) (\S+ [1-9]\d* +/.*)"
+)
 _EXECUTABLE_MAP = re.compile(
     rb"\n([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. ([0-9a-f]{1,16}) \S+ (\d{1,20}) *(.*)"
 )
@@ -42,6 +46,21 @@ def parse_stat(line: bytes) -> Thread | None:
         return Thread(int(tid), name, fields[0].decode(), int(fields[1]), cpu, ticks, shape)
     except ValueError:
         return None
+
+
+def with_moved_code(text: bytes) -> bytes:
+    """A program that moves its code to huge pages leaves anonymous memory amid its file's maps.
+    This gives those lines the file's name back."""
+    for found in reversed(list(_ANONYMOUS_CODE.finditer(text))):
+        line_before = text[text.rfind(b"\n", 0, found.start()) + 1 : found.start()]
+        before, after = _FILE_MAP.match(line_before), _FILE_MAP.match(text, found.end() + 1)
+        if before and after and (before[2], after[1], before[4]) == (found[1], found[2], after[4]):
+            shifts = {int(line[1], 16) - int(line[3], 16) for line in (before, after)}
+            if len(shifts) == 1:
+                offset = int(found[1], 16) - shifts.pop()
+                line = b"\n%b-%b r-xp %x %b" % (found[1], found[2], offset, before[4])
+                text = text[: found.start()] + line + text[found.end() :]
+    return text
 
 
 def parse_maps(text: bytes, pid: int, time_ns: int) -> list[Mapping]:
@@ -84,7 +103,7 @@ def read_maps(pid: int, time_ns: int) -> list[Mapping]:
     # A leader that has exited shows no maps, though its other threads run on.
     for tid in [] if text else thread_ids(pid)[1:3]:
         text = text or read_bytes(f"/proc/{pid}/task/{tid}/maps")
-    return parse_maps(text, pid, time_ns)
+    return parse_maps(with_moved_code(text), pid, time_ns)
 
 
 def status_field(pid: int | str, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads a traced thread's memory, in bulk."""
+"""Reads the memory of a thread that we may trace, in bulk."""
 
 from __future__ import annotations
 

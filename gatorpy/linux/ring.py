@@ -1,11 +1,12 @@
-"""A perf_event ring buffer, emptied by bulk copies."""
+"""A perf_event ring buffer, emptied by a bulk copy or record by record."""
 
 from __future__ import annotations
 
 import ctypes
 import mmap
 import struct
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from gatorpy.linux.ordering import memory_order
 
@@ -15,6 +16,7 @@ TAIL_OFFSET = 1032
 # A 32-bit kernel's head wraps here. Rings are smaller, so only the low half ever matters.
 _WRAP = 1 << 32
 _HEAD = struct.Struct("=Q")
+_SIZE = struct.Struct("=6xH")  # in a record's header
 
 
 class Ring(AbstractContextManager["Ring"]):
@@ -37,14 +39,39 @@ class Ring(AbstractContextManager["Ring"]):
         """Every whole record written since the last call."""
         if self.is_empty():
             return b""
+        with self._reading() as (view, start, end):
+            return self._copy(view, start, end)
+
+    @contextmanager
+    def records(self) -> Iterator[Iterator[memoryview]]:
+        """The same, one by one and in place. They are valid only inside the block."""
+        with self._reading() as (view, start, end):
+            yield self._walk(view, start, end)
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[memoryview, int, int]]:
+        """The ring, and the places in it to read from and to. The second can be past its end."""
         head = self._order.load_acquire(self._address + HEAD_OFFSET)
-        start = PAGE_BYTES + self._tail % self.size
-        end = start + (head - self._tail) % _WRAP
-        with memoryview(self._map) as view:
-            data = b"".join((view[start:end], view[PAGE_BYTES : max(0, end - self.size)]))
+        start = self._tail % self.size
+        with memoryview(self._map) as whole, whole[PAGE_BYTES:] as view:
+            yield view, start, start + (head - self._tail) % _WRAP
         self._order.store_release(self._address + TAIL_OFFSET, head)
-        # The kernel went on writing during the copy, when the room was not yet given back.
+        # The kernel went on writing meanwhile, when the room was not yet given back.
         latest = self._order.load_acquire(self._address + HEAD_OFFSET)
         self.least_room = self.size - (latest - self._tail) % _WRAP
         self._tail = head
-        return data
+
+    def _copy(self, view: memoryview, start: int, end: int) -> bytes:
+        return b"".join((view[start:end], view[: max(0, end - self.size)]))
+
+    def _walk(self, view: memoryview, position: int, end: int) -> Iterator[memoryview]:
+        while position < end:
+            start = position % self.size
+            size = _SIZE.unpack_from(view, start)[0] or end - position
+            wraps = start + size > self.size
+            yield (
+                memoryview(self._copy(view, start, start + size))
+                if wraps
+                else view[start : start + size]
+            )
+            position += size

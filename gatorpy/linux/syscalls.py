@@ -17,12 +17,20 @@ _libc.syscall.restype = ctypes.c_long
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv", 258: "loongarch"}
 _EVERYWHERE = {"fsopen": 430, "fsconfig": 431, "fsmount": 432}
-_CALLS = ("perf_event_open", "membarrier", "ptrace", "prctl", "process_vm_readv", "sched_setattr")
-_GENERIC = (241, 283, 117, 167, 270, 274)
+_CALLS = (
+    "perf_event_open",
+    "membarrier",
+    "ptrace",
+    "prctl",
+    "process_vm_readv",
+    "sched_setattr",
+    "bpf",
+)
+_GENERIC = (241, 283, 117, 167, 270, 274, 280)
 _NUMBERS = {
-    "i386": (336, 375, 26, 172, 347, 351),
-    "arm": (364, 389, 26, 172, 376, 380),
-    "x86_64": (298, 324, 101, 157, 310, 314),
+    "i386": (336, 375, 26, 172, 347, 351, 357),
+    "arm": (364, 389, 26, 172, 376, 380, 386),
+    "x86_64": (298, 324, 101, 157, 310, 314, 321),
 }
 
 

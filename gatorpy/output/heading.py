@@ -37,7 +37,8 @@ def title(report: Row, width: int | None) -> str:
         samples = f"{count_of(report['samples'], 'sample')} of {printable(report['weight'])}"
     length = "" if report["duration_s"] is None else f" in {report['duration_s']:.3f} s"
     filters = printable(f" ({' '.join(report['filters'])})") if report["filters"] else ""
-    rest = f"{filters}: {samples}{length}"
+    conditions = f" ({', '.join(report['conditions'])})" if report["conditions"] else ""
+    rest = f"{filters}: {samples}{length}{conditions}"
     if not width:
         return subject + rest
     return cut(cut(subject, max(width - text_width(rest), _SHORTEST_SUBJECT)) + rest, width)

@@ -35,6 +35,7 @@ def format_info(info: dict[str, Any]) -> list[str]:
         ("Duration", "" if info["duration_s"] is None else f"{info['duration_s']:.3f} s"),
         ("Samples", _samples(info["samples_by_event"], info["sampling"])),
         ("Stacks", info["sampling"] and info["sampling"]["call_graph"]),
+        ("Holds", info["holds_stack_bytes"] and "bytes of stacks, which gatorpy pack drops"),
         ("Also", ", ".join(what for key, what in _EXTRAS.items() if info[key])),
         ("Pace", info["pace"] and _pace(info["pace"])),
         ("Counters", ", ".join(info["counters"]) or "none"),
@@ -44,6 +45,7 @@ def format_info(info: dict[str, Any]) -> list[str]:
         ("Lost", count_of(info["lost"], "record")),
         ("Paused", info["pauses"] and f"{count_of(info['pauses'], 'time')}, {paused_s:.3f} s"),
         ("Recorder", cpu_s and f"{cpu_s:.2f} s of CPU"),
+        *(("Note", note) for note in info["notes"]),
     ]
     return [f"{name:<10}{printable(value)}" for name, value in fields if value]
 

@@ -10,9 +10,9 @@ from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.events import generic
 from gatorpy.events.event import BEST_PRECISE, Event
 from gatorpy.events.names import EventNames
-from gatorpy.events.plan import SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
+from gatorpy.events.plan import LEAF_BYTES, SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
 from gatorpy.formats.cpu_list import name_cpus
-from gatorpy.formats.registers import kernel_family, unwinding_mask
+from gatorpy.formats.registers import chain_mask, kernel_family, unwinding_mask
 from gatorpy.formats.roles import CallGraph, Scope
 from gatorpy.formats.tracepoint import Tracepoint
 from gatorpy.linux.files import kernel_setting
@@ -26,7 +26,6 @@ from gatorpy.record.probing import Prober
 from gatorpy.record.tracing import interrupt_tracepoints, sleep_event
 
 _SHORTEST_TIMER_NS = 10_000
-_LEAF_BYTES = 256  # of the stack: enough for the return address of nearly any frameless function
 _DEFAULT_EVENTS = ("cycles,instructions",)
 _IPI = "ipi:ipi_entry"  # which gives its reason as the address of a string
 
@@ -154,16 +153,30 @@ class Choices:
         return replace(wanted, event=clock), (event.text, why)
 
     def _with_stack(self, sampling: Sampling) -> Sampling:
-        machine = os.uname().machine
-        if sampling.call_graph is CallGraph.DWARF:
-            if not (mask := unwinding_mask(machine)):
+        machine, target, call_graph = os.uname().machine, self._access.target, sampling.call_graph
+        mask = unwinding_mask(machine, leaf_only=call_graph is CallGraph.FP)
+        if call_graph is CallGraph.DWARF:
+            if not mask:
                 raise GatorpyError(f"can't unwind on {machine}.", "Use --call-graph fp.")
-            return replace(sampling, user_registers=mask, stack_bytes=self._options.stack_bytes)
-        # These fields would come before those of --regs, where existing readers expect none.
-        if sampling.call_graph is CallGraph.FP and not sampling.registers:
-            mask = unwinding_mask(machine, leaf_only=True)
-            return replace(sampling, user_registers=mask, stack_bytes=_LEAF_BYTES * bool(mask))
-        return sampling
+            return replace(sampling, user_registers=mask, stack_sizes=(self._options.stack_bytes,))
+        if sampling.registers and self._access.scope is Scope.SYSTEM:
+            self._notices.add(
+                "own_registers",
+                "--regs keeps only a workload's registers, since they hold a process's data. For"
+                " every process's, add --call-graph dwarf.",
+            )
+        if not (target.command or target.pids):
+            mask = 0 if call_graph is CallGraph.NONE else chain_mask(machine)
+            return replace(sampling, registers=0, user_registers=mask)
+        # With fp, these fields would come before those of --regs, where readers expect none.
+        if (
+            not mask
+            or call_graph is CallGraph.NONE
+            or (call_graph is CallGraph.FP and sampling.registers)
+        ):
+            return sampling
+        # For auto, `CopySizes` chooses once the size of the rings is known.
+        return replace(sampling, user_registers=mask, stack_sizes=(LEAF_BYTES,))
 
     def _sampler_refusal(self, sampling: Sampling, cpu: int, dead: str | None) -> str | None:
         event = sampling.event
@@ -221,4 +234,6 @@ class Choices:
                 effects.append(f"sampling on cpu-clock instead of {fallback[0]}")
             if names := [name for name, cause in refusals.items() if cause == why]:
                 effects.append(f"not counting {', '.join(names)}")
-            self._notices.add("no_event", f"{', and '.join(effects)}: {why}.")
+            # Unless the user chose the events, it is how this machine always records.
+            code = "no_event" if self._options.events or self._options.sample else "no_pmu"
+            self._notices.add(code, f"{', and '.join(effects)}: {why}.")

@@ -151,7 +151,11 @@ class Control:
             self.counting = wanted
             self._ever_counted |= wanted
             (self._events.enable if wanted else self._events.disable)()
-            self._switched.set()
+            self.insist_soon()
+
+    def insist_soon(self) -> None:
+        """Call it after any change to which events are enabled."""
+        self._switched.set()
 
     async def _insist(self) -> None:
         """A task forked during a switch copies the old state, keeps it, and hands it on."""

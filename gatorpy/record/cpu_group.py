@@ -15,9 +15,10 @@ from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.perf_event import ANY, PerfEvent
 from gatorpy.linux.tracefs import set_filter
+from gatorpy.record.copy_sizes import CopySizes
 from gatorpy.record.descriptions import describe_event
+from gatorpy.record.drain import Drain
 from gatorpy.record.opening import open_event
-from gatorpy.record.rings import CpuRings
 from gatorpy.record.shortfalls import Shortfalls
 from gatorpy.record.writer import Writer
 
@@ -29,7 +30,8 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         self,
         cpu: int,
         plan: CpuPlan,
-        rings: CpuRings,
+        drain: Drain,
+        sizes: CopySizes,
         writer: Writer,
         shortfalls: Shortfalls,
         on_sideband: Callable[[], None],
@@ -37,7 +39,9 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         self.separate: list[tuple[Planned, PerfEvent]] = []
         self._cpu = cpu
         self._plan = plan
-        self._rings = rings
+        self._drain = drain
+        self._sizes = sizes
+        self._rings = rings = drain.rings[cpu]
         self._writer = writer
         self._shortfalls = shortfalls
         self._leader: PerfEvent | None = None
@@ -61,8 +65,7 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
 
     def enable(self) -> None:
         self._counting = True
-        for _, event in self.separate:
-            event.enable()
+        self._sizes.enable(self.separate)
         self._start_group()
 
     def disable(self, time_ns: int | None = None) -> None:
@@ -117,9 +120,8 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         if planned.condition:
             set_filter(event.fd, planned.condition)
         if planned.attr.sample_type:
-            event.write_to(self._rings.data.owner)
+            self._drain.connect(planned, event, self._cpu)
             describe_event(self._writer, planned, self._cpu, [event.id()])
-            self._rings.data.expect(planned, [event.id()])
 
     def _open_within_rate(self, attr: Attr) -> PerfEvent:
         """The kernel lowers its limit by itself when sampling is slow, at any moment."""
@@ -147,6 +149,7 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
                     attr = replace(event.attr, flags=event.attr.flags & ~Flag.DISABLED)
                     with suppress(OSError):
                         placeholder.enter_context(open_event(attr, ANY, self._cpu, leader))
+                    break  # the others are for other sizes of copy
             for member in members:
                 self._join(member, leader)
         self._leader = leader

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from gatorpy.events.plan import CpuPlan, Planned, Recording, plan_cpu
 from gatorpy.formats.roles import Role, Scope
@@ -17,6 +17,7 @@ from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.ordering import memory_order
 from gatorpy.linux.perf_event import ANY, SELF, Count
 from gatorpy.record.bridges import Bridges
+from gatorpy.record.copy_sizes import CopySizes
 from gatorpy.record.cpu_group import CpuGroup
 from gatorpy.record.descriptions import describe_cpu
 from gatorpy.record.drain import Drain
@@ -42,6 +43,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         machine: Machine,
         table: ProcessTable,
         drain: Drain,
+        sizes: CopySizes,
         writer: Writer,
         notices: Notices,
     ) -> None:
@@ -49,6 +51,8 @@ class Cpus(AbstractContextManager["Cpus"]):
         self.on_blind_spell: Callable[[int], None] = lambda _: None  # a CPU ran unwatched since
         self._seen: set[int] = set()
         self._recording = recording
+        self._sizes = sizes
+        self._is_ring_size_given = bool(options.ring_bytes)
         self._machine = machine
         self._table = table
         self._drain = drain
@@ -59,8 +63,10 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._system = recording.scope is Scope.SYSTEM
         # A workload's rings hang on events of our own, which outlive any of its threads.
         owner = ANY if self._system else SELF
-        ring_bytes = options.ring_bytes or default_ring_bytes(len(machine.cpus))
-        self._rings = RingMaker(owner, ring_bytes, options.watermark_bytes, notices)
+        has_large_samples = options.call_graph.copies_whole_stacks and not options.ring_bytes
+        stacks_factor = (2 if has_large_samples else 1) if recording.holds_data else 0
+        ring_bytes = options.ring_bytes or default_ring_bytes(len(machine.cpus), 1 + stacks_factor)
+        self._rings = RingMaker(owner, ring_bytes, options.watermark_bytes, notices, stacks_factor)
         self._rings.fit(len(machine.cpus))
         self._groups: dict[int, CpuGroup] = {}
         self._tasks: TaskEvents | None = None
@@ -81,6 +87,15 @@ class Cpus(AbstractContextManager["Cpus"]):
             for resource in (*self._drain.rings.values(), *self._groups.values(), self._tasks):
                 if resource:
                     stack.enter_context(resource)
+
+    @cached_property
+    def recording(self) -> Recording:
+        """With the sizes of its stack copies. Ask only once the first rings are made."""
+        return self._sizes.fitted(self._recording, self._rings.stacks_size)
+
+    @property
+    def sample_ring_bytes(self) -> int:
+        return self._rings.stacks_size or self._rings.size
 
     @property
     def ring_bytes(self) -> int:
@@ -107,7 +122,9 @@ class Cpus(AbstractContextManager["Cpus"]):
             for cpu in self._machine.cpus:
                 self._drain.add(cpu, self._rings.make(cpu))
             plans = {cpu: self._plan(cpu) for cpu in self._machine.cpus}
-            self._tasks = tasks = TaskEvents(plans, self._drain, self._writer, self._shortfalls)
+            self._tasks = tasks = TaskEvents(
+                plans, self._drain, self._sizes, self._writer, self._shortfalls
+            )
 
             def inherited() -> Callable[[int, int], bool]:
                 tasks.describe()
@@ -121,7 +138,7 @@ class Cpus(AbstractContextManager["Cpus"]):
             else:
                 tasks.attach(*pids)
             tasks.describe()
-        self._rings.announce()
+        self._rings.announce(self._is_ring_size_given)
         self._notices.flush()
 
     def enable(self) -> None:
@@ -143,6 +160,11 @@ class Cpus(AbstractContextManager["Cpus"]):
         if self._tasks:
             (self._tasks.enable if self._enabled_at_ns else self._tasks.disable)()
 
+    def resize_copies(self) -> None:
+        for group in self._groups.values() if self._enabled_at_ns else ():
+            self._sizes.enable(group.separate)
+        self.insist()
+
     def read(self) -> None:
         for group in self._groups.values():
             group.read()
@@ -162,11 +184,13 @@ class Cpus(AbstractContextManager["Cpus"]):
             self._reread_machine()
         self._seen.add(cpu)
         if self._system:
-            self._drain.add(cpu, rings := self._rings.make(cpu))
+            self._drain.add(cpu, self._rings.make(cpu))
             try:
                 unbridge = partial(self._bridges.close, cpu)
                 plan = self._plan(cpu)
-                group = CpuGroup(cpu, plan, rings, self._writer, self._shortfalls, unbridge)
+                group = CpuGroup(
+                    cpu, plan, self._drain, self._sizes, self._writer, self._shortfalls, unbridge
+                )
             except OSError:
                 self._drain.remove(cpu)
                 self._bridges.open(cpu)
@@ -223,7 +247,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._notices.flush()
 
     def _plan(self, cpu: int) -> CpuPlan:
-        plan = plan_cpu(self._recording, self._machine, cpu)
+        plan = plan_cpu(self.recording, self._machine, cpu)
         for event in plan.lacking:
             self._shortfalls.lacking(event, cpu)
         return plan

@@ -10,7 +10,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gatorpy.errors import GatorpyError, UsageError
 
@@ -18,9 +18,20 @@ STANDARD_OUTPUT = "-"
 _PRIVATE = 0o600  # a capture holds kernel addresses and other users' command lines
 
 
+class Written(NamedTuple):
+    """A capture's file, as the recorder made it."""
+
+    path: str
+    inode: int
+
+    def is_in_place(self) -> bool:
+        return os.path.isfile(self.path) and os.stat(self.path).st_ino == self.inode
+
+
 class Destination:
     def __init__(self, path: str) -> None:
         self.path = path
+        self.written: list[Written] = []  # its own file, and any dumps beside that
         if path == STANDARD_OUTPUT:
             if not sys.__stdout__:
                 raise self.error(OSError(errno.EBADF, "it is closed"))
@@ -71,7 +82,9 @@ class Destination:
             return os.open(self.path, os.O_WRONLY | os.O_APPEND)
         path = os.path.realpath(self.path)
         _set_aside(path)
-        return create_private(path)
+        fd = create_private(path)
+        self.written.insert(0, Written(self.path, os.fstat(fd).st_ino))
+        return fd
 
     def error(self, failure: OSError, is_recording: bool = True) -> GatorpyError:
         return write_error(

@@ -22,6 +22,7 @@ from gatorpy.record.descriptions import describe_event
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.rings import CpuRings, OwnedRing
+from gatorpy.record.stack_copies import StackCopies
 from gatorpy.record.writer import Writer
 
 PASS_S = 0.2
@@ -36,8 +37,14 @@ _DATA_MAPS = Flag(1 << 17)  # mmap_data
 
 class Drain:
     def __init__(
-        self, writer: Writer, table: ProcessTable, notices: Notices, pass_s: float | None = None
+        self,
+        writer: Writer,
+        table: ProcessTable,
+        notices: Notices,
+        copies: StackCopies,
+        pass_s: float | None = None,
     ) -> None:
+        self._copies = copies
         self._pass_s = pass_s or PASS_S
         self._slack_ns = min(_SLACK_NS, int(self._pass_s * 1e9 * 2 / 3))
         self.lost = 0
@@ -58,6 +65,7 @@ class Drain:
     ) -> None:
         """`settled_ns` gives the time up to which all context is written, or None for none yet."""
         async with trio.open_nursery() as self._tasks:
+            self._tasks.start_soon(self._copies.run)
             task_status.started()
             while True:
                 await trio.sleep(self._pass_s)
@@ -74,8 +82,21 @@ class Drain:
 
     def add(self, cpu: int, rings: CpuRings) -> None:
         self.rings[cpu] = rings
-        self._tasks.start_soon(self._watch_data, rings.data)
+        for ring in rings.of_data:
+            self._tasks.start_soon(self._watch_data, ring, rings)
         self._tasks.start_soon(self._watch_sideband, rings.sideband)
+
+    def connect(self, planned: Planned, event: PerfEvent, cpu: int) -> None:
+        """Has an event write to the CPU's ring for its kind of record."""
+        rings = self.rings[cpu]
+        if planned.holds_data:
+            assert rings.stacks
+            self._copies.expect(planned, [event.id()])
+            event.write_to(rings.stacks.owner)
+            return
+        if planned.role is Role.SAMPLER:
+            rings.data.sampler_ids.add(ring_scan.id_bytes(event.id()))
+        event.write_to(rings.data.owner)
 
     def exit_ring(self, cpu: int, counter: int) -> OwnedRing:
         """A ring for one inherited counter alone. An exiting thread writes its count for every CPU
@@ -84,7 +105,7 @@ class Drain:
         rings = self.rings[cpu]
         if counter not in rings.exits:
             rings.exits[counter] = rings.make_exit_ring()
-            self._tasks.start_soon(self._watch_data, rings.exits[counter])
+            self._tasks.start_soon(self._watch_data, rings.exits[counter], rings)
         return rings.exits[counter]
 
     def remove(self, cpu: int) -> None:
@@ -92,11 +113,11 @@ class Drain:
         if not self.rings[cpu].sideband.ring.is_empty():
             self.take_sideband()
         with self.rings.pop(cpu) as rings:
-            for ring in (rings.data, *rings.exits.values()):
-                self._take_data(ring)
-            for ring in (rings.data, rings.sideband, *rings.exits.values()):
+            for ring in rings.of_data:
+                self._take_data(ring, rings)
+            for ring in (*rings.of_data, rings.sideband):
                 if ring.may_hide_loss:
-                    self._reveal_loss(ring)
+                    self._reveal_loss(ring, rings)
 
     def take_all(self) -> bool:
         """False if the queue had no room. Records then wait in their rings, and what won't fit
@@ -120,19 +141,19 @@ class Drain:
             if not self._has_room():
                 return cpus[index:]
             if rings := self.rings.get(cpu):
-                for ring in (rings.data, *rings.exits.values()):
-                    self._take_data(ring)
+                for ring in rings.of_data:
+                    self._take_data(ring, rings)
         return []
 
     def _has_room(self, sideband: bool = False) -> bool:
         # Names are worth more than samples, so they may overdraw the queue a little.
         return self._writer.room > (-_OVERDRAFT_BYTES if sideband else 0)
 
-    async def _watch_data(self, ring: OwnedRing) -> None:
+    async def _watch_data(self, ring: OwnedRing, rings: CpuRings) -> None:
         while await _woken(ring):
             self.wakeups[ring.cpu] += 1
             if self._has_room():
-                self._take_data(ring, is_searched=False)  # throttling will show at the next pass
+                self._take_data(ring, rings, is_searched=False)  # throttling shows at a pass
 
     async def _watch_sideband(self, ring: OwnedRing) -> None:
         while await _woken(ring):
@@ -148,20 +169,35 @@ class Drain:
         while self._has_room(sideband=True) and self.take_sideband():  # noqa: ASYNC110
             await trio.sleep(_SIDEBAND_REST_S)
 
-    def _take_data(self, ring: OwnedRing, is_searched: bool = True) -> None:
-        data = self._take(ring, "data")
-        if data and ring.sampler_ids:
-            estimate = ring_scan.estimate_samples(data, ring.sampler_ids, ring.stack_ids)
-            self.samples[ring.cpu] += round(estimate)
-            if is_searched and ring_scan.shows_throttling(data):
-                self._notices.add(
-                    "throttled",
-                    "the kernel throttled the sampler, so some samples were never taken. Lower the"
-                    " rate, or raise kernel.perf_event_max_sample_rate.",
-                )
+    def _take_data(self, ring: OwnedRing, rings: CpuRings, is_searched: bool = True) -> None:
+        if ring is rings.stacks:
+            data, is_searched = self._take_stacks(ring), True
+        elif (data := self._take(ring, "data")) and ring.sampler_ids:
+            self.samples[ring.cpu] += round(ring_scan.estimate_samples(data, ring.sampler_ids))
+        else:
+            return
+        if is_searched and ring_scan.shows_throttling(data):
+            self._notices.add(
+                "throttled",
+                "the kernel throttled the sampler, so some samples were never taken. Lower the"
+                " rate, or raise kernel.perf_event_max_sample_rate.",
+            )
+
+    def _take_stacks(self, ring: OwnedRing) -> bytes:
+        if ring.ring.is_empty():
+            return b""
+        with ring.ring.records() as records:
+            self.take_sideband()  # whose each sample is follows from the forks before it
+            data, demands = self._copies.cut(records)
+        if Role.SAMPLER in demands:
+            self.samples[ring.cpu] += demands[Role.SAMPLER].samples
+        self._copies.sizes.note(demands, is_crowded=ring.ring.least_room < ring.ring.size // 2)
+        return self._write(ring, "data", data)
 
     def _take(self, ring: OwnedRing, name: str) -> bytes:
-        data = ring.ring.take()
+        return self._write(ring, name, ring.ring.take())
+
+    def _write(self, ring: OwnedRing, name: str, data: bytes) -> bytes:
         if not data:
             return data
         # The kernel reports a loss with the next record that fits, and loses only when full.
@@ -173,7 +209,7 @@ class Drain:
             self._writer.put(Kind.DATA, {"cpu": ring.cpu, "ring": name, "data": piece})
         return data
 
-    def _reveal_loss(self, ring: OwnedRing) -> None:
+    def _reveal_loss(self, ring: OwnedRing, rings: CpuRings) -> None:
         """Nothing more will be written, so write one record ourselves to bring the count out.
         It is of a type that readers skip, or the recorder would seem a part of the workload."""
         flags = DUMMY.flags & ~Flag.DISABLED | _DATA_MAPS | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
@@ -185,7 +221,8 @@ class Drain:
             )
             with own_process.running_on(ring.cpu):
                 mmap.mmap(-1, 1, mmap.MAP_PRIVATE).close()
-        if not self._take(ring, "data") and ring.ring.least_room < ring.ring.size // 8:
+        data = self._take_stacks(ring) if ring is rings.stacks else self._take(ring, "data")
+        if not data and ring.ring.least_room < ring.ring.size // 8:
             self._notices.add_for_cpu(
                 "loss_uncounted",
                 "a ring of {cpus} was full when it closed, so more records may be lost.",

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from gatorpy.formats.sideband import Fork, Mapping, SideBand
+from gatorpy.formats.sideband import ANONYMOUS, Fork, Mapping, SideBand
 from gatorpy.formats.stream import Kind
 from gatorpy.formats.text import format_size
 from gatorpy.linux import own_process
@@ -20,10 +20,6 @@ from gatorpy.record.writer import THREAD_LIMITS, Writer
 _POLL_S = 0.1
 _PROCESS_BYTES = 64 << 20
 _TOTAL_BYTES = 256 << 20
-_ANONYMOUS = (
-    *(b"//anon", b"[anon", b"[heap]", b"[stack"),
-    *(b"/memfd:", b"/dev/zero", b"/anon_hugepage", b"/SYSV"),
-)
 
 
 class JitMaps:
@@ -48,7 +44,7 @@ class JitMaps:
 
     def note_mappings(self, mappings: list[Mapping]) -> None:
         for mapping in mappings:
-            if mapping.pid not in self._pids and mapping.path.startswith(_ANONYMOUS):
+            if mapping.pid not in self._pids and mapping.path.startswith(ANONYMOUS):
                 self._follow(mapping.pid, mapping.time_ns)
 
     def note_fork(self, fork: Fork) -> None:

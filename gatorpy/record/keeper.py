@@ -99,7 +99,7 @@ class Keeper:
             notices.add(
                 "not_kept",
                 printable(f"can't keep a copy of {what}{where}: {reason}.")
-                + f" A rebuild would cost this capture its names. Use --pack, or {setting}.",
+                + f" After a rebuild, annotate and a raw capture would lack it: {setting}.",
             )
 
     @property

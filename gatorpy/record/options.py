@@ -6,6 +6,7 @@ from dataclasses import field
 from enum import Enum
 
 from gatorpy.formats.live import Address
+from gatorpy.formats.perf_abi import LARGEST_COPY
 from gatorpy.formats.roles import CallGraph, Scope
 from gatorpy.frozen import frozen
 from gatorpy.record.sensing.options import SensorOptions
@@ -15,7 +16,6 @@ DEFAULT_RATE_HZ = 997  # a prime, so as not to run in step with timers
 DEFAULT_RING_BYTES = 4 << 20
 LARGEST_RING_BYTES = 1 << 30
 DEFAULT_STACK_BYTES = 8 << 10
-DEFAULT_PTRACE_STACK_BYTES = 16 << 10  # only as much as there is gets stored
 DEFAULT_LIVE_S = 0.25
 DEFAULT_FLIGHT_BYTES = 64 << 20
 
@@ -79,7 +79,7 @@ class RecordOptions:
     sample: str | None = None
     rate_hz: int | None = None
     period: int | None = None
-    call_graph: CallGraph = CallGraph.FP
+    call_graph: CallGraph = CallGraph.AUTO
     stack_bytes: int = DEFAULT_STACK_BYTES  # copied with each sample, for `CallGraph.DWARF`
     registers: int = 0  # a bit for each
     data_address: bool = False
@@ -107,8 +107,8 @@ class PtraceOptions:
     randomize: bool = False
     stop_all: bool = False
     max_samples: int | None = None
-    call_graph: CallGraph = CallGraph.DWARF
-    stack_bytes: int = DEFAULT_PTRACE_STACK_BYTES
+    call_graph: CallGraph = CallGraph.AUTO
+    stack_bytes: int = LARGEST_COPY
     scan_stack: bool = False
     max_frames: int | None = None
     isolate: bool = False

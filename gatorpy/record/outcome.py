@@ -9,6 +9,7 @@ import trio
 
 from gatorpy.frozen import frozen
 from gatorpy.record.control import Control
+from gatorpy.record.destination import Written
 from gatorpy.record.notices import Notice
 from gatorpy.record.options import Reason
 from gatorpy.tracer.messages import Exited
@@ -50,7 +51,9 @@ class Outcome:
     ring_bytes: int
     recorder_cpu_s: float
     kept: Kept | None
+    files: list[Written]
     pace: Pace | None = None  # from the ptrace engine
+    is_system: bool = False
     has_small_rings: bool = False  # for want of locked memory
 
 

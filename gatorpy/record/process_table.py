@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterable
 
 from gatorpy.formats.sideband import Comm, Exit, Fork, Mapping, SideBand
+from gatorpy.linux.clocks import now_ns
 
 
 class ProcessTable:
     def __init__(self) -> None:
         self.on_mappings: Callable[[list[Mapping]], None] = lambda _: None
         self.on_fork: Callable[[Fork], None] = lambda _: None  # of a process, not a thread
-        self.on_end: Callable[[SideBand], None] = lambda _: None  # a last exit, or an exec
+        self.on_end: list[Callable[[SideBand], None]] = []  # a last exit, or an exec
         self._threads: dict[int, set[int]] = {}
         self._workload: set[int] = set()
-        self._tree: set[int] = set()  # the workload with its dead, which are asked about late
+        # The workload with its dead, which are asked about late: each one's fork and exit.
+        self._tree: dict[int, tuple[int, float]] = {}
+        self._roots_ns: dict[int, int] = {}  # when each was added, which is after its fork
         self._lock = threading.Lock()  # the snapshot adds to it from its own thread
 
     def __len__(self) -> int:
@@ -31,10 +35,16 @@ class ProcessTable:
     def add_workload(self, pid: int) -> None:
         self.add(pid, [pid])
         self._workload.add(pid)
-        self._tree.add(pid)
+        self._tree[pid] = 0, math.inf
+        self._roots_ns[pid] = now_ns()
 
     def is_in_workload(self, pid: int) -> bool:
         return pid in self._tree
+
+    def was_in_workload(self, pid: int, time_ns: int) -> bool:
+        """Strictly, since another process can have had its id before, or been given it since."""
+        forked_ns, exited_ns = self._tree.get(pid, (0, -1))
+        return forked_ns <= time_ns <= exited_ns
 
     def workload_threads(self) -> list[int]:
         with self._lock:
@@ -56,7 +66,7 @@ class ProcessTable:
             elif isinstance(record, Exit):
                 self._remove(record)
             elif isinstance(record, Comm) and record.is_exec:
-                self.on_end(record)
+                self._exec(record)
         if mappings:
             self.on_mappings(mappings)
 
@@ -66,10 +76,17 @@ class ProcessTable:
             self._workload.add(fork.pid)
         if fork.pid == fork.tid:
             if fork.parent_pid in self._tree:
-                self._tree.add(fork.pid)
-            elif fork.pid not in self._workload:  # its number is in use again
-                self._tree.discard(fork.pid)
+                self._tree[fork.pid] = fork.time_ns, math.inf
+            elif fork.time_ns > self._roots_ns.get(fork.pid, 0):  # its number is in use again
+                self._workload.discard(fork.pid)
+                self._tree.pop(fork.pid, None)
             self.on_fork(fork)
+
+    def _exec(self, comm: Comm) -> None:
+        """Any thread can exec. It takes the first one's id, and its own ends with no record."""
+        with self._lock:
+            self._threads[comm.pid] = {comm.tid}
+        self._tell_end(comm)
 
     def _remove(self, record: Exit) -> None:
         pid = record.pid
@@ -78,6 +95,12 @@ class ProcessTable:
             threads.discard(record.tid)
             if not threads:
                 self._threads.pop(pid, None)
-                self._workload.discard(pid)
+                if pid in self._workload:
+                    self._workload.remove(pid)
+                    self._tree[pid] = self._tree.get(pid, (0, 0))[0], record.time_ns
         if not threads:
-            self.on_end(record)
+            self._tell_end(record)
+
+    def _tell_end(self, record: SideBand) -> None:
+        for listener in self.on_end:
+            listener(record)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import sys
 import time
@@ -12,7 +13,7 @@ from dataclasses import asdict
 import trio
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.roles import Scope
+from gatorpy.formats.roles import CallGraph, Scope
 from gatorpy.formats.stream import Kind
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
@@ -22,6 +23,7 @@ from gatorpy.record.blocking import Blocking, plan_brake
 from gatorpy.record.choices import Choices
 from gatorpy.record.clock_sync import sync_clocks
 from gatorpy.record.control import Control, Interrupts
+from gatorpy.record.copy_sizes import CopySizes
 from gatorpy.record.cpus import Cpus
 from gatorpy.record.descriptions import describe_workload, write_header
 from gatorpy.record.descriptors import TO_RUN, TO_START, require_descriptors
@@ -39,6 +41,7 @@ from gatorpy.record.sensing.recording import Sensing, energy_model
 from gatorpy.record.sensing.source import open_source
 from gatorpy.record.serving import Cut, Serving
 from gatorpy.record.snapshot import Snapshot
+from gatorpy.record.stack_copies import StackCopies
 from gatorpy.record.workload import Workload
 from gatorpy.tracer.messages import Brake
 
@@ -64,7 +67,7 @@ class _Recorder:
         own_process.name_thread("gatorpy")
         own_process.raise_soft_limits()
         require_descriptors(TO_START)
-        self._console = console
+        self._console, self._resources = console, resources
         self._serving = Serving(options, console, resources)
         self._writer = writer = self._serving.writer
         # The header must come first, and depends on choices that have things to say.
@@ -86,10 +89,16 @@ class _Recorder:
         self._table = ProcessTable()
         self._marks = Marks(target.command, writer, notices)
         self._pass_s = pass_s = options.live.pass_s if options.live else None
-        self._drain = Drain(writer, self._table, notices, pass_s)
+        sizes = CopySizes(recording, is_blocking=options.block)
+        sizes.on_change = self._resize_copies
+        keeps_everyone = not is_system or options.call_graph is CallGraph.DWARF
+        copies = StackCopies(os.uname().machine, self._table, sizes, keeps_everyone)
+        self._drain = Drain(writer, self._table, notices, copies, pass_s)
         self._snapshot = Snapshot(writer, self._table, notices, recording.sees_kernel, pass_s)
         self._snapshot.files.is_sparing_disk = bool(options.flight)
-        self._cpus = Cpus(options, recording, machine, self._table, self._drain, writer, notices)
+        self._cpus = Cpus(
+            options, recording, machine, self._table, self._drain, sizes, writer, notices
+        )
         self._hotplug = Hotplug(self._cpus, notices, with_pulses=not access.rights.system)
         self._block, self._blocking = options.block, Blocking(self._drain, writer, notices)
         self._interrupts = Interrupts()
@@ -100,6 +109,7 @@ class _Recorder:
 
     async def run(self) -> Outcome:
         cpus, control, workload, writer = self._cpus, self._control, self._workload, self._writer
+        self._resources.callback(own_process.set_thread_nice, own_process.thread_nice())
         own_process.set_thread_nice(_DRAIN_NICE)
         # A thread that waits for its turn wakes this often, which would swamp a slow machine.
         turn_s = time.process_time() / 1000
@@ -162,7 +172,11 @@ class _Recorder:
                 "can't pause the command without ptrace.", "Leave out --on-full block."
             )
         workload.on_pause = self._blocking.relieve
-        return plan_brake(self._recording, self._machine, self._cpus.ring_bytes)
+        return plan_brake(self._cpus.recording, self._machine, self._cpus.sample_ring_bytes)
+
+    def _resize_copies(self) -> None:
+        self._cpus.resize_copies()
+        self._control.insist_soon()
 
     def _note_starting_values(self) -> None:
         self._snapshot.note_running_threads()
@@ -203,6 +217,8 @@ class _Recorder:
             ring_bytes,
             cpu_s,
             kept,
+            self._serving.destination.written,
+            is_system=self._recording.scope is Scope.SYSTEM,
             has_small_rings=self._cpus.has_small_rings,
         )
 

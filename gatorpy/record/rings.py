@@ -10,10 +10,7 @@ from dataclasses import field, replace
 import trio
 
 from gatorpy.errors import GatorpyError
-from gatorpy.events.plan import Planned
 from gatorpy.formats.perf_abi import DUMMY, Flag
-from gatorpy.formats.ring_scan import id_bytes
-from gatorpy.formats.roles import Role
 from gatorpy.formats.text import format_size
 from gatorpy.frozen import frozen
 from gatorpy.linux import own_process
@@ -23,8 +20,8 @@ from gatorpy.linux.ring import PAGE_BYTES, Ring
 from gatorpy.record.notices import Notices
 
 _SIDEBAND_BYTES = 512 << 10
+_AMPLE_BYTES = 1 << 20
 _EXIT_RECORD_BYTES = 256  # a thread's count, with room to spare
-_HIDING_STACK_BYTES = 512
 log = logging.getLogger(__name__)
 
 
@@ -44,14 +41,6 @@ class OwnedRing(AbstractContextManager["OwnedRing"]):
         self.largest_record = largest_record
         self.may_hide_loss = False
         self.sampler_ids: set[bytes] = set()
-        self.stack_ids: set[bytes] = set()
-
-    def expect(self, planned: Planned, ids: list[int]) -> None:
-        """What the count of its samples must know about events that write here."""
-        if planned.role is Role.SAMPLER:
-            self.sampler_ids.update(map(id_bytes, ids))
-        if planned.attr.stack_user >= _HIDING_STACK_BYTES:
-            self.stack_ids.update(map(id_bytes, ids))
 
     def __exit__(self, *_: object) -> None:
         trio.lowlevel.notify_closing(self.owner.fd)
@@ -62,11 +51,19 @@ class OwnedRing(AbstractContextManager["OwnedRing"]):
 class CpuRings(AbstractContextManager["CpuRings"]):
     data: OwnedRing
     sideband: OwnedRing
+    # For samples with registers or a stack, so that they can be walked without the switches, and
+    # can't crowd those out.
+    stacks: OwnedRing | None = None
     exits: dict[int, OwnedRing] = field(default_factory=dict)  # see `Drain.exit_ring`
 
+    @property
+    def of_data(self) -> list[OwnedRing]:
+        """All but the side-band ring."""
+        return [ring for ring in (self.data, self.stacks, *self.exits.values()) if ring]
+
     def __exit__(self, *_: object) -> None:
-        with self.data, self.sideband, ExitStack() as stack:
-            for ring in self.exits.values():
+        with self.sideband, ExitStack() as stack:
+            for ring in self.of_data:
                 stack.enter_context(ring)
 
     def make_exit_ring(self) -> OwnedRing:
@@ -80,7 +77,11 @@ class CpuRings(AbstractContextManager["CpuRings"]):
 
 
 class RingMaker:
-    def __init__(self, pid: int, size: int, watermark: int | None, notices: Notices) -> None:
+    def __init__(
+        self, pid: int, size: int, watermark: int | None, notices: Notices, stacks_factor: int = 0
+    ) -> None:
+        """The ring for stacks is `stacks_factor` times the data ring's size."""
+        self._stacks_factor = stacks_factor
         self._pid = pid
         self._wanted = max(PAGE_BYTES, 1 << (size - 1).bit_length())
         self.size = self._wanted
@@ -91,12 +92,17 @@ class RingMaker:
     def is_limited(self) -> bool:
         return self.size < self._wanted
 
+    @property
+    def stacks_size(self) -> int:
+        return self.size * self._stacks_factor
+
     def fit(self, cpus: int) -> None:
         """Shares the limit out, so that the first CPUs don't take all of it."""
         limit = own_process.lockable_bytes(len(online_cpus()))
         while limit is not None and self.size > PAGE_BYTES:
             exits = 4 * (self._sideband_size // 8 + PAGE_BYTES)  # room for four counters
-            if cpus * (self.size + self._sideband_size + 2 * PAGE_BYTES + exits) <= limit:
+            data = self.size + self.stacks_size + self._sideband_size
+            if cpus * (data + 3 * PAGE_BYTES + exits) <= limit:
                 break
             self.size //= 2
 
@@ -107,8 +113,9 @@ class RingMaker:
             except OSError as failure:
                 self.size = _halved(self.size, failure)
 
-    def announce(self) -> None:
-        if self.is_limited:
+    def announce(self, was_asked: bool) -> None:
+        """Most users' limits allow a little less than the default, which does no harm."""
+        if self.is_limited and (was_asked or self.size < _AMPLE_BYTES):
             self._notices.add(
                 "small_rings",
                 f"rings are {format_size(self.size)} a CPU, not {format_size(self._wanted)}, to fit"
@@ -123,15 +130,24 @@ class RingMaker:
         return max(PAGE_BYTES, min(_SIDEBAND_BYTES, self.size // 2))
 
     def _make(self, cpu: int) -> CpuRings:
-        # A wake-up that fires while we are not waiting is lost. At a quarter, two more follow.
-        watermark = min(self._watermark or min(self.size // 4, 1 << 20), self.size * 3 // 4)
         with ExitStack() as stack:
-            data = stack.enter_context(OwnedRing(self._pid, cpu, self.size, watermark))
+            data = stack.enter_context(self._data_ring(cpu, "data", self.size))
+            stacks = None
+            if self.stacks_size:
+                stacks = stack.enter_context(self._data_ring(cpu, "stacks", self.stacks_size))
             sideband = OwnedRing(self._pid, cpu, self._sideband_size, 1)
             stack.pop_all()
-        sizes = (format_size(size) for size in (self.size, watermark, self._sideband_size))
-        log.info("CPU %d: data ring of %s waking at %s, side-band ring of %s", cpu, *sizes)
-        return CpuRings(data, sideband)
+        log.info("CPU %d: side-band ring of %s", cpu, format_size(self._sideband_size))
+        return CpuRings(data, sideband, stacks)
+
+    def _data_ring(self, cpu: int, name: str, size: int) -> OwnedRing:
+        # A wake-up that fires while we are not waiting is lost. At a quarter, two more follow.
+        watermark = min(self._watermark or min(size // 4, 1 << 20), size * 3 // 4)
+        ring = OwnedRing(self._pid, cpu, size, watermark)
+        log.info(
+            "CPU %d: %s ring of %s waking at %s", cpu, name, *map(format_size, (size, watermark))
+        )
+        return ring
 
 
 def _halved(size: int, failure: OSError) -> int:

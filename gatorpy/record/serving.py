@@ -40,15 +40,14 @@ class Serving:
         self, options: RecordOptions | PtraceOptions, console: Console, resources: ExitStack
     ) -> None:
         self._server = self._flight = None
+        self.destination = destination = Destination(options.output)
         if options.flight:
             from gatorpy.record.flight.recorder import FlightRecorder
 
             self.writer = writer = Writer(Destination(os.devnull), options.codec, None)
-            self._flight = FlightRecorder(
-                options.flight, options.output, writer, console, resources
-            )
+            self._flight = FlightRecorder(options.flight, destination, writer, console, resources)
         else:
-            self.writer = Writer(Destination(options.output), options.codec, options.max_bytes)
+            self.writer = Writer(destination, options.codec, options.max_bytes)
         if options.live and options.live.address:
             from gatorpy.record.live.server import Server
 

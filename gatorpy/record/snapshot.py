@@ -14,7 +14,7 @@ import trio
 
 from gatorpy.formats.sideband import Mapping
 from gatorpy.formats.stream import Kind
-from gatorpy.linux import kernel_code, own_process, processes
+from gatorpy.linux import bpf, kernel_code, own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.rights import kallsyms_refusal
 from gatorpy.record.files import Files
@@ -55,7 +55,7 @@ class Snapshot:
         self._done = trio.Event()
         table.on_mappings = self._note_mappings
         table.on_fork = self._jit.note_fork
-        table.on_end = self._jit.note_end
+        table.on_end.append(self._jit.note_end)
 
     def settled_ns(self) -> int | None:
         """The time up to which every name has been written."""
@@ -127,7 +127,10 @@ class Snapshot:
             for piece in kernel_code.read_kallsyms():
                 self._writer.put(Kind.KALLSYMS, {"data": piece})
                 self._do_queued(wait=False)
-            self._writer.put(Kind.MODULES, {"modules": kernel_code.read_modules()})
+            self._writer.put(
+                Kind.MODULES,
+                {"modules": kernel_code.read_modules(), "extents": bpf.program_extents()},
+            )
         self._writer.put(Kind.VDSO, {"data": kernel_code.read_vdso()})
         self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
         self._taken = True

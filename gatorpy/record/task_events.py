@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
+from itertools import groupby
 
 from gatorpy.events.plan import CpuPlan, Planned
 from gatorpy.formats.perf_abi import DUMMY, Flag
@@ -14,6 +15,7 @@ from gatorpy.formats.stream import Body
 from gatorpy.frozen import frozen
 from gatorpy.linux.perf_event import ANY, PerfEvent
 from gatorpy.linux.tracefs import set_filter
+from gatorpy.record.copy_sizes import CopySizes
 from gatorpy.record.descriptions import describe_event
 from gatorpy.record.drain import Drain
 from gatorpy.record.opening import open_event
@@ -31,8 +33,14 @@ class _Opened:
 
 class TaskEvents(AbstractContextManager["TaskEvents"]):
     def __init__(
-        self, plans: dict[int, CpuPlan], drain: Drain, writer: Writer, shortfalls: Shortfalls
+        self,
+        plans: dict[int, CpuPlan],
+        drain: Drain,
+        sizes: CopySizes,
+        writer: Writer,
+        shortfalls: Shortfalls,
     ) -> None:
+        self._sizes = sizes
         self._plans = plans
         self._drain = drain
         self._writer = writer
@@ -69,10 +77,12 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
                         continue
                     if planned.condition:
                         set_filter(event.fd, planned.condition)
-                    ring = rings.sideband if planned is plan.sideband else rings.data
-                    if planned.role is Role.COUNTER:
-                        ring = self._drain.exit_ring(cpu, index)
-                    event.write_to(ring.owner)
+                    if planned is plan.sideband:
+                        event.write_to(rings.sideband.owner)
+                    elif planned.role is Role.COUNTER:
+                        event.write_to(self._drain.exit_ring(cpu, index).owner)
+                    else:
+                        self._drain.connect(planned, event, cpu)
                     opened.append(_Opened(planned, tid, cpu, event))
             self._prevent_cloning(tid, opened, stack)
             self._resources.enter_context(stack.pop_all())
@@ -87,11 +97,11 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         for group in alike.values():
             planned, ids = group[0].planned, [opened.event.id() for opened in group]
             describe_event(self._writer, planned, group[0].cpu, ids)
-            self._drain.rings[group[0].cpu].data.expect(planned, ids)
 
     def enable(self) -> None:
-        for opened in self._opened:
-            opened.event.enable()
+        # A thread's CPU at a time, so that a change of size leaves each the shortest gap.
+        for _, together in groupby(self._opened, lambda opened: (opened.tid, opened.cpu)):
+            self._sizes.enable([(opened.planned, opened.event) for opened in together])
 
     def disable(self) -> None:
         for opened in self._opened:
@@ -108,7 +118,7 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         for (role, name), group in alike.items():
             counts = [(opened, opened.event.read_count()) for opened in group]
             # An event is enabled while its task runs anywhere, and runs only on its own CPU.
-            enabled = {opened.tid: count.enabled_ns for opened, count in counts}
+            enabled = {(o.tid, o.planned.attr.stack_user): count.enabled_ns for o, count in counts}
             running_ns = sum(count.running_ns for _, count in counts)
             everywhere = {opened.cpu for opened in group} == set(self._plans)
             whole = not everywhere or self._shortfalls.check_share(

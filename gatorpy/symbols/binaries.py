@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -11,11 +11,16 @@ import numpy as np
 from gatorpy.formats.records import Array
 from gatorpy.symbols.elf import DYNSYM, SYMTAB, Elf, Segment
 from gatorpy.symbols.files import Changed, Damaged, File
+from gatorpy.symbols.go_table import GoFunction, GoTable, read_go_table
 from gatorpy.symbols.lines import Lines, Source, has_dwarf
+from gatorpy.symbols.packages import debug_package
 from gatorpy.symbols.places import MOST_ENTRIES, Places
 from gatorpy.symbols.plt import Plt
 from gatorpy.symbols.search import Binary, Miss, Search
 from gatorpy.symbols.symtab import Functions, SymbolTable, read_mini_debug_info, read_table
+from gatorpy.symbols.unwind.code import PagedCode
+from gatorpy.symbols.unwind.finder import Finder
+from gatorpy.symbols.unwind.machines import BY_ELF_NUMBER
 from gatorpy.symbols.vdso import with_bodies
 
 __all__ = ["Binary", "BinarySymbols", "Places"]
@@ -36,9 +41,6 @@ _UNIDENTIFIED = (
     "it was gone or had changed before the recorder could identify it; "
     "record again, and leave it in place while it runs"
 )
-_STRIPPED = (
-    "it is stripped; install its debug symbols, or give an unstripped copy with --symbols DIR"
-)
 _NO_DWARF = "it has no DWARF; build it with -g, or install its debug symbols"
 _ONLY_DEBUG_FILE = f"its debug file is not enough without the binary itself; {_ELSEWHERE}"
 _VDSO = "only its exports have names; install the kernel's debug symbols for the rest"
@@ -50,11 +52,17 @@ _NO_LZMA = "its symbols are compressed with xz; use a Python that has the lzma m
 class BinarySymbols:
     """Reads nothing until asked, and never raises. Addresses are the file's own, as linked."""
 
-    def __init__(self, binary: Binary, places: Places = _NOWHERE, as_perf: bool = False) -> None:
+    def __init__(
+        self,
+        binary: Binary,
+        places: Places = _NOWHERE,
+        as_perf: bool = False,
+        may_fetch: Callable[[], bool] = lambda: True,
+    ) -> None:
         self._as_perf = as_perf
         self._binary = binary
         self._places = places
-        self._files = Search(binary, places)
+        self._files = Search(binary, places, as_perf, may_fetch)
         self._failure: str | None = None
         self._is_full = False
 
@@ -64,7 +72,7 @@ class BinarySymbols:
         binary = self._binary
         if not (binary.image or binary.build_id or binary.path.startswith(b"/")):
             return None
-        if not (binary.image or binary.build_id) and binary.size is None:
+        if not self._is_identified:
             return _UNIDENTIFIED
         if self._functions and self._segments and self._is_full:
             return None if self._code else _ONLY_DEBUG_FILE
@@ -72,11 +80,15 @@ class BinarySymbols:
         for tree in self._places.trees:
             if tree.is_cut:
                 problem += f" (only {MOST_ENTRIES:,} files of {tree.top} were searched)"
+        if failed := self._places.debuginfod.problem:
+            problem += f" (debuginfod: {failed})"
         return problem
 
     @property
     def lines_problem(self) -> str | None:
         """The same, for source lines."""
+        if self._go and not self._lines:
+            return None
         if self._lines and self._segments:
             return self._lines.problem or self._failure
         return _NO_DWARF if self._code else self.problem
@@ -86,8 +98,7 @@ class BinarySymbols:
         """The same, for its instructions."""
         if self._code:
             return self._failure
-        is_known = self._binary.image or self._binary.build_id or self._binary.size is not None
-        problem = self._shortfall() if is_known else _UNIDENTIFIED
+        problem = self._shortfall() if self._is_identified else _UNIDENTIFIED
         return problem.replace(_ELSEWHERE, f"{_GIVE_IT} or --sysroot DIR")  # a pack has no code
 
     @property
@@ -95,25 +106,48 @@ class BinarySymbols:
         """The right build's code is at hand."""
         return self._code is not None
 
+    @property
+    def is_unverified(self) -> bool:
+        """Its file was taken on the user's word."""
+        return bool(self._segments) and self._files.is_unverified
+
     def names(self, offsets: Array) -> list[str | None]:
         addresses = self.addresses(offsets)
         names = self._functions.names(addresses)
+        # perf has the symbol table's names, in which assembly functions end in .abi0.
+        for index, function in self._in_go(addresses):
+            names[index] = (self._as_perf and names[index]) or function.name
         if self._plt and len(stubs := np.flatnonzero(self._plt.holds(addresses))):
             with self._noting_failure():
-                for index, name in zip(stubs, self._plt.names(addresses[stubs]), strict=True):
+                for index, name in zip(
+                    stubs.tolist(), self._plt.names(addresses[stubs]), strict=True
+                ):
                     names[index] = name or names[index]
         return [name if at else None for name, at in zip(names, addresses.tolist(), strict=True)]
+
+    def starts(self, offsets: Array) -> list[int]:
+        """For code with no symbol: the offset of its function's start, or else its own."""
+        finder, starts = self._finder, offsets.tolist()
+        for index, address in enumerate(self.addresses(offsets).tolist()) if finder else ():
+            if finder and 0 < address < 1 << 62:
+                extent = finder.extent(address)
+                start = extent[0] if extent else finder.start_by_code(address)
+                starts[index] -= min(address - (start or address), starts[index])
+        return list(starts)
 
     def sources(self, offsets: Array) -> list[tuple[Source, ...]]:
         """Innermost first: each inlined function, and last the real one. Empty with no DWARF."""
         found: list[tuple[Source, ...]] = [()] * len(offsets)
-        if self._lines:
-            addresses = self.addresses(offsets)
-            wanted = np.flatnonzero(addresses)
+        addresses = self.addresses(offsets)
+        for index, function in self._in_go(addresses):
+            lines = self._go.lines(function, int(addresses[index])) if self._go else []
+            found[index] = tuple(Source(*line) for line in lines)
+            addresses[index] = 0
+        if len(wanted := np.flatnonzero(addresses)) and self._lines:
             with self._noting_failure():
                 stacks = self._lines.at(addresses[wanted].tolist())
                 for index, frames, name in zip(
-                    wanted, stacks, self.names(offsets[wanted]), strict=True
+                    wanted.tolist(), stacks, self.names(offsets[wanted]), strict=True
                 ):
                     if frames:
                         real = frames[-1]._replace(function=name or frames[-1].function)
@@ -141,7 +175,13 @@ class BinarySymbols:
 
     def extents(self, addresses: Array) -> list[tuple[int, int] | None]:
         """The start and end of the function that covers each."""
-        return self._functions.extents(addresses)
+        extents = self._functions.extents(addresses)
+        for index, function in self._in_go(addresses):
+            extents[index] = extents[index] or (function.start, function.end)
+        return [
+            extent or (self._finder.extent(address) if self._finder else None)
+            for extent, address in zip(extents, addresses.tolist(), strict=True)
+        ]
 
     def marks(self) -> tuple[Array, Array] | None:
         """Where ARM's mapping symbols are, and their letters. None if they were stripped."""
@@ -157,8 +197,8 @@ class BinarySymbols:
         return (self._code.machine, self._code.word_bytes) if self._code else None
 
     def section(self, name: str) -> tuple[int, bytes] | None:
-        """Its address and contents, from the binary or else a debug file."""
-        for elf in self._files:
+        """Its address and contents, from the binary or, for DWARF, a debug file."""
+        for elf in self._files if name.startswith(".debug") else filter(None, [self._code]):
             if section := elf.section(name):
                 with self._noting_failure():
                     return section.address, elf.contents(section)
@@ -174,6 +214,28 @@ class BinarySymbols:
     def function_start(self, address: int) -> int | None:
         """Of the symbol that covers it, with bit 0 set for Thumb."""
         return self._functions.start(address) if 0 <= address < 1 << 64 else None
+
+    @property
+    def _is_identified(self) -> bool:
+        binary = self._binary
+        return bool(
+            binary.image or binary.build_id or binary.size is not None or self.is_unverified
+        )
+
+    def _in_go(self, addresses: Array) -> Iterator[tuple[int, GoFunction]]:
+        for index, address in enumerate(addresses.tolist()) if self._go else ():
+            if self._go and (function := self._go.function(address)):
+                yield index, function
+
+    @cached_property
+    def _go(self) -> GoTable | None:
+        return read_go_table(self)
+
+    @cached_property
+    def _finder(self) -> Finder | None:
+        """Damage to its tables is reported where stacks are unwound."""
+        machine = BY_ELF_NUMBER.get(self.machine) if self.machine else None
+        return Finder(PagedCode(self), machine, lambda _: None) if machine else None
 
     @cached_property
     def _code(self) -> Elf | None:
@@ -227,7 +289,13 @@ class BinarySymbols:
         if self._binary.path == b"[vdso]":
             return _VDSO if self._code else _NO_VDSO
         if self._code:
-            return _STRIPPED
+            package = debug_package(self._code, self._files.path, self._files.roots)
+            which = f" (the package {package})" if package else ""
+            server = "" if self._places.debuginfod.is_set else " set DEBUGINFOD_URLS,"
+            return (
+                f"it is stripped; install its debug symbols{which},{server} or give an unstripped"
+                " copy with --symbols DIR"
+            )
         if found := list(self._files):
             is_debug_file = any(elf.is_debug_file for elf in found)
             return _ONLY_DEBUG_FILE if is_debug_file else _MISSES[Miss.DAMAGED]

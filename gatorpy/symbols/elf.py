@@ -99,6 +99,10 @@ class Elf:
         """Only one that has contents in this file."""
         return self._by_name.get(name) or self._by_name.get(name.replace(".debug_", ".zdebug_"))
 
+    def header_offset(self, section: Section) -> int:
+        size = self._layout(_SECTION).itemsize
+        return int(self._header["sections_at"]) + size * self.sections.index(section)
+
     def contents(self, section: Section) -> bytes:
         if section.type == NOBITS:
             return b""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,8 @@ KERNEL = "[kernel]"
 _LINE = re.compile(rb"^([0-9a-f]{1,16}) (\w) (?!\$|\.L)(\S+)(?:\t(\S+))?", re.MULTILINE)
 _MOST_DIGITS = 16
 _END_OF_CODE = (b"_etext", b"_einittext", b"__exittext_end")
+# Code that the kernel generates lies among more of its kind that has no symbol, as seccomp filters.
+_GENERATED = (b"[bpf]", b"[__builtin__")
 _START_OF_CODE = (b"_text", b"_stext", b"_sinittext")
 # kallsyms gives no sizes. A symbol runs to the next, but no function is longer than this.
 _LONGEST_FUNCTION = np.uint64(128 << 10)
@@ -26,9 +29,15 @@ class KernelSymbols:
     """A profile meets few of them, so only the addresses are read ahead."""
 
     def __init__(
-        self, kallsyms: bytes, modules: dict[str, tuple[int, int]], gaps: Iterable[int] = ()
+        self,
+        kallsyms: bytes,
+        modules: dict[str, tuple[int, int]],
+        gaps: Iterable[int] = (),
+        extents: Mapping[int, int] | None = None,
     ) -> None:
-        """`gaps` are the places in `kallsyms` where lines may be missing."""
+        """`gaps` are the places in `kallsyms` where lines may be missing. `extents` has the
+        sizes of generated code, by address."""
+        self._extents = extents or {}
         places, addresses = _addresses(kallsyms)
         # A symbol would run on over the missing ones. A module's come in no order of address.
         self._doubted: set[bytes] = set()  # addresses, and modules
@@ -52,9 +61,7 @@ class KernelSymbols:
         """The best of those that share an address, given the last of them."""
         if last not in self._lines:
             first = int(self._starts.searchsorted(self._starts[last]))
-            places = self._places[first : last + 1].tolist()
-            matches = filter(None, (_LINE.match(self._kallsyms, place) for place in places))
-            lines = (match.groups(b"") for match in matches)
+            lines = map(self._line_at, range(first, last + 1))
             self._lines[last] = min(lines, key=lambda line: (_is_border(line[2]), line[1] != b"T"))
         return self._lines[last]
 
@@ -68,7 +75,39 @@ class KernelSymbols:
         start, size = self._modules.get(binary.strip("[]"), (0, 0))
         if module and start and not start <= address < start + size:
             return KERNEL, KERNEL
-        return demangle(decode_name(name)), binary
+        if module.startswith(_GENERATED) and address - int(at, 16) >= self._extents.get(
+            int(at, 16), 0
+        ):
+            return KERNEL, KERNEL
+        return demangle(decode_name(name)) + self._number(index), binary
+
+    def _number(self, index: int) -> str:
+        """Tells static functions of one name apart, in order of address."""
+        at, kind, name, module = self._line(index)
+        if kind != b"t" or name == module:  # the second stands for a module with no symbols
+            return ""
+        keys = self._ending_keys
+        first = int(self._starts.searchsorted(self._starts[index]))
+        own = next(n for n in range(first, index + 1) if self._line_at(n)[2] == name)
+        alike = (self._line_at(other) for other in np.flatnonzero(keys == keys[own]).tolist())
+        starts = [line[0] for line in alike if line[2:] == (name, module)]
+        return f" #{starts.index(at) + 1}" if len(set(starts)) > 1 else ""
+
+    def _line_at(self, index: int) -> tuple[bytes, ...]:
+        match = _LINE.match(self._kallsyms, self._places[index])
+        return match.groups(b"") if match else (b"",) * 4
+
+    @cached_property
+    def _ending_keys(self) -> Array:
+        """For each line, a number that those with the same name and module share."""
+        text = np.frombuffer(self._kallsyms + b"\n", np.uint8)
+        newlines = np.flatnonzero(text == ord("\n"))
+        ends = newlines[np.searchsorted(newlines, self._places)]
+        names = self._places + len(self._line_at(0)[0]) + 3
+        keys: Array = (ends - self._places).astype(np.int32)
+        for step in range(1, 5):
+            keys = keys * 131 + text.take(names + (ends - names) * step // 5, mode="clip")
+        return keys
 
 
 def _addresses(kallsyms: bytes) -> tuple[Array, Array]:

@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 from gatorpy.formats.text import decode_name
 from gatorpy.symbols.demangle import demangle
+from gatorpy.symbols.discarded import discarded_end
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File
-from gatorpy.symbols.ghosts import ghosts_end
 from gatorpy.symbols.kept_child import KeptChild
 
 _LEAST_SECONDS, _SECONDS_PER_MIB = 20.0, 3.0
@@ -35,9 +35,9 @@ _UNREADABLE = (
     "its DWARF is damaged, or of a kind that nothing here reads; "
     "give a good copy with --symbols DIR, or install llvm"
 )
-_GHOSTS = (
-    "the linker dropped functions but kept their DWARF, which now lies over its first code; "
-    "link with -no-pie, or without --gc-sections"
+_DISCARDED = (
+    "the linker discarded functions but kept their DWARF, which now lies over its first code; "
+    "pip install symbolic and build without -gsplit-dwarf, or link with -no-pie"
 )
 _UNKNOWN = ("", "?", "??", "<invalid>", "<unknown>")
 
@@ -63,7 +63,7 @@ class Lines:
         self._elf = elf
         self._file = file
         self._aliases = aliases
-        self._ghosts_end, self._met_ghosts = ghosts_end(elf), False
+        self._met_discarded = False
         self._known: dict[int, Frames] = {}
         self._readers = [self._by_symbolic] if importlib.util.find_spec("symbolic") else []
         self._readers += [self._by_llvm] if _program("llvm-symbolizer") else []
@@ -72,12 +72,10 @@ class Lines:
 
     def at(self, addresses: list[int]) -> list[Frames]:
         """Innermost first. Raises OSError if the file has changed."""
-        clear = {address for address in addresses if address >= self._ghosts_end}
-        if new := sorted(clear - self._known.keys()):
+        if new := sorted(set(addresses) - self._known.keys()):
             found = dict(zip(new, self._look_up(new), strict=True))
             self._known |= found | self._with_shared_names(found)
-        self._met_ghosts |= len(clear) < len(set(addresses))
-        self.problem = self.problem or (_GHOSTS if self._met_ghosts else None)
+        self.problem = self.problem or (_DISCARDED if self._met_discarded else None)
         return [self._known.get(address, ()) for address in addresses]
 
     def _look_up(self, addresses: list[int]) -> list[Frames]:
@@ -90,7 +88,7 @@ class Lines:
                 self.problem = _UNREADABLE
                 continue
             # With -gsplit-dwarf, symbolic finds nothing and does not say so.
-            if any(found) or any(self._known.values()):
+            if any(found) or any(self._known.values()) or self._met_discarded:
                 self.problem = None
                 return found
         return [()] * len(addresses)
@@ -145,7 +143,9 @@ class Lines:
 
     def _by_llvm(self, addresses: list[int]) -> list[Frames]:
         flags = ("--output-style=GNU", "--no-demangle", "--addresses", "--inlines")
-        return self._by_tool("llvm-symbolizer", flags, addresses)
+        found, end = self._by_tool("llvm-symbolizer", flags, addresses), discarded_end(self._elf)
+        self._met_discarded |= min(addresses) < end
+        return [frames if at >= end else () for at, frames in zip(addresses, found, strict=True)]
 
     def _by_tool(self, tool: str, flags: tuple[str, ...], addresses: list[int]) -> list[Frames]:
         # Only from the file's own folder does addr2line follow an absolute link to dwz's file.

@@ -73,7 +73,8 @@ class Origin:
         if sys.platform != "linux" or not (date_ns and self.is_this_boot(time_ns)):
             return b""
         started_ns = _started_ns(pid)
-        if started_ns and started_ns <= date_ns:  # it is still running
+        is_running = started_ns and started_ns <= date_ns
+        if started_ns and is_running:
             earliest_ns, latest_ns = started_ns, time.time_ns()
         else:
             earliest_ns, latest_ns = date_ns - _drift_ns(), self.written_ns or 0
@@ -84,8 +85,12 @@ class Origin:
             is_own = (status.st_dev, status.st_ino) == file.inode and status.st_nlink == 1
             is_own &= status.st_uid in (0, os.geteuid(), int(os.environ.get("SUDO_UID") or 0))
             if is_own and earliest_ns <= status.st_mtime_ns <= latest_ns:
-                lines = read(file, 0, file.size) if file.size <= _MAX_JIT_BYTES else b""
-                return lines[: lines.rfind(b"\n") + 1]
+                with file.open(least_bytes=0) as opened:
+                    lines = opened.read(file.size) if file.size <= _MAX_JIT_BYTES else b""
+                # A JIT that is still running may be halfway through its last line.
+                return (
+                    lines[: lines.rfind(b"\n") + 1] if is_running else lines + b"\n" * bool(lines)
+                )
         return b""
 
     def _look(self, mapped: MappedFile) -> _FileHere | None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from gatorpy.frozen import frozen
+from gatorpy.symbols.debuginfod import Debuginfod
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File
 
@@ -31,6 +32,10 @@ class Places:
     @cached_property
     def trees(self) -> list[Tree]:
         return [Tree(top) for top in self.symbols]
+
+    @cached_property
+    def debuginfod(self) -> Debuginfod:
+        return Debuginfod()
 
 
 class Tree:

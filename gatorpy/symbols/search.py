@@ -53,13 +53,22 @@ class Miss(IntEnum):
 class Search:
     """Goes only as far as it is asked to, the cheapest places first."""
 
-    def __init__(self, binary: Binary, places: Places) -> None:
+    def __init__(
+        self,
+        binary: Binary,
+        places: Places,
+        trusts_names: bool = False,
+        may_fetch: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """With `trusts_names`, a file that the user gives will do where nothing identifies it."""
+        self.is_unverified = False
+        self._trusts_names, self._may_fetch = trusts_names, may_fetch
         self.miss = Miss.ABSENT
         self.build_id = binary.build_id
         self._binary = binary
         self._places = places
-        self._path = _as_path(binary.path.removesuffix(b" (deleted)"))
-        self._roots = [root for root in (places.sysroot, os.name == "posix" and "/") if root]
+        self.path = _as_path(binary.path.removesuffix(b" (deleted)"))
+        self.roots = [root for root in (places.sysroot, os.name == "posix" and "/") if root]
         self._found: list[Elf] = []
         self._seen: set[tuple[int, ...]] = set()
         self._rest = self._search()
@@ -85,7 +94,12 @@ class Search:
             self.build_id = image.build_id
             yield image
         if not self.build_id and binary.size is None:
-            return
+            if not (
+                self._trusts_names and (given := next(self._those(self._given(), _is_any), None))
+            ):
+                return
+            self.is_unverified, self.build_id = True, given.build_id
+            yield given
         # GNU ld leaves symbols out of the build ID, so a rebuild that only renames a function keeps
         # it. Any file but the very one that ran therefore waits behind the cache's copy.
         yield from self._those(self._recorded_paths(), self._is_same_file)
@@ -100,23 +114,44 @@ class Search:
         yield from self._those(self._paths_by_build_id(), self._is_same_build)
         for tree in self._places.trees:
             # One that is not ELF says nothing: libtool leaves a script of the same name.
-            paths = tree.named(posixpath.basename(self._path))
+            paths = tree.named(posixpath.basename(self.path))
             noting = (Miss.OTHER_BUILD, Miss.OTHER_TIME)
             yield from self._those(paths, self._is_same_build, noting=noting)
         for elf in list(self._found):
             yield from self._linked_from(elf)
         for tree in self._places.trees:
             yield from self._those(tree.renamed(self.build_id), self._is_same_build)
+        yield from self._from_servers()
+
+    def _given(self) -> Iterator[str]:
+        if self.path.startswith("/"):
+            tops = filter(None, (self._places.sysroot, *self._places.symbols))
+            yield from (inside(top, self.path) for top in tops)
+            for tree in self._places.trees:
+                yield from tree.named(posixpath.basename(self.path))
+
+    def _from_servers(self) -> Iterator[Elf]:
+        servers, name = self._places.debuginfod, posixpath.basename(self._binary.name)
+        if not (self.build_id and servers.is_set and self._may_fetch()) or self._binary.image:
+            return
+        build_id = _unpadded(self.build_id)[-1:]
+        lacks = {
+            "debuginfo": not any(elf.section(".debug_info") for elf in self._found),
+            "executable": all(elf.is_debug_file for elf in self._found),
+        }
+        for what in filter(lacks.get, lacks) if build_id else ():
+            paths = servers.paths(build_id[0], what, name)
+            yield from self._those(paths, self._is_same_build, look=_kept_file)
 
     def _recorded_paths(self) -> Iterator[str]:
-        if self._path.startswith("/"):
-            for root in (*self._roots, *self._places.symbols):
-                yield inside(root, self._path)
+        if self.path.startswith("/"):
+            for root in (*self.roots, *self._places.symbols):
+                yield inside(root, self.path)
 
     def _paths_by_build_id(self) -> Iterator[str]:
         for build_id in _unpadded(self.build_id or b""):
             entry = f".build-id/{build_id[:1].hex()}/{build_id[1:].hex()}"
-            for root in self._roots:
+            for root in self.roots:
                 yield inside(root, f"{_DEBUG_FOLDER}/{entry}.debug")
             # perf's cache has a folder for each build, and once had a file.
             for top in (os.path.expanduser("~/.debug"), *self._places.symbols):
@@ -134,9 +169,9 @@ class Search:
         if not name:
             return
         checksum = int.from_bytes(link[-4:], elf.byte_order)
-        folder = posixpath.dirname(self._path)
+        folder = posixpath.dirname(self.path)
         nearby = (folder, f"{folder}/.debug", _DEBUG_FOLDER + folder)
-        paths = [inside(root, f"{near}/{name}") for root in self._roots for near in nearby]
+        paths = [inside(root, f"{near}/{name}") for root in self.roots for near in nearby]
         paths += [path for tree in self._places.trees for path in tree.named(name)]
         paths += filter(os.path.isfile, self._places.symbols)
 

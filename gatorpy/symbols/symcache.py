@@ -16,7 +16,7 @@ from typing import Any
 from gatorpy import cache
 from gatorpy.symbols.files import File
 
-_KIND = "lines"
+_KIND = "line-index"
 
 
 def serve() -> None:
@@ -33,11 +33,20 @@ def _table(file: File, key: str) -> Any:
     if kept := cache.find(_KIND, key):
         with suppress(symbolic.SymbolicError, UnicodeError):
             return symbolic.SymCache.open(kept)
+    # Only here, since they import numpy, which takes longer than a lookup in a cached index.
+    from gatorpy.symbols.discarded import without_discarded_lines
+    from gatorpy.symbols.elf import Elf
+
+    elf = Elf(file)
     with file.open() as stream:
         by_descriptor = f"/dev/fd/{stream.fileno()}"
-        archive = symbolic.Archive.open(
-            by_descriptor if os.path.exists(by_descriptor) else file.path
-        )
+        # symbolic itself passes over a discarded function's entry, but not over its lines.
+        if image := without_discarded_lines(elf):
+            archive = symbolic.Archive.from_bytes(image)
+        else:
+            archive = symbolic.Archive.open(
+                by_descriptor if os.path.exists(by_descriptor) else file.path
+            )
         table = next(archive.iter_objects()).make_symcache()
     cache.store(_KIND, key, table.dump_into)
     return table

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from gatorpy.formats.records import Array
@@ -9,6 +11,7 @@ from gatorpy.formats.text import decode_name
 from gatorpy.symbols.demangle import demangle
 from gatorpy.symbols.elf import ARM, SYMTAB, Elf, Section, most_expanded, string_at
 from gatorpy.symbols.files import Damaged, Image
+from gatorpy.symbols.namesakes import Namesakes, Symbol
 from gatorpy.symbols.table import find_ranges, flatten
 
 _SYMBOL = (
@@ -16,10 +19,10 @@ _SYMBOL = (
     "name:4 info:1 other:1 section:2 value:8 size:8",
 )
 _FUNCTION = np.dtype(
-    [(name, "u8") for name in ("start", "size", "section_end", "name")]
+    [(name, "u8") for name in ("start", "size", "section_end", "name", "file", "unit")]
     + [(name, "u1") for name in ("type", "binding", "thumb")]
 )
-_NOTYPE, _FUNC, _IFUNC = 0, 2, 10
+_NOTYPE, _FUNC, _FILE, _IFUNC = 0, 2, 4, 10
 _LOCAL, _GLOBAL, _WEAK = 0, 1, 2
 _LARGEST_XZ_DICTIONARY = 128 << 20
 
@@ -39,6 +42,12 @@ class SymbolTable:
         low, high = bounds[entries["section"]].T
         in_code = np.isin(entries["info"] & 15, (_NOTYPE, _FUNC, _IFUNC))
         in_code &= (low <= entries["value"]) & (entries["value"] < high)
+        # An object file's local symbols follow the one that names its source.
+        units = np.maximum.accumulate(
+            np.where(entries["info"] & 15 == _FILE, np.arange(len(entries)), 0)
+        )
+        files = entries["name"][units]
+        is_own = (entries["info"] >> 4 == _LOCAL) & (_initials(self.strings, files) != 0)
         entries, high = entries[in_code], high[in_code]
         # `strip -x` leaves a .symtab, but with no local function in it.
         has_locals = (entries["info"] >> 4 == _LOCAL).any() or not entries["size"].any()
@@ -51,6 +60,7 @@ class SymbolTable:
         functions["start"] = entries["value"] - functions["thumb"]
         functions["size"] = np.minimum(entries["size"], high - functions["start"])
         functions["section_end"], functions["name"] = high, entries["name"]
+        functions["file"], functions["unit"] = files[in_code], (units * is_own)[in_code]
         initial = _initials(self.strings, entries["name"])
         # ARM marks its code and data with $x, $a, $t and $d, and compilers leave .L and .annobin.
         keep = (initial != 0) & ~(np.isin(initial, tuple(b"$.")) & (functions["type"] == _NOTYPE))
@@ -63,7 +73,7 @@ class SymbolTable:
         return marks["value"].astype(np.uint64), _initials(self.strings, marks["name"] + 1)
 
     def name(self, index: int) -> str:
-        return _spelt(self.strings, int(self.entries["name"][index]))
+        return _shown(self.strings, int(self.entries["name"][index]))
 
 
 def read_table(elf: Elf, kind: int) -> SymbolTable | None:
@@ -100,6 +110,7 @@ class Functions:
         for table in tables:
             parts.append(table.functions.copy())
             parts[-1]["name"] += np.uint64(base)
+            parts[-1]["file"] += np.uint64(base)
             base += len(table.strings)
         found = np.concatenate(parts)
         self._all = found[np.argsort(found["start"])]
@@ -139,15 +150,26 @@ class Functions:
         """Every name of the nearest symbol at or before this address."""
         end = int(np.searchsorted(self._all_starts, np.uint64(address), side="right"))
         start = int(np.searchsorted(self._all_starts, self._all_starts[end - 1])) if end else 0
-        return {_spelt(self._strings, name) for name in self._all["name"][start:end].tolist()}
+        return {_shown(self._strings, name) for name in self._all["name"][start:end].tolist()}
 
     def ifunc_at(self, resolver: int) -> str | None:
         """The function whose code is chosen, as the program loads, by the one at this address."""
         found = self._ifuncs[self._ifuncs["start"] | self._ifuncs["thumb"] == np.uint64(resolver)]
-        return _spelt(self._strings, int(found["name"][0])) if len(found) else None
+        return _shown(self._strings, int(found["name"][0])) if len(found) else None
 
     def _name(self, index: int) -> str:
-        return _spelt(self._strings, int(self._functions["name"][self._owners[index]]))
+        return self._namesakes.name(self._symbols(self._functions[self._owners[[index]]])[0])
+
+    @cached_property
+    def _namesakes(self) -> Namesakes:
+        return Namesakes(self._symbols(self._functions))
+
+    def _symbols(self, functions: Array) -> list[Symbol]:
+        strings = self._strings
+        return [
+            Symbol(string_at(strings, name), start, string_at(strings, file) if unit else b"", unit)
+            for name, start, file, unit in functions[["name", "start", "file", "unit"]].tolist()
+        ]
 
     def _best_aliases(self, found: Array) -> Array:
         """In order of address, the longest first, and one for each range."""
@@ -183,5 +205,5 @@ def _initials(strings: bytes, offsets: Array) -> Array:
     return np.frombuffer(strings, np.uint8).take(offsets.astype(np.intp), mode="clip")
 
 
-def _spelt(strings: bytes, offset: int) -> str:
+def _shown(strings: bytes, offset: int) -> str:
     return demangle(decode_name(string_at(strings, offset)))

@@ -40,7 +40,7 @@ def test_info_describes_the_capture(path):
     expected |= {"recorder_cpu_s": 0.25, "ended_by": "exit", "counters": ["cycles"]}
     assert {key: info[key] for key in expected} == expected
     assert [info["workload"][key] for key in ("argv", "pid", "exit_code")] == [["./app"], 10, 0]
-    assert "the rings are small." in info["warnings"]
+    assert "the rings are small." in info["notes"]
 
 
 def test_columns_hold_everything_that_ran_in_time_order():

@@ -66,10 +66,12 @@ class Recorded:
         return [event for event in self.capture.events() if event["type"] == kind]
 
 
-def record(guest, arguments, launcher="", kernel_names=False, before="", **options):
+def record(guest, arguments, launcher="", kernel_names=False, before="", raw=True, **options):
+    """Unless the board is to pack it, which is slow there, the capture is left `raw`."""
     before = before if kernel_names else f"{_FEW_SYMBOLS}\n{before}"
     # An emulated PMU interrupt is so dear that the default rate takes a quarter of every CPU.
     rate = "" if re.search(r"(^| )-[Fc] ", arguments.partition("-- ")[0]) else "-F 150"
+    arguments = f"--raw {arguments}" if raw else arguments
     name = f"{next(_NUMBERS)}.gpy"
     done = run(guest, f"{launcher} gatorpy record -o {name} {rate} {arguments}", before, **options)
     return Recorded(guest.dir / name, done.stderr)

@@ -21,8 +21,9 @@ def packed(big_little):
     work = "./packed 0.4 sort inlining; ls -lR /usr/lib/python3*/e* > /dev/null"
     recorded = record(
         big_little,
-        f"--pack --workload-only -F 300 --call-graph dwarf -- sh -c '{work}'",
+        f"--workload-only -F 300 -- sh -c '{work}'",
         kernel_names=True,
+        raw=False,
     )
     on_the_board = json.loads(run(big_little, f"gatorpy report --json {recorded.path.name}").stdout)
     program.unlink()

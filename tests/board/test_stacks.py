@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.board.running import record
+import gatorpy
+from tests.board.running import record, run
 from tests.support import needs
 from tests.support.repeats import stacks_either_way
+from tests.support.watching import frames
 
 SOURCE = Path(__file__).parent / "programs/phases.c"
 LOADERS = {
@@ -77,6 +79,26 @@ def by_frame_pointer(big_little):
     return run_all(big_little, f"{FAULTS} --call-graph fp", ["kept", *["exidx"] * 4])
 
 
+@pytest.mark.parametrize("board", ["big_little", "armhf"])
+@pytest.mark.parametrize("user", [False, True], ids=["root", "user"])
+def test_the_boards_own_stripped_programs_have_whole_stacks(request, board, user):
+    """An ordinary user there gets the ptrace engine. Only the rate is not the default."""
+    guest = request.getfixturevalue(board)
+    work = "sort -R /run/numbers | sha256sum; python3 -c 'sorted(map(str, range(150000)))'"
+    before = "seq 30000 > /run/numbers; echo 3 > /proc/sys/kernel/perf_event_paranoid"
+    (guest.dir / "work.sh").write_text(work)
+    recorded = record(guest, "-- sh work.sh", before=before, user=user)
+    paths = {body["path"].decode() for kind, body in frames(recorded.path) if kind == "file"}
+    run(guest, f"mkdir -p root; cp -pLn --parents {' '.join(paths)} root")
+    capture = gatorpy.open(recorded.path, sysroot=guest.dir / "root")
+    for name in ("sort", "python3"):
+        report = capture.filtered(comm=name).report()
+        unnamed = [row for row in report["rows"] if "+0x" in row["function"] and row["samples"]]
+        print(name, report["samples"], report["broken_stacks_pct"], len(unnamed))
+        assert report["samples"] > 100
+        assert report["broken_stacks_pct"] <= 3
+
+
 def test_99_in_100_samples_of_a_sort_reach_main(big_little):
     recorded = run_all(big_little, "-F 200 --call-graph dwarf,4K", WIDE, "2500")
     for name in WIDE:
@@ -139,7 +161,7 @@ def test_with_frame_pointers_thumb_is_cut_and_the_report_names_the_flag(by_frame
     assert {stack[1] for stack in stacks} == {"calls_leaf", "handler", "in_thread"}
     assert all(stack[-1] == "[cut]" for stack in stacks if "handler" in stack)
     warnings = by_frame_pointer.capture.report("function")["warnings"]
-    assert any("--call-graph dwarf" in warning for warning in warnings)
+    assert any("--call-graph auto" in warning for warning in warnings)
 
 
 def test_a_walk_that_is_remembered_is_the_one_that_would_be_made(by_frame_pointer):

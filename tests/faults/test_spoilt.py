@@ -101,7 +101,7 @@ def test_a_damaged_frame_of_any_kind_costs_only_itself(real, tmp_path, capsys):
             alone = gatorpy.open(tmp_path / "alone.gpy").info()["samples"]
             assert len(without) == len(whole) - alone
         else:
-            warning = "is left out" if kind in ("kallsyms", "vdso") else MENDED
+            warning = "is left out" if kind in ("kallsyms", "vdso", "names") else MENDED
             assert through_every_reader(tmp_path, capsys, data, warning) == whole
 
 

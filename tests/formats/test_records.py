@@ -69,14 +69,13 @@ def test_losses_are_summed_and_lookalikes_inside_records_are_not():
 
 def test_the_estimate_counts_only_the_samplers_samples():
     data = (sample(1) + sample(2, 7) + sample(2)) * 10
-    assert ring_scan.estimate_samples(data, SAMPLER, set()) == 20
+    assert ring_scan.estimate_samples(data, SAMPLER) == 20
 
 
 def test_old_records_that_show_through_a_short_stack_are_not_counted():
     throttle = perf.record(ring_scan.Record.THROTTLE, 0, bytes(48))
     stale = (lost(1000) + throttle + sample(2)) * 30
     data = (perf.record(perf.SAMPLE, 0, perf.words(2) + stale) + sample(1) * 20) * 200 + lost(3)
-    assert ring_scan.estimate_samples(data, SAMPLER, SAMPLER) == 200
     assert ring_scan.count_lost(data) == 3
     assert not ring_scan.shows_throttling(data)
     assert ring_scan.shows_throttling(data[: len(data) // 200 // 8 * 8] + throttle)
@@ -84,21 +83,14 @@ def test_old_records_that_show_through_a_short_stack_are_not_counted():
 
 def test_many_small_samples_are_all_counted():
     data = (sample(1) + sample(2, 7)) * 3000
-    assert ring_scan.estimate_samples(data, SAMPLER, SAMPLER) == 3000
-    assert ring_scan.estimate_samples(data[: len(data) // 2], SAMPLER, set()) == 1500
-
-
-def test_old_samples_in_the_stack_of_a_thread_that_blocks_are_not_counted():
-    sleeps = {ring_scan.id_bytes(3)}
-    sleep = perf.record(perf.SAMPLE, 0, perf.words(3) + sample(2) * 30)
-    data = (sleep + sample(1) * 5 + sample(2)) * 40
-    assert ring_scan.estimate_samples(data, SAMPLER, SAMPLER | sleeps) == 40
+    assert ring_scan.estimate_samples(data, SAMPLER) == 3000
+    assert ring_scan.estimate_samples(data[: len(data) // 2], SAMPLER) == 1500
 
 
 def test_samples_that_crowd_the_start_of_each_piece_are_not_overrated():
     rest = sample(2) * 200 + sample(1, 7) * 20_000
     pieces = (sample(1, n) + rest for n in range(300))
-    total = sum(ring_scan.estimate_samples(piece, SAMPLER, set()) for piece in pieces)
+    total = sum(ring_scan.estimate_samples(piece, SAMPLER) for piece in pieces)
     assert total == pytest.approx(300 * 200, rel=0.2)
 
 

@@ -10,8 +10,11 @@ import numpy as np
 from gatorpy.formats.build_id import read_build_id
 from gatorpy.formats.debug_link import read_debug_link
 from gatorpy.symbols.binaries import Binary
+from gatorpy.symbols.go_table import read_go_table
 from gatorpy.symbols.unwind import expressions
 from gatorpy.symbols.unwind.cursor import DamagedTable
+from gatorpy.symbols.unwind.go import go_rule
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, X86_64
 from gatorpy.symbols.unwind.walk import Method, Threads, Unwinder
 from tests.symbols.building import build, symbols_of
 from tests.unwind.stepping import Made
@@ -108,6 +111,29 @@ def expression(data):
 
 
 @cache
+def go_seeds():
+    """Of one function of 16 bytes, in one file, as Go 1.20 lays it out."""
+    header = b"\xf1\xff\xff\xff\0\0\x01\x08" + struct.pack(
+        "<8Q", 1, 1, Made.BASE, 72, 80, 84, 92, 108
+    )
+    tables = b"main.f\0\0" + bytes(4) + b"f.go\0\0\0\0" + b"\0\x02\x10\0\x10\x10\0".ljust(16, b"\0")
+    function = struct.pack("<IIiIIIIIII4B", 0, 0, 0, 0, 1, 1, 4, 0, 0, 7, 0, 0, 0, 0)
+    return [header + tables + struct.pack("<III", 0, 12, 16) + function]
+
+
+def go_table(data):
+    """Returns the lines of the first addresses."""
+    code = Made(bytes(64), gopclntab=(_TABLE_AT, data), **{"go.buildinfo": (0, b"go")})
+    table, found = read_go_table(code), []
+    for address in range(Made.BASE, Made.BASE + 32, 4) if table else ():
+        if function := table.function(address):
+            assert function.start <= address < function.end
+            for machine in (X86_64, AARCH64, ARM):
+                go_rule(code, machine, table, function, address)
+            found.append(table.lines(function, address))
+    return found
+
+
 def elf_seeds():
     flags = ("-shared", "-nostdlib", "-fPIC", "-Wl,-z,noseparate-code,-z,norelro")
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ import msgpack
 
 from gatorpy.errors import GatorpyError
 from gatorpy.events.names import EventNames
-from gatorpy.linux import kernel_code, processes, thread_files
+from gatorpy.linux import kernel_code, processes, stack_ranges, thread_files
 from gatorpy.linux.machine import read_machine
 from gatorpy.linux.sensors import choice, health, rapl
 from gatorpy.linux.sensors.model import read_model
@@ -79,6 +79,8 @@ def proc_files(data):
     """Every file of /proc holds `data`."""
     processes.parse_stat(data)
     assert all(0 <= m.start <= m.end < 2**64 for m in processes.parse_maps(data, 1, 0))
+    assert all(max(one.start, one.end) < 2**64 for one in stack_ranges.parse_ranges(data, data))
+    processes.parse_maps(processes.with_moved_code(data), 1, 0)
     found = [kernel_code.parse_modules(data.decode(errors="replace"))]
     found += [thread_files.parse_times(data), thread_files.parse_blocked(data)]
     found += [thread_files.parse_stat(data)]

@@ -94,6 +94,7 @@ TARGETS = {
         binaries.expression, lambda: [bytes.fromhex("7708 8000 3f1a 3b2a 3324 2206")]
     ),
     "elf": Target(binaries.elf, binaries.elf_seeds),
+    "go": Target(binaries.go_table, binaries.go_seeds),
     "proc": Target(kernel_files.proc_files, lambda: kernel_files.PROC_FILES),
     "machine": Target(
         kernel_files.machine_files, lambda: kernel_files.seeds_of(kernel_files.MACHINE)

@@ -86,9 +86,11 @@ def stalled(tmp_path_factory, program):
     the last one ends it."""
     needs.perf_event(as_root=os.geteuid() == 0)
     folder = tmp_path_factory.mktemp("stalled")
-    cli = Cli(folder, os.geteuid() == 0).with_env(GATORPY_TOKEN=TOKEN)
+    # Each copy of the stack has the environment above it, which makes the samples large.
+    cli = Cli(folder, os.geteuid() == 0).with_env(GATORPY_TOKEN=TOKEN, BULK="x" * 16384)
     script = 'env > env; cat /proc/$PPID/environ >> env; "$0" 500 10; read _; "$0" 99999 10; :'
     bulky = (
+        "--raw",
         "--workload-only",
         "--call-graph",
         "dwarf,16K",

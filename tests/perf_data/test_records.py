@@ -1,6 +1,7 @@
 """Each layout that perf can write, in files whose contents are known by construction."""
 
 import os
+import re
 import struct
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ from gatorpy.analysis.source import Source
 from gatorpy.formats.compression import zstd_module
 from tests.perf_data import made_up as m
 from tests.perf_data.made_up import CODE, ROUND, record, sample, task, words
+from tests.symbols.building import build, build_id, extents, output
 
 both_forms = pytest.mark.parametrize("form", [m.filed, m.piped])
 
@@ -160,15 +162,14 @@ def test_the_kernel_is_named_from_perfs_cache_wherever_it_lay(opened, home):
         sample(3, base + 0x1010, misc=m.GUEST_KERNEL),
     ]
     content = m.filed(records, features={2: m.build_id(b"[kernel.kallsyms]", build_id, m.KERNEL)})
-    assert samples(opened(content), "stack") == [["[kernel]"], ["[snd_usb]"], ["[unknown]"]]
+    assert samples(opened(content), "stack") == [["[kernel]"], ["[snd_usb]"], ["[guest]"]]
     assert warns(opened(content), "perf archive")
     cached.parent.mkdir(parents=True)
     cached.write_text(
         "ffffffff81000000 T _text\nffffffff81001000 T schedule\nffffffff81002000 T other\n"
         f"{module + 0x30000:x} t of_another_boot\t[snd_usb]\n"
     )
-    assert samples(opened(content), "stack") == [["schedule"], ["[snd_usb]"], ["[unknown]"]]
-    assert warns(opened(content), "1 sample fell in a guest")
+    assert samples(opened(content), "stack") == [["schedule"], ["[snd_usb]"], ["[guest]"]]
     assert not warns(opened(content), "perf archive")
 
 
@@ -210,3 +211,53 @@ def test_what_is_not_read_is_refused_by_name(opened, tmp_path):
     (tmp_path / "perf.data").rename(tmp_path / "data")
     with pytest.raises(gatorpy.CaptureError, match="--threads"):
         gatorpy.open(tmp_path)
+
+
+@pytest.fixture
+def aarch64_program(tmp_path):
+    source = """
+    __attribute__((noipa)) int leaf(int x) { return x * 3; }
+    __attribute__((noipa)) int caller(int x) { return leaf(x) + 1; }
+    int main(int n, char **words) { return caller(n) + 1; }
+    """
+    (tmp_path / "root/bin").mkdir(parents=True)
+    path = build(tmp_path / "root/bin/app", "-O2", compiler="aarch64-linux-gnu-gcc", source=source)
+    listing = output("aarch64-linux-gnu-objdump", "-d", path)
+    calls = {name: int(at, 16) for at, name in re.findall(r"(\w+):.*\tbl\t.*<(\w+)>", listing)}
+    return path, extents(path)["leaf"][0], calls["leaf"] + 4, calls["caller"] + 4
+
+
+def with_link_register(program, *features):
+    """As `perf record -g` writes it on AArch64: one sample in the leaf, and one in its caller."""
+    _, leaf, in_caller, in_main = program
+    attr = m.attr(m.PLAIN | m.CALLCHAIN | m.REGS_USER, user=1 << 30)
+
+    def chained(time_ns, pc):
+        fields = words(CODE + pc) + task() + words(time_ns, 1)
+        chain = words(3, 2**64 - 512, CODE + pc, CODE + in_main)
+        return record(9, fields + chain + words(2, CODE + in_caller), m.USER)
+
+    records = [m.mmap(1, b"/bin/app"), chained(2, leaf), chained(3, in_caller)]
+    return m.filed(records, [(attr, [])], {6: m.text(b"aarch64"), **dict(features)})
+
+
+@pytest.mark.slow
+def test_the_link_register_gives_a_frameless_leafs_caller(tmp_path, aarch64_program):
+    listed = m.build_id(b"/bin/app", build_id(aarch64_program[0]))
+    (tmp_path / "perf.data").write_bytes(with_link_register(aarch64_program, (2, listed)))
+    capture = gatorpy.open(tmp_path / "perf.data", sysroot=tmp_path / "root")
+    assert samples(capture, "stack") == [["leaf", "caller", "main"], ["caller", "main"]]
+    assert "unverified" not in str(capture.report()["warnings"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["sysroot", "symbols"])
+def test_with_no_build_id_the_file_that_is_given_is_used_and_called_unverified(
+    tmp_path, aarch64_program, place
+):
+    (tmp_path / "perf.data").write_bytes(with_link_register(aarch64_program))
+    [row, *_] = gatorpy.open(tmp_path / "perf.data").report()["rows"]
+    assert row["function"].startswith("app+0x")
+    report = gatorpy.open(tmp_path / "perf.data", **{place: tmp_path / "root"}).report()
+    assert {row["function"] for row in report["rows"]} == {"leaf", "caller", "main"}
+    assert any("unverified" in text and "/bin/app" in text for text in report["warnings"])

@@ -32,7 +32,8 @@ run()
 def test_recording_needs_only_trio_pyudev_and_msgpack(cli, program):
     bare = replace(cli, entry=(sys.executable, "-c", ONLY_THE_ESSENTIALS))
     bare = bare.with_env(MSGPACK_PUREPYTHON="1")
-    bare("record", "--", program("split"), 0.2)
+    said = bare("record", "--", program("split"), 0.2).stderr
+    assert "left raw" in said and "numpy" in said and "holds bytes" in said
     assert bare.json("doctor")["checks"]
     assert "pip install numpy" in bare("report", status=1).stderr
     assert cli.rows("function")[0]["function"] == "heavy"

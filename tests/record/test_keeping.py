@@ -1,4 +1,4 @@
-"""A capture keeps its names, whatever becomes of its programs."""
+"""A raw capture keeps its names, whatever becomes of its programs."""
 
 import os
 import pwd
@@ -64,7 +64,7 @@ def test_names_outlast_a_rebuild_but_never_come_from_it(request, who, build):
     split = "objcopy --only-keep-debug $0 $0.debug; objcopy -S --add-gnu-debuglink=$0.debug $0"
     for name in "ef":
         reader.run("sh", "-ec", split, name)
-    said = recorder("record", "--", "sh", "-c", "./a; ./b; ./c; ./d; ./e; ./f").stderr
+    said = recorder("record", "--raw", "--", "sh", "-c", "./a; ./b; ./c; ./d; ./e; ./f").stderr
     assert "keep" not in said
     for name in "bd":
         (reader.folder / name).unlink()
@@ -82,7 +82,7 @@ def test_each_build_within_one_recording_has_its_own_names(cli, build):
     place(cli, a=build("a", same_id), b=build("b", same_id), new=build("z", same_id))
     place(cli, c=build("c", NO_ID), d=build("d", NO_ID))
     script = "for next in a b c d; do cp $next app; kept app | ./app wait; done; cp new app"
-    cli("record", "--workload-only", "--", "sh", "-c", KEPT + script)
+    cli("record", "--raw", "--workload-only", "--", "sh", "-c", KEPT + script)
     assert named(cli) == set("abcd")
 
 
@@ -102,7 +102,7 @@ def test_programs_in_a_chroot_a_mount_namespace_or_a_memfd_are_kept(root_cli, bu
     with open(os.memfd_create("d"), "wb") as file:
         file.write(build("d").read_bytes())
         memfd = os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)
-    cli("record", "--", "sh", "-c", KEPT + script, memfd, pass_fds=[memfd])
+    cli("record", "--raw", "--", "sh", "-c", KEPT + script, memfd, pass_fds=[memfd])
     os.close(memfd)
     assert named(cli) == set("abcd")
 
@@ -116,9 +116,9 @@ def test_an_attached_tree_is_kept_but_of_others_only_what_is_hidden(root_cli, bu
         cli.spawn("./c", "wait", stdin=PIPE),
     ):
         (cli.folder / "c").unlink()
-        cli("record", "-p", tree.pid, "--duration", 0.1)
+        cli("record", "--raw", "-p", tree.pid, "--duration", 0.1)
         first = entries(cli)
-        cli("record", "--", "sh", "-c", ":")
+        cli("record", "--raw", "--", "sh", "-c", ":")
     assert first.items() <= entries(cli).items()  # sh and libc were not copied again
     kept = [path.read_bytes() for path in (cli.folder / "cache/kept").iterdir()]
     assert [name for name in "abc" if build(name).read_bytes() in kept] == ["a", "c"]
@@ -127,10 +127,10 @@ def test_an_attached_tree_is_kept_but_of_others_only_what_is_hidden(root_cli, bu
 def test_a_cache_that_is_too_small_or_unusable_costs_one_notice(cli, build):
     cli = with_own_cache(cli)
     place(cli, a=build("a"))
-    words = ("record", "--workload-only", "--", "./a")
+    words = ("record", "--raw", "--workload-only", "--", "./a")
     said = cli.with_env(GATORPY_CACHE_SIZE="100 kB")(*words).stderr
     [notice] = [line for line in said.splitlines() if "can't keep" in line]
-    assert "--pack" in notice
+    assert "raw capture" in notice
     assert "GATORPY_CACHE_SIZE" in notice
     sizes = [path.stat().st_size for path in (cli.folder / "cache/kept").iterdir()]
     assert sizes == [build("a").stat().st_size]

@@ -34,7 +34,7 @@ def peak_bytes_besides_rings(recorder):
 @pytest.mark.slow
 def test_the_pipe_benchmark_is_recorded_whole_in_under_60_mb(root_cli, program):
     benchmark = (needs.perf(), "bench", "sched", "pipe", "-l", 200_000)
-    with root_cli.start("record", "--", program("switches"), *benchmark) as recorder:
+    with root_cli.start("record", "--raw", "--", program("switches"), *benchmark) as recorder:
         watching.await_frame(recorder, root_cli.folder)
         peak_bytes = peak_bytes_besides_rings(recorder)
         by_the_kernel = int(finish(recorder).stdout.split()[-1])

@@ -15,6 +15,7 @@ import trio.testing
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import Recording, Sampling
 from gatorpy.formats.perf_abi import Sample
+from gatorpy.formats.registers import unwinding_mask
 from gatorpy.formats.roles import Scope
 from gatorpy.formats.stream import Kind
 from gatorpy.linux import own_process
@@ -23,12 +24,14 @@ from gatorpy.linux.machine import Cpu, Machine
 from gatorpy.linux.perf_event import PerfEvent
 from gatorpy.record import cpu_group
 from gatorpy.record import cpus as cpus_module
+from gatorpy.record.copy_sizes import CopySizes
 from gatorpy.record.cpus import Cpus
 from gatorpy.record.drain import PASS_S, Drain
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import RecordOptions, Target
 from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.ring_sizes import default_ring_bytes
+from gatorpy.record.stack_copies import StackCopies
 from tests.support import made_up_records as perf
 from tests.support.fake_kernel import FakeKernel
 from tests.support.sysroot import Tracepoints
@@ -58,17 +61,21 @@ def kernel(monkeypatch):
 
 
 @asynccontextmanager
-async def recording_on(count, scope=Scope.SYSTEM):
+async def recording_on(count, scope=Scope.SYSTEM, with_copies=False):
     machine = Machine({number: Cpu(number) for number in range(count)})
     tracefs = Tracepoints()
     clock = EventNames(machine, tracefs, None).one("cpu-clock")
     traced = {name: tracefs.get(name) for name in tracefs.names if scope is Scope.SYSTEM}
-    recording = Recording(scope, Sampling(clock, 1000), tracepoints=traced)
+    sampling = Sampling(clock, 1000, user_registers=unwinding_mask("x86_64"), stack_sizes=(256,))
+    recording = Recording(
+        scope, sampling if with_copies else Sampling(clock, 1000), tracepoints=traced
+    )
     queue, table, said = Queue(), ProcessTable(), []
     notices = Notices(said.append)
-    drain = Drain(queue, table, notices)
+    sizes = CopySizes(recording, is_blocking=False)
+    drain = Drain(queue, table, notices, StackCopies("x86_64", table, sizes, keeps_everyone=False))
     options = RecordOptions(Target(), "-", "0")
-    with Cpus(options, recording, machine, table, drain, queue, notices) as cpus:
+    with Cpus(options, recording, machine, table, drain, sizes, queue, notices) as cpus:
         async with trio.open_nursery() as tasks:
             await tasks.start(drain.run, now_ns)
             for cpu in machine.cpus:
@@ -163,11 +170,14 @@ def test_the_last_cpus_have_their_turn_when_the_rings_hold_more_than_the_queue(k
 @pytest.mark.parametrize(
     ("limit", "most"), [(None, 200 * MIB), (8 * MIB + MANY * (516 << 10),) * 2]
 )
-def test_every_cpu_gets_the_same_rings_within_the_locked_memory(kernel, monkeypatch, limit, most):
+@pytest.mark.parametrize("with_copies", [False, True])
+def test_every_cpu_gets_the_same_rings_within_the_locked_memory(
+    kernel, monkeypatch, limit, most, with_copies
+):
     monkeypatch.setattr(own_process, "lockable_bytes", lambda _: limit)
 
     async def test():
-        async with recording_on(MANY) as it:
+        async with recording_on(MANY, with_copies=with_copies) as it:
             assert most / 2 < kernel.locked_bytes <= most
             assert len({rings.data.ring.size for rings in it.drain.rings.values()}) == 1
             assert any("locked-memory" in notice.text for notice in it.said) == bool(limit)

@@ -63,7 +63,10 @@ def test_the_command_runs_as_typed_and_its_streams_and_status_come_back(board):
     assert os.listdir(board.folder) == ["rc"]
 
 
-def test_a_stripped_program_is_unwound_named_and_packed_here_after_it_has_gone(board, program):
+@pytest.mark.parametrize("asked", [(), ("--pack", "--call-graph", "dwarf")], ids=str)
+def test_a_stripped_program_is_unwound_named_and_packed_here_after_it_has_gone(
+    board, program, asked
+):
     app, debug = board.folder / "app", board.folder / "app.debug"
     objcopy, built = needs.program("objcopy"), program("split", "-fomit-frame-pointer")
     subprocess.run([objcopy, "--only-keep-debug", built, debug], check=True)
@@ -75,7 +78,7 @@ def test_a_stripped_program_is_unwound_named_and_packed_here_after_it_has_gone(b
     # It is gone even before the run ends, and the board's cache is not ours.
     shell = "LD_PRELOAD=./unused.so ./app 0.3; rm app app.debug"
 
-    flags = "--pack", "--workload-only", "--call-graph", "dwarf", "-F", 200
+    flags = *asked, "--workload-only", "-F", 200
     said = board.record(*flags, "--", "sh", "-c", shell).stderr
 
     assert "warning" not in said
@@ -87,6 +90,7 @@ def test_a_stripped_program_is_unwound_named_and_packed_here_after_it_has_gone(b
     shutil.rmtree(board.cli.env["GATORPY_CACHE_DIR"])
     rows = heavy_and_light(gatorpy.open(board.cli.folder / "capture.gpy").report()["rows"])
     assert rows["main"]["total_pct"] >= rows["heavy"]["total_pct"]
+    assert not gatorpy.open(board.cli.folder / "capture.gpy").info()["holds_stack_bytes"]
 
 
 def test_a_binary_that_only_waited_is_fetched_for_off_cpu_even_with_our_output_closed(board):

@@ -66,8 +66,8 @@ def test_an_ordinary_user_gets_the_same_and_is_told_what_the_flags_lack(user_cli
     assert_rivals(capture, done.stdout)
     assert "--irq has no effect" in done.stderr
     assert ("--off-cpu has no stacks" in done.stderr) == (needs.paranoid_level() > 1)
-    _, warnings = format_overview(capture.report(), 80, 24)
-    assert ("user space only" in " ".join(warnings)) == (needs.paranoid_level() > 1)
+    lines, _ = format_overview(capture.report(), 80, 24)
+    assert ("user space only" in lines[0]) == (needs.paranoid_level() > 1)
 
 
 def test_a_program_that_mostly_sleeps_shows_that_in_the_right_function(system):

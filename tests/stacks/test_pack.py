@@ -17,17 +17,21 @@ WORK = (0.1, "sort", "leaf", "deep", "signalled", "inlining")
 def everything(path):
     capture = gatorpy.open(path)
     reports = [capture.report(by, system=True) for by in (*EVERY_BY, "line")]
-    return reports, capture.info() | {"packed": None}, list(capture.events())
+    return (
+        reports,
+        capture.info() | {"packed": None, "holds_stack_bytes": None},
+        list(capture.events()),
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [("--call-graph", "dwarf", "--regs", "-d"), ()], ids=str)
+@pytest.mark.parametrize("options", [("--call-graph", "dwarf", "--regs", "-d"), ("-g",)], ids=str)
 def test_it_reads_the_same_once_the_program_is_gone(cli, program, options):
     cli = cli.with_env(GATORPY_CACHE_SIZE="0")
     # With a build ID of its own, so that no other test can have left it in the cache.
     built = program("callback", "-O2", f"-Wl,--build-id=0xfeed{len(options):04}")
     app = shutil.copy(built, cli.folder)
-    cli("record", "--workload-only", "--compress", "none", *options, "--", app, *WORK)
+    cli("record", "--raw", "--workload-only", "--compress", "none", *options, "--", app, *WORK)
     before = everything(cli.folder / "capture.gpy")
     cli("pack", "--compress", "none", "-o", "packed.gpy")
     (cli.folder / "callback").unlink()
@@ -36,7 +40,7 @@ def test_it_reads_the_same_once_the_program_is_gone(cli, program, options):
     assert {"main", "frameless", "folded", "[cut]"} <= {r["function"] for r in before[0][0]["rows"]}
     assert "frameless" not in cli("report").stdout
     assert cli.json("info", "packed.gpy")["packed"]
-    if options:
+    if "dwarf" in options:
         sizes = [(cli.folder / name).stat().st_size for name in ("capture.gpy", "packed.gpy")]
         assert sizes[0] - sizes[1] > 7000 * before[1]["samples"]
 
@@ -90,7 +94,7 @@ def test_packing_twice_through_pipes_keeps_all_and_hides_no_fault(reader, fault)
 
 
 @pytest.mark.slow
-def test_packing_onto_itself_keeps_the_original_and_a_failure_changes_nothing(reader):
+def test_packing_onto_itself_leaves_no_copy_and_a_failure_changes_nothing(reader):
     original = busy_board().bytes()
     (reader.folder / "capture.gpy").write_bytes(original)
     full = reader.under("prlimit", "--fsize=100")
@@ -98,4 +102,5 @@ def test_packing_onto_itself_keeps_the_original_and_a_failure_changes_nothing(re
     assert "--sysroot" in reader("pack", "-o", "capture.gpy", "--sysroot", "no", status=1).stderr
     assert [path.name for path in reader.folder.iterdir()] == ["capture.gpy"]
     assert "no names for /bin/app" in reader("pack", "-o", "capture.gpy").stderr
-    assert (reader.folder / "capture.gpy.old").read_bytes() == original
+    assert [path.name for path in reader.folder.iterdir()] == ["capture.gpy"]
+    assert (reader.folder / "capture.gpy").read_bytes() != original

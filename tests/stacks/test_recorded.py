@@ -99,7 +99,7 @@ def test_cut_stacks_name_the_larger_copy(recorded):
 
 
 def test_code_without_frame_pointers_names_the_flag(recorded):
-    assert "--call-graph dwarf" in recorded(NO_FRAMES, "fp", ("sort",))("report").stderr
+    assert "--call-graph auto" in recorded(NO_FRAMES, "fp", ("sort",))("report").stderr
     assert "broken" not in recorded(NO_FRAMES, "dwarf", ("sort",))("report").stderr
     assert "broken" not in recorded(FRAMES, "fp", ("clocks",))("report").stderr
 

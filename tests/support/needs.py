@@ -15,6 +15,7 @@ _PACKAGES = {
     "perf": "linux-perf",
     "ld.lld": "lld",
     "go": "golang-go",
+    "musl-gcc": "musl-tools",
     "callgrind_annotate": "valgrind",
     "ssh": "openssh-client",
     "x86_64-linux-gnu-gcc": "gcc-x86-64-linux-gnu",

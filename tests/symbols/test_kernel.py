@@ -1,5 +1,7 @@
 """Kernel names, from the kallsyms and modules that a capture holds."""
 
+import pytest
+
 from tests.support.made_up import KERNEL_TEXT, MadeUp, frame, packed
 from tests.support.made_up_reading import report
 
@@ -72,3 +74,11 @@ def test_the_last_symbol_before_a_cut_does_not_name_what_follows_it():
 
 def test_kallsyms_full_of_zeros_gives_no_names():
     assert named(0x10, ["0000000000000000 T hidden\n"]) == ("[kernel]", "[kernel]")
+
+
+@pytest.mark.parametrize("mode", [3, 5])  # a hypervisor, and a guest
+def test_a_sample_in_a_guest_gets_no_name_of_the_hosts(mode):
+    made = MadeUp()
+    made.add(1, "kallsyms", **packed(b"%016x T first\n" % KERNEL_TEXT))
+    made.sample(5, 10, KERNEL_TEXT + 8, misc=mode)
+    assert [row["function"] for row in report(made, "function", system=True)["rows"]] == ["[guest]"]

@@ -71,7 +71,7 @@ def test_symbolic_reads_the_dwarf_once_for_each_build(app, tmp_path, monkeypatch
     monkeypatch.chdir(put(tmp_path / "json.py", b"raise SystemExit(1)").parent)
     monkeypatch.syspath_prepend("")
     assert symbols_of(binary).sources(at) == expected("game::step")
-    [entry] = tmp_path.glob("cache/*/lines-*")
+    [entry] = tmp_path.glob("cache/*/line-index-*")
     inode = entry.stat().st_ino
     assert symbols_of(binary).sources(at) == expected("game::step")
     assert entry.stat().st_ino == inode
@@ -137,15 +137,31 @@ def test_a_binary_with_no_dwarf_starts_no_program(app, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_code_under_a_dropped_functions_dwarf_gets_none_of_its_lines(tmp_path):
-    dropped = "void dropped(void) {\n" + "sink += 3 * sink;\n" * 1500 + "}\n"
-    source = tmp_path / "gc.c"
-    source.write_text(f"volatile long sink;\n{dropped}int main(void) {{ return sink; }}\n")
-    flags = ("-g", "-O1", "-ffunction-sections", "-Wl,--gc-sections", source, "-o", tmp_path / "gc")
-    for layout, line in ((("-fPIE", "-pie"), None), (("-no-pie",), 1504)):
-        output(needs.program("cc"), *layout, *flags)
-        symbols = symbols_of(as_recorded(tmp_path / "gc"))
-        [main] = re.findall(r"(\w+) T main$", output("nm", tmp_path / "gc"), re.MULTILINE)
-        [found] = symbols.sources(offsets(tmp_path / "gc", [int(main, 16)]))
-        assert (found[0].line if found else None) == line
-        assert ("--gc-sections" in (symbols.lines_problem or "")) == (line is None)
+@pytest.mark.parametrize("compiler", ["cc", "clang"])
+@pytest.mark.parametrize(
+    "layout", [("-fPIE", "-pie"), ("-fPIE", "-pie", "-gz"), ("-no-pie",)], ids=str
+)
+def test_code_under_a_discarded_functions_dwarf_has_its_own_lines(tmp_path, compiler, layout):
+    symbols, at = built_with_discarded_function(tmp_path, compiler, layout)
+    [found] = symbols.sources(at)
+    assert [(source.function, source.line) for source in found] == [("main", 1504)]
+    assert symbols.lines_problem is None
+
+
+@pytest.mark.slow
+def test_llvm_gives_such_code_no_lines_and_says_why(tmp_path, monkeypatch):
+    needs.program("llvm-symbolizer")
+    monkeypatch.setitem(sys.modules, "symbolic", None)
+    symbols, at = built_with_discarded_function(tmp_path, "cc", ("-fPIE", "-pie"))
+    assert symbols.sources(at) == [()]
+    assert "discarded" in symbols.lines_problem
+
+
+def built_with_discarded_function(folder, compiler, layout):
+    unused = "void unused(void) {\n" + "sink += 3 * sink;\n" * 1500 + "}\n"
+    source, binary = folder / "gc.c", folder / "gc"
+    source.write_text(f"volatile long sink;\n{unused}int main(void) {{ return sink; }}\n")
+    flags = ("-g", "-O1", "-ffunction-sections", "-Wl,--gc-sections", source, "-o", binary)
+    output(needs.program(compiler), *layout, *flags)
+    [main] = re.findall(r"(\w+) T main$", output("nm", binary), re.MULTILINE)
+    return symbols_of(as_recorded(binary)), offsets(binary, [int(main, 16)])

@@ -103,7 +103,7 @@ def recorded(tmp_path_factory):
     cli = cli.with_env(GATORPY_CACHE_DIR=str(folder / "cache"))
     alone = [f"./{name}" for name in (*LINKED, *SPLIT) if name not in ("fixed", "execed")]
     script = "; ".join([*alone, "./fixed ./execed", "./host ./one.so ./two.so >loaded"])
-    cli("record", "--workload-only", "-F", 2000, "--", "sh", "-ec", script)
+    cli("record", "--raw", "--workload-only", "-F", 2000, "--", "sh", "-ec", script)
 
     root, digits = folder / "root", build_id(full / "by_id").hex()
     by_id = put(root / f"usr/lib/debug/.build-id/{digits[:2]}/{digits[2:]}.debug", b"")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gatorpy.symbols.unwind.walk import Ending, Method, strip_authentication
+from gatorpy.symbols.unwind.walk import Ending, Link, Method, strip_authentication
 from tests.unwind.stepping import untrue
 
 
@@ -161,7 +161,8 @@ def test_tables_tell_which_callers_keep_no_record(stepped, name):
     steps = stepped(name)
     steps.walk()
     calls = sorted({address - 1 for stack in steps.stacks for address in stack[1:]})
-    lacks = steps.unwinder.lacks_record("x86_64", *steps.locate(None, np.array(calls, np.uint64)))
+    links = steps.unwinder.links("x86_64", *steps.locate(None, np.array(calls, np.uint64)))
+    lacks = links == Link.BROKEN
     by_name = dict(zip(map(steps.name, calls), lacks.tolist(), strict=True))
     assert by_name["crowded"] == by_name["table"] == (name == "x86")
     assert not by_name["variable"]

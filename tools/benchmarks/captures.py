@@ -46,7 +46,7 @@ class Capture:
 def by_gatorpy(bench: Bench, recipe: Recipe) -> Capture:
     path, workload = _places(bench, recipe, "gpy")
     if not path.exists():
-        own = ("--workload-only", "--compress", "zstd", "--sensor", "none")
+        own = ("--raw", "--workload-only", "--compress", "zstd", "--sensor", "none")
         bench.gatorpy("record", *own, *recipe.options, "-o", "new.gpy", "--", *workload)
         _keep(bench.folder / "new.gpy", path)
     if not (count := path.with_suffix(".gpy.count")).exists():

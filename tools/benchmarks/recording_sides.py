@@ -22,8 +22,8 @@ class Sides:
 
 
 def same_recording(bench: Bench) -> Sides:
-    """perf is given what gatorpy's defaults open here. This also warms both programs' caches."""
-    ours = (*GATORPY, "record", "-a", "-o", OURS, "--compress", "zstd")
+    """perf is given what `gatorpy record -g` opens here. This also warms both programs' caches."""
+    ours = (*GATORPY, "record", "--raw", "-g", "-a", "-o", OURS, "--compress", "zstd")
     said = bench.run("sh", "-c", '"$@" 2>&1', "sh", *ours, "-v", "--", "true")
     roles = dict(_OPENED.findall(said))
     if roles.get("sched:sched_switch") != "switch":

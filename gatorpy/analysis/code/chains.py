@@ -8,6 +8,7 @@ import numpy as np
 
 from gatorpy.analysis.code.hashes import hash_runs, mix
 from gatorpy.analysis.code.lookup import Lookup
+from gatorpy.analysis.code.roots import Roots
 from gatorpy.analysis.code.seen_walks import Starts
 from gatorpy.analysis.code.skips import Skips
 from gatorpy.analysis.code.spaces import UNMAPPED, Atlas, Space, editions
@@ -17,7 +18,7 @@ from gatorpy.analysis.table import Table, groups
 from gatorpy.formats.chain_marks import ChainMark
 from gatorpy.formats.perf_abi import Context
 from gatorpy.formats.records import Array, ragged, rows_at
-from gatorpy.formats.registers import kernel_family, pc_and_sp_mask
+from gatorpy.formats.registers import chain_mask, kernel_family, pc_and_sp_mask
 from gatorpy.formats.roles import CallGraph
 from gatorpy.symbols.unwind.footprints import Footprints
 from gatorpy.symbols.unwind.walk import (
@@ -33,6 +34,8 @@ _U = np.uint64
 # A chain is these runs of words, one after another. Any of them can be empty.
 _KERNEL, _WALKED, _GAP, _CALLERS, _CUT = range(5)
 _WARNINGS_KEPT = 100
+_LINK_REGISTER = 1 << 30  # of AArch64
+_SOME_SP = 1 << 20  # with no copy, a stack pointer serves only to count from
 
 
 class Chains:
@@ -44,7 +47,8 @@ class Chains:
         self._method = Method.TABLES
         if facts.stacks.call_graph is CallGraph.FP:
             self._method = Method.FRAME_POINTERS if facts.is_ptrace else Method.LEAF
-        self.skips = Skips(self._family, self._unwinder, lookup)
+        self._roots = Roots(self._family, self._unwinder, lookup)
+        self.skips = Skips(self._family, self._unwinder, self._roots)
         self._earlier_warnings: list[str] = []
 
     def warnings(self) -> list[str]:
@@ -95,18 +99,22 @@ class Chains:
         self, block: Block, samples: Table, wanted: Array, atlas: Atlas
     ) -> tuple[Array, Table, list[tuple[Array, Footprints]]]:
         """Words, and each sample's `chain_start` and `chain_length` in them. Also its
-        `unchecked_start` and `unchecked_length`, as `Skips` takes them; and what the walks read."""
+        other columns that `Skips` takes; and what the walks read."""
         lengths = samples.chain_length * wanted
         if self._facts.is_packed or not wanted.any():
             none = np.zeros_like(lengths)
-            return block.words, _chains(samples.chain_start, lengths, none, none), []
+            return block.words, _chains(samples.chain_start, lengths, none, none, none > 0), []
         entries = block.words[ragged(samples.chain_start, lengths)]
         pool = [np.array([ChainMark.GAP, ChainMark.CUT], _U), entries]
         starts, counts = np.zeros((2, len(samples), 5), np.int64)
         starts[:, _CUT] = 1
         starts[:, _KERNEL], counts[:, _KERNEL] = 2 + np.cumsum(lengths) - lengths, lengths
         counts[:, _CUT] = self._fills_the_limit(block, samples, entries, lengths)
+        # The kernel's user part is a marker, the pc, and then the return addresses.
         user_at = _first_in_each(entries == _U(Context.USER), lengths)
+        counts[:, _KERNEL] = np.minimum(lengths, user_at + 2)
+        starts[:, _CALLERS] = starts[:, _KERNEL] + user_at + 2
+        counts[:, _CALLERS] = lengths - counts[:, _KERNEL]
 
         padded = np.append(entries, _U(0))
         found = self._walks(block, samples, wanted, atlas)
@@ -115,36 +123,39 @@ class Chains:
             starts[rows, _WALKED] = sum(map(len, pool)) + np.cumsum(walked) - walked
             counts[rows, _KERNEL], counts[rows, _WALKED] = user_at[rows], walked
             pool.append(words)
-            # The kernel's user part is a marker, the pc, and then the return addresses.
-            taken = user_at[rows] + 2 + walks.passed
-            starts[rows, _CALLERS] = starts[rows, _KERNEL] + taken
-            callers = (lengths[rows] - taken).clip(min=0)
-            # The last of those that the walk has too, and the first that it lacks.
-            around = padded.take(starts[rows, _CALLERS, None] - (3, 2), mode="clip")
-            around = strip_authentication(around) if self._family == "aarch64" else around
+            starts[rows, _CALLERS] += walks.passed
+            callers, spaces = (
+                (counts[rows, _CALLERS] - walks.passed).clip(min=0),
+                samples.space[rows],
+            )
+            following = padded.take(starts[rows, _CALLERS] - 2, mode="clip")
+            following = strip_authentication(following) if self._family == "aarch64" else following
             joins = np.isin(walks.endings, (Ending.JOINS, Ending.GAP)) & (callers > 0)
-            joins &= atlas.locate(samples.space[rows], around[:, 1])[0] != UNMAPPED
-            counts[rows, _CALLERS] = callers * joins
+            joins &= atlas.locate(spaces, following)[0] != UNMAPPED
+            is_whole = walks.endings == Ending.ROOT
+            if walks.footprints:  # it saw only the top of the stack
+                surplus = self._roots.surplus(walks, spaces, atlas)
+                counts[rows, _WALKED] -= surplus.clip(min=0)
+                is_whole |= surplus >= 0
+            else:
+                self._roots.learn(walks, spaces, atlas)
+            joins &= ~is_whole
+            room = self._deepest - walks.lengths
+            counts[rows, _CALLERS] = np.minimum(callers, room) * joins
             counts[rows, _GAP] = joins & (walks.endings == Ending.GAP)
-            is_cut = ~joins & (walks.endings != Ending.ROOT)
-            if self._method is Method.LEAF:
-                lasts = walks.addresses[np.cumsum(walks.lengths) - 1]
-                by_record = (walks.passed > 0) & (lasts == around[:, 0])
-                cut = np.flatnonzero(is_cut & (walks.lengths > 1))
-                places = atlas.locate(samples.space[rows[cut]], lasts[cut] - _U(1))
-                is_cut[cut] = ~self.skips.may_start(*places, by_record[cut])
-                surplus = self.skips.surplus(walks, around[:, 0], samples.space[rows], atlas)
-                counts[rows, _WALKED] -= surplus * ~joins
-                is_cut &= surplus == 0
-            counts[rows, _CUT] = counts[rows, _CUT] * joins + is_cut
+            counts[rows, _CUT] = np.where(joins, counts[rows, _CUT] | (callers > room), ~is_whole)
 
         totals = counts.sum(axis=1)
         words = np.concatenate(pool)[ragged(starts.ravel(), counts.ravel())]
         # The tables that tell a function with no frame are those of the kernel's own word size.
         is_native = (samples.user_abi == 2) | (self._family == "i386")
-        unchecked = counts[:, :_CALLERS].sum(axis=1), counts[:, _CALLERS] * is_native
+        unchecked = counts[:, :_CALLERS].sum(axis=1), counts[:, _CALLERS], is_native
         read = [(rows, walks.footprints) for rows, walks in found if walks.footprints]
         return words, _chains(np.cumsum(totals) - totals, totals, *unchecked), read
+
+    @property
+    def _deepest(self) -> int:
+        return min(self._facts.stacks.max_frames, MOST_FRAMES)
 
     def _limits(self, block: Block) -> Array:
         """Of each event's chains."""
@@ -176,10 +187,8 @@ class Chains:
                 binaries, offsets = atlas.locate(spaces[which], addresses)
                 return np.where(binaries == UNMAPPED, -1, binaries), offsets
 
-            deepest = min(stacks.max_frames, MOST_FRAMES)
-            found.append(
-                (rows, self._unwinder.walk(threads, locate, self._method, stacks.scan, deepest))
-            )
+            walks = self._unwinder.walk(threads, locate, self._method, stacks.scan, self._deepest)
+            found.append((rows, walks))
         return found
 
     def _threads(
@@ -188,24 +197,45 @@ class Chains:
         masks, layouts = np.unique(
             np.array([d.attr.regs_user for d in block.descriptions], _U), return_inverse=True
         )
-        least = pc_and_sp_mask(self._facts.machine)
+        least, memory = pc_and_sp_mask(self._facts.machine), block.words.view(np.uint8)
         with_registers = np.flatnonzero(wanted & (samples.user_abi != 0))
-        kinds = 4 * layouts[samples.event] + 2 * samples.unstopped + (samples.user_abi == 1)
-        for kind, indices in groups(kinds[with_registers]):
-            rows, stored = with_registers[indices], int(masks[kind // 4])
-            if not least or stored & least != least:  # perf on AArch64 can store lr alone
+        has_chain_only = (samples.stack_bytes == 0) & (not self._facts.is_ptrace)
+        kinds = 8 * layouts[samples.event] + 4 * has_chain_only + 2 * samples.unstopped
+        for kind, indices in groups((kinds + (samples.user_abi == 1))[with_registers]):
+            rows, stored = with_registers[indices], int(masks[kind // 8])
+            if not stored:
                 continue
-            mask = least if kind & 2 else stored
-            places = [(stored & (1 << n) - 1).bit_count() for n in range(64) if mask >> n & 1]
             registers = rows_at(block.words, samples.user_start[rows], stored.bit_count())
+            if self._family == "aarch64" and kind & 4 and stored == _LINK_REGISTER:
+                rows, registers = _with_sp_and_pc(block, samples, rows, registers)
+                stored |= least
+            if not least or stored & least != least or not len(rows):
+                continue
+            mask = stored & chain_mask(self._facts.machine) if kind & 4 else stored
+            mask = least if kind & 2 else mask
+            places = [(stored & (1 << n) - 1).bit_count() for n in range(64) if mask >> n & 1]
             registers = registers if mask == stored else registers[:, places]
-            stack = samples.stack_start[rows], samples.stack_bytes[rows]
-            memory = block.words.view(np.uint8)
-            yield rows, Threads(self._family, bool(kind & 1), mask, registers, memory, *stack)
+            has_chain = bool(kind & 4 or samples.chain_length[rows].any())
+            stack = memory, samples.stack_start[rows], samples.stack_bytes[rows]
+            yield (
+                rows,
+                Threads(
+                    self._family, bool(kind & 1), mask, registers, *stack, has_chain, bool(kind & 4)
+                ),
+            )
+
+
+def _with_sp_and_pc(block: Block, samples: Table, rows: Array, links: Array) -> tuple[Array, Array]:
+    """On AArch64, `perf record -g` keeps the link register alone. The pc is in the chain."""
+    starts, lengths = samples.chain_start[rows], samples.chain_length[rows]
+    user_at = _first_in_each(block.words[ragged(starts, lengths)] == _U(Context.USER), lengths)
+    known = user_at + 1 < lengths
+    pcs = block.words[(starts + user_at + 1)[known]]
+    return rows[known], np.column_stack((links[known], np.full_like(pcs, _SOME_SP), pcs))
 
 
 def _chains(*columns: Array) -> Table:
-    names = ("chain_start", "chain_length", "unchecked_start", "unchecked_length")
+    names = ("chain_start", "chain_length", "unchecked_start", "unchecked_length", "is_native")
     return Table(**dict(zip(names, columns, strict=True)))
 
 

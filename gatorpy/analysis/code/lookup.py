@@ -25,8 +25,8 @@ _NO_JIT_MAP = (
 _GENERATIONS = 16
 _NO_LINE = "its debug information does not cover those addresses"
 _NO_BUILD_ID = (
-    "perf noted no build ID for it, so no file here is known to be the one that ran. Record with"
-    " perf record --buildid-mmap"
+    "perf noted no build ID for it, so no file here is known to be the one that ran. Give it with"
+    " --symbols DIR or --sysroot DIR, or record with perf record --buildid-mmap"
 )
 _NOT_IN_JIT_MAP = "its JIT's map leaves those addresses out, or gives them more than one name"
 
@@ -34,6 +34,7 @@ _NOT_IN_JIT_MAP = "its JIT's map leaves those addresses out, or gives them more 
 class Lookup:
     def __init__(self, facts: Facts, binaries: Binaries, places: Places) -> None:
         self.before_search: Callable[[Binary], None] = lambda _: None  # a chance to fetch it
+        self.fetches_for_all = True  # from debuginfod; or else only for the workload's binaries
         self._code = facts.code
         self._is_from_perf = facts.engine == "perf.data"
         self._binaries = binaries
@@ -58,7 +59,13 @@ class Lookup:
         if number not in self._symbols:
             binary = self.binary(number)
             self.before_search(binary)
-            self._symbols[number] = BinarySymbols(binary, self.places, self._is_from_perf)
+
+            def may_fetch() -> bool:
+                return self.fetches_for_all or binary in self._binaries.of_workload
+
+            self._symbols[number] = BinarySymbols(
+                binary, self.places, self._is_from_perf, may_fetch
+            )
         return self._symbols[number]
 
     def renumber(self, numbers: dict[int, int]) -> None:
@@ -68,7 +75,9 @@ class Lookup:
     @cached_property
     def kernel(self) -> KernelSymbols:
         code = self._code
-        return KernelSymbols(b"".join(code.kallsyms), code.modules, code.kallsyms_gaps)
+        return KernelSymbols(
+            b"".join(code.kallsyms), code.modules, code.kallsyms_gaps, code.extents
+        )
 
     def names(self, number: int, offsets: Array) -> list[str | None]:
         if not (symbols := self.code(number)):
@@ -77,6 +86,19 @@ class Lookup:
                 names = [own or other for own, other in zip(names, jit.names(offsets), strict=True)]
             return names
         return _with_rest(self._packed(number).names, offsets, symbols.names)
+
+    def starts(self, number: int, offsets: Array) -> list[int]:
+        """For code with no name: where its function starts, or else the offset itself."""
+        if not (symbols := self.code(number)):
+            return list(offsets.tolist())
+        return _with_rest(self._packed(number).starts, offsets, symbols.starts)
+
+    def is_workloads(self, number: int) -> bool:
+        return self.binary(number) in self._binaries.of_workload
+
+    def is_unverified(self, number: int) -> bool:
+        symbols = self.code(number) if self._is_from_perf else None
+        return bool(symbols and (self._packed(number).is_unverified or symbols.is_unverified))
 
     def sources(self, number: int, offsets: Array) -> list[tuple[Source, ...]]:
         symbols = self.code(number)
@@ -89,7 +111,8 @@ class Lookup:
         binary, symbols = self.binary(number), self.code(number)
         if binary.pid is not None:
             return _NOT_IN_JIT_MAP if self._jit_maps(number) else _NO_JIT_MAP
-        if self._is_from_perf and not (binary.build_id or binary.size or binary.image):
+        is_known = binary.build_id or binary.size or binary.image or self.is_unverified(number)
+        if self._is_from_perf and not is_known:
             return _NO_BUILD_ID
         has_turned_up = self.is_absent(number) and symbols and symbols.is_found
         if binary in self._code.packed and not has_turned_up:
@@ -100,8 +123,8 @@ class Lookup:
         symbols = self.code(number)
         if not symbols or self.binary(number).image:
             return "gatorpy has lines only for programs and libraries"
-        if self.binary(number) in self._code.packed:
-            return self._packed(number).lines_problem or _NO_LINE
+        if (packed := self._packed(number)).has_lines:
+            return packed.lines_problem or _NO_LINE
         return symbols.lines_problem or _NO_LINE
 
     def is_absent(self, number: int) -> bool:

@@ -104,9 +104,11 @@ class Names:
             return [self._id((title, title))] * len(offsets)
         if self._lookup.binary(binary).pid is not None:
             self._anonymous.add(binary)
+        names = self._lookup.names(binary, offsets)
+        starts = iter(self._lookup.starts(binary, offsets[[not name for name in names]]))
         ids = []
-        for name, offset in zip(self._lookup.names(binary, offsets), offsets.tolist(), strict=True):
-            ids.append(self._id((name or f"{posixpath.basename(title)}+{offset:#x}", title)))
+        for name in names:
+            ids.append(self._id((name or f"{posixpath.basename(title)}+{next(starts):#x}", title)))
             if not name:
                 self._unnamed.add(ids[-1])
         return ids

@@ -26,7 +26,8 @@ class SeenChains:
     def meet(self, words: Array, chains: Table, spaces: list[Space]) -> tuple[Array, Array]:
         """The number of each, and where each new one first stands. `chains` has all the columns
         that `Skips.mark` and `Stacks.intern` read."""
-        shape = chains.unchecked_start << 32 | chains.unchecked_length << 1 | chains.in_kernel
+        shape = chains.unchecked_start << 32 | chains.unchecked_length << 2
+        shape |= chains.is_native << 1 | chains.in_kernel
         keys = mix(chains.ip + mix(editions(spaces)[chains.space] + shape.astype(np.uint64)))
         if chains.chain_length.any():
             keys += hash_runs(words, chains.chain_start, chains.chain_length)

@@ -1,98 +1,83 @@
-"""Marks where the kernel's walk of frame pointers passed through a function that keeps none.
+"""Checks the part of each chain that came from the kernel's walk of frame pointers.
 
-Such a function is on the chain, but its caller is not: the next address is from further up, or
-is no address at all.
+A function that keeps no frame pointer is on the chain, but its caller is not: the next address is
+from further up, or is no address at all but a word of the process's data.
 """
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
-from gatorpy.analysis.code.lookup import Lookup
+from gatorpy.analysis.code.roots import Roots
 from gatorpy.analysis.code.spaces import UNMAPPED, Atlas
-from gatorpy.analysis.table import Table, groups
+from gatorpy.analysis.table import Table
 from gatorpy.formats.chain_marks import ChainMark
 from gatorpy.formats.records import Array, ragged
-from gatorpy.symbols.unwind.walk import Ending, Unwinder, Walks, strip_authentication
+from gatorpy.symbols.unwind.walk import Link, Unwinder, strip_authentication
 
-_CUT = np.uint64(ChainMark.CUT)
-# A C library's code that calls main or starts a thread. Few keep a frame pointer, and a chain
-# that gets there has all that matters.
-_STARTERS = re.compile(
-    r"main|_?start|call_init|\w*_start_(call_)?main(_impl|_stage2)?"
-    r"|start_thread|thread_start|__pthread_start|(__GI_)?_*clone3?|__start_context"
-)
-_MOST_STARTERS = 3  # above main
+_U = np.uint64
 
 
 class Skips:
-    def __init__(self, family: str, unwinder: Unwinder, lookup: Lookup) -> None:
-        self._family = family
-        self._unwinder = unwinder
-        self._lookup = lookup
+    def __init__(self, family: str, unwinder: Unwinder, roots: Roots) -> None:
+        self._family, self._unwinder, self._roots = family, unwinder, roots
 
     def mark(self, words: Array, chains: Table, atlas: Atlas) -> tuple[Array, Table]:
-        """`chains` has space, chain_start, chain_length, and `unchecked_start` and
-        `unchecked_length`: the part of each that the kernel's walk gave."""
+        """Marks where frames are missing, and drops what follows a root or is no address.
+
+        `chains` has space, chain_start and chain_length; `unchecked_start` and `unchecked_length`,
+        the part that the kernel's walk gave; and `is_native`, whether tables can be asked about it.
+        """
         lengths, counts = chains.chain_length, chains.unchecked_length
         if not counts.any():
             return words, chains
-        entries = words[ragged(chains.chain_start, lengths)]
-        places = ragged(np.cumsum(lengths) - lengths + chains.unchecked_start, counts)
+        entries, begins = words[ragged(chains.chain_start, lengths)], np.cumsum(lengths) - lengths
+        places = ragged(begins + chains.unchecked_start, counts)
         owners = np.repeat(np.arange(len(chains)), counts)
+
+        def after(flags: Array) -> Array:
+            """Whether a flag is set before each place, in its own chain."""
+            before = np.cumsum(flags) - flags
+            return np.asarray(before > before[(np.cumsum(counts) - counts)[owners]])
+
         returns = entries[places]
         returns = strip_authentication(returns) if self._family == "aarch64" else returns
-        binaries, offsets = atlas.locate(chains.space[owners], returns - np.uint64(1))
+        binaries, offsets = atlas.locate(chains.space[owners], returns - _U(1))
+        is_true = (binaries != UNMAPPED) & ~after(binaries == UNMAPPED)
+        is_last = is_true & ~np.append(is_true[1:] & (owners[1:] == owners[:-1]), False)
+        links = np.full(len(places), Link.UNKNOWN)
+        asked = np.flatnonzero(is_true & chains.is_native[owners])
+        links[asked] = self._unwinder.links(self._family, binaries[asked], offsets[asked])
 
-        strays = np.append(0, np.cumsum(binaries == UNMAPPED))
-        is_true = strays[1:] == strays[np.cumsum(counts) - counts][owners]
-        suspects = np.flatnonzero(is_true)
-        suspects = suspects[
-            self._unwinder.lacks_record(self._family, binaries[suspects], offsets[suspects])
-        ]
-        is_last = ~np.append(is_true[1:] & (owners[1:] == owners[:-1]), False)[suspects]
+        # The chain can't go on from a function with no record, and should from one that has one.
+        is_broken = (links == Link.BROKEN) | (is_last & (links == Link.KEPT))
+        some, is_starter = np.flatnonzero(is_broken), np.zeros(len(places), bool)
+        is_starter[some] = self._roots.are_starters(binaries[some], offsets[some], is_last[some])
+        is_end = is_starter | (links == Link.ROOT)
+        is_true &= ~after(is_end)
+        is_kept: Array = np.ones(len(entries), bool)
+        is_kept[places] = is_true
         # A chain that fills the kernel's limit ends in a mark already.
-        is_marked = (
-            is_last & (words.take(chains.chain_start + lengths - 1) == _CUT)[owners[suspects]]
-        )
-        skips = ~is_marked & ~(
-            is_last & self.may_start(binaries[suspects], offsets[suspects], is_last)
-        )
-        suspects, is_last = suspects[skips], is_last[skips]
+        lasts = (begins + lengths - 1).clip(min=0)
+        is_marked = (entries[lasts] == _U(ChainMark.CUT))[owners]
+        is_kept[lasts[owners[is_true & is_end & is_marked]]] = False
 
-        marks = np.where(is_last, _CUT, np.uint64(ChainMark.GAP))
-        lengths = lengths + np.bincount(owners[suspects], minlength=len(chains))
-        marked = {"chain_start": np.cumsum(lengths) - lengths, "chain_length": lengths}
-        return np.insert(entries, places[suspects] + 1, marks), Table(**dict(chains) | marked)
+        marked = np.flatnonzero(is_true & is_broken & ~is_end & ~(is_last & is_marked))
+        marks = np.where(is_last[marked], _U(ChainMark.CUT), _U(ChainMark.GAP))
+        ending = np.flatnonzero(is_true & is_starter)
+        tails, tail_lengths = self._tails(returns[ending], chains.space[owners[ending]], atlas)
+        added = np.append(marked, np.repeat(ending, tail_lengths))
+        entries = np.insert(entries, places[added] + 1, np.append(marks, tails))
+        entries = entries[np.insert(is_kept, places[added] + 1, True)]
+        dropped = np.repeat(np.arange(len(chains)), lengths)[~is_kept]
+        lengths = lengths + np.bincount(owners[added], minlength=len(chains))
+        lengths -= np.bincount(dropped, minlength=len(chains))
+        changed = {"chain_start": np.cumsum(lengths) - lengths, "chain_length": lengths}
+        return entries, Table(**dict(chains) | changed)
 
-    def surplus(self, walks: Walks, lasts: Array, spaces: Array, atlas: Atlas) -> Array:
-        """How many frames each walk has above the start-up code in which the kernel's chain ends,
-        at `lasts`. Only a shallow stack's copy reaches them, which would give `main` two roots."""
-        ends, extra = np.cumsum(walks.lengths) - 1, np.zeros(len(lasts), np.int64)
-        for count in range(_MOST_STARTERS, 0, -1):
-            is_there = walks.addresses.take(ends - count, mode="clip") == lasts
-            extra[is_there & (walks.lengths > count) & (walks.passed > 0)] = count
-        rows = np.flatnonzero(extra)
-        last, above = (
-            atlas.locate(spaces[rows], walks.addresses[(ends - extra)[rows] + up] - np.uint64(1))
-            for up in (0, 1)
-        )
-        # An unnamed starter is known by its caller.
-        is_root = (walks.endings[rows] == Ending.ROOT) & (extra[rows] == 1)
-        is_vouched = (last[0] == above[0]) & self.may_start(*above, is_root)
-        extra[rows] *= self.may_start(*last, is_vouched)
-        return extra
-
-    def may_start(self, binaries: Array, offsets: Array, is_last: Array) -> Array:
-        """In a stripped library a starter has no name, so one that is the last of the kernel's
-        chain is given the benefit of the doubt."""
-        found = np.zeros(len(binaries), bool)
-        for binary, indices in groups(binaries):
-            distinct, repeats = np.unique(offsets[indices], return_inverse=True)
-            names = self._lookup.names(binary, distinct)
-            starts = [bool(name and _STARTERS.fullmatch(name)) for name in names]
-            found[indices] = np.array(starts)[repeats]
-            found[indices] |= np.array([not name for name in names])[repeats] & is_last[indices]
-        return found
+    def _tails(self, addresses: Array, spaces: Array, atlas: Atlas) -> tuple[Array, Array]:
+        pairs = list(zip(addresses.tolist(), spaces.tolist(), strict=True))
+        known = {pair: self._roots.above(*pair, atlas) for pair in set(pairs)}
+        tails = [known[pair] for pair in pairs]
+        words = np.array([address for tail in tails for address in tail], _U)
+        return words, np.array(list(map(len, tails)), np.int64)

@@ -12,15 +12,15 @@ from gatorpy.analysis.code.hashes import mix
 from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.table import distinct
 from gatorpy.formats.records import Array
-from gatorpy.formats.sideband import Mapping
+from gatorpy.formats.sideband import ANONYMOUS, Mapping
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.table import find_ranges
 
-# The first binaries are none. They stand for the kernel, for what is not known of a stack, and
-# for energy that is no function's.
-_STAND_INS = (b"[kernel]", b"[unknown]", b"[cut]", b"[missing frames]", b"[unsampled]")
+# The first binaries are none. They stand for the kernel, for what is not known of a stack, for a
+# virtual machine's code, and for energy that is no function's.
+_STAND_INS = (b"[kernel]", b"[unknown]", b"[cut]", b"[missing frames]", b"[unsampled]", b"[guest]")
 _STAND_INS_FOR_ENERGY = (b"[idle]", b"[other processes]", b"[baseline]")
-KERNEL, UNMAPPED, CUT, GAP, UNSAMPLED, IDLE_TIME, OTHERS, BASELINE, FIRST_BINARY = range(9)
+KERNEL, UNMAPPED, CUT, GAP, UNSAMPLED, GUEST, IDLE_TIME, OTHERS, BASELINE, FIRST_BINARY = range(10)
 _WORD = 2**64
 _GENERATIONS = 16
 _EDITIONS = count(1)
@@ -35,10 +35,30 @@ class Binaries:
     def __init__(self, facts: Facts) -> None:
         self.all = [Binary(name) for name in _STAND_INS + _STAND_INS_FOR_ENERGY]
         self.parents: dict[int, int] = {}  # by pid: whose anonymous memory it began with
+        self.of_workload: set[Binary] = set()
         self._numbers: dict[Binary, int] = {}
         self._facts = facts
 
-    def region(self, mapping: Mapping) -> Region:
+    def mapped(self, space: Space, mapping: Mapping, is_workloads: bool) -> Space:
+        """The space as it is after that mapping."""
+        region = self._region(mapping)
+        binary = self.all[region[3]]
+        # A program that moves its code to huge pages puts an anonymous copy over it. A library's
+        # place may instead have been given to a JIT, since nothing tells of its unloading.
+        if binary.pid is not None and space.has_program_at(mapping.start, mapping.end):
+            return space
+        if is_workloads:
+            self.of_workload.add(binary)
+        changed = space.with_region(region)
+        if not changed.program and binary.path.startswith(b"/"):  # exec maps that first
+            changed.program = mapping.start, mapping.end, binary
+        elif (
+            changed.program and binary == changed.program[2] and mapping.start == changed.program[1]
+        ):
+            changed.program = changed.program[0], mapping.end, binary
+        return changed
+
+    def _region(self, mapping: Mapping) -> Region:
         binary, shift = self._file(mapping), mapping.offset - mapping.start
         if mapping.path == b"[vdso]":
             # `vdso` is the recorder's own, which a process of another word size lacks.
@@ -46,7 +66,7 @@ class Binaries:
             same = is_wide == (self._facts.host["word_bytes"] == 8)
             image = (code.vdso if same else b"" if is_wide else code.vdso_32) or None
             binary, shift = Binary(b"[vdso]", image=image), -mapping.start
-        elif not mapping.is_file or (mapping.path.startswith(b"/memfd:") and not binary.build_id):
+        elif not mapping.is_file or (mapping.path.startswith(ANONYMOUS) and not binary.build_id):
             binary, shift = Binary(b"[anon]", pid=mapping.pid), 0  # where a JIT puts its code
         return mapping.start, mapping.end, shift % _WORD, self._number(binary)
 
@@ -57,7 +77,9 @@ class Binaries:
             if (parent := self.all[number].pid) is not None:
                 self.parents[pid] = parent
                 regions[place] = start, end, shift, self._number(Binary(b"[anon]", pid=pid))
-        return Space(regions)
+        child = Space(regions)
+        child.program = space.program
+        return child
 
     def keep_only(self, spaces: Iterable[Space], others: Iterable[int]) -> dict[int, int]:
         """Keeps those that `spaces` map, and `others`. Gives the new number of each."""
@@ -69,6 +91,7 @@ class Binaries:
             space.regions = [(*region[:3], numbers[region[3]]) for region in space.regions]
         self.all[:] = [self.all[number] for number in kept]
         self._numbers = {one: n for n, one in enumerate(self.all) if n >= FIRST_BINARY}
+        self.of_workload &= self._numbers.keys()
         return numbers
 
     def lineage(self, pid: int | None) -> list[int]:
@@ -98,12 +121,16 @@ class Space:
     def __init__(self, regions: list[Region] | None = None, base: Space | None = None) -> None:
         self.regions = regions or []  # sorted, and none overlapping
         self.base = base  # has no base itself, and holds wherever `regions` has nothing
+        self.program: tuple[int, int, Binary] | None = None  # where the executable's code lies
         self._edition = next(_EDITIONS)
 
     @property
     def edition(self) -> tuple[int, int]:
         """No other space has it, and it is new whenever what this one maps has changed."""
         return self._edition, self.base._edition if self.base else 0
+
+    def has_program_at(self, start: int, end: int) -> bool:
+        return bool(self.program and self.program[0] <= start and end <= self.program[1])
 
     def flattened(self) -> Space:
         """A copy with no base."""
@@ -122,6 +149,7 @@ class Space:
         else:
             space = Space(base=self)
         space._put(region)
+        space.program = self.program
         return space
 
     def _overlap(self, region: Region) -> slice:

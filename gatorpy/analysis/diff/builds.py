@@ -11,7 +11,7 @@ from gatorpy.analysis.reader import Reader
 # What compilers add to a copy or a part of a function, and what changes with every build.
 _SUFFIX = re.compile(
     r"(?:\.(?:isra|part|constprop|cold|llvm|lto_priv|localalias|specialized|__uniq|__part)"
-    r"(?:\.\d+)*|\.\d+| \[clone [^\]]*\]|::h[0-9a-f]{16})$"
+    r"(?:\.\d+)*|\.\d+| \[clone [^\]]*\]|::h[0-9a-f]{16}| #\d+)$"
 )
 _TIER = re.compile(r"^(JS|LazyCompile|Function):[*~^+]'?")  # how far V8 has optimised it
 _FOLDER = re.compile(r"(?<=[ :])/\S*/")  # of a JIT's script

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator
 from gatorpy.analysis.perf.descriptions import Draft, notice
 from gatorpy.formats.perf_data.maps import Map, MappedFile
 from gatorpy.formats.perf_data.metadata import Metadata
+from gatorpy.formats.sideband import ANONYMOUS
 from gatorpy.formats.stream import Kind
 from gatorpy.formats.text import count_of
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.perf_kernel import VDSO_PATH, Kernel, find_vdso
 from gatorpy.symbols.perf_origin import Origin
-
-_ANONYMOUS = (b"//anon", b"[anon", b"[heap]")
 
 
 def replaced_paths(files: Iterable[MappedFile]) -> set[bytes]:
@@ -52,7 +51,7 @@ class PerfBinaries:
             build_id = file.build_id or self._listed_build_id(VDSO_PATH)
             if image := find_vdso(build_id, self._origin.is_this_boot(time_ns)):
                 self._drafts.append((Kind.VDSO, {"codec": "none", "data": image}))
-        elif file.path.startswith(_ANONYMOUS) and mapped.pid not in self._jit_pids:
+        elif file.path.startswith(ANONYMOUS) and mapped.pid not in self._jit_pids:
             self._jit_pids.add(mapped.pid)
             if lines := self._origin.jit_map(mapped.pid, time_ns):
                 body = {"time_ns": 0, "pid": mapped.pid, "codec": "none", "data": lines}
@@ -82,9 +81,9 @@ class PerfBinaries:
         if self._unidentified and not self._metadata.build_ids:
             yield notice(
                 "no_build_ids",
-                f"no names in {len(self._unidentified):,} of the mapped files: this perf.data has"
-                " no build ID for them, and nothing here is provably what ran. Record with perf"
-                " record --buildid-mmap, or to a file with neither -B nor -z.",
+                f"this perf.data has no build ID for {len(self._unidentified):,} of the mapped"
+                " files, so they have no names but from --sysroot or --symbols. Record with"
+                " perf record --buildid-mmap, or to a file with neither -B nor -z.",
             )
         elif doubtful := self._unidentified & self._replaced:
             yield notice(

@@ -24,7 +24,6 @@ from gatorpy.formats.perf_data.timeline import Timeline
 from gatorpy.formats.perf_data.walk import HEADER, Run
 from gatorpy.formats.records import Array, low_half
 from gatorpy.formats.stream import Frame, Kind
-from gatorpy.formats.text import count_of
 from gatorpy.symbols.perf_origin import Origin
 
 _CHUNK_BYTES = 2 << 20
@@ -140,7 +139,6 @@ class PerfFrames:
         rows = rows[np.argsort(columns.cpu[rows], kind="stable")]
         samples = rewrite_samples(columns, rows, times_ns[rows], self._metadata.events[index])
         self._perf.is_damaged |= samples.is_damaged
-        self._tally["elsewhere"] += samples.elsewhere
         if samples.in_kernel:
             self._binaries.need_kernel(self._timeline.first_ns)
         edges = np.append(0, np.cumsum(samples.lengths))
@@ -191,9 +189,6 @@ class PerfFrames:
             yield Kind.COUNTING, {"time_ns": end_ns, "on": False}
         yield from describe.shortfalls(self._metadata.events)
         yield from self._binaries.notices()
-        if tally["elsewhere"]:
-            where = "fell in a guest or the hypervisor, and are shown as [unknown]."
-            yield describe.notice("guests", f"{count_of(tally['elsewhere'], 'sample')} {where}")
         if not perf.is_finished:
             yield describe.notice(
                 "unfinished",

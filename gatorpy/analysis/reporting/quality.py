@@ -11,8 +11,9 @@ from gatorpy.analysis.facts import MOST_FRAMES
 from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.question import Time
 from gatorpy.analysis.reader import Reader
+from gatorpy.formats.perf_abi import USUAL_COPY
 from gatorpy.formats.records import Array
-from gatorpy.formats.roles import CallGraph
+from gatorpy.formats.roles import CallGraph, Role, Scope
 
 _BINARIES_NAMED = 5
 _ENOUGH_SAMPLES = 20  # to judge stacks by; a program's first moments are in the loader
@@ -49,6 +50,9 @@ class Quality:
 
     def name_warnings(self) -> list[str]:
         unnamed = self.unnamed()
+        minor = [row for row in unnamed if row["self_pct"] < _WORTH_TELLING_PCT]
+        if sum(row["self_pct"] for row in minor) < 2 * _WORTH_TELLING_PCT:
+            unnamed = unnamed[: len(unnamed) - len(minor)]
         shown = _BINARIES_NAMED if len(unnamed) > _BINARIES_NAMED + 1 else len(unnamed)
         warnings = [
             f"no names for {row['binary']} ({row['self_pct']:.1f}% of the samples): {row['cause']}."
@@ -58,6 +62,12 @@ class Quality:
             share = sum(row["self_pct"] for row in rest)
             warnings.append(
                 f"no names for {len(rest)} more binaries ({share:.1f}% of the samples)."
+            )
+        lookup = self._reader.lookup
+        if unverified := list(filter(lookup.is_unverified, self._binaries())):
+            warnings.append(
+                "names are unverified, since perf noted no build ID to check the given files by:"
+                f" {self._titles(unverified)}."
             )
         return warnings
 
@@ -97,24 +107,30 @@ class Quality:
         in_user = self._count(self._places.binary >= FIRST_BINARY)
         marked = self._count((self._places.binary == CUT) | (self._places.binary == GAP)) > 0
         # Where we unwind, a stack of one frame that is not marked is known to be whole.
-        unwinds = self._reader.facts.stacks.call_graph is CallGraph.DWARF
+        unwinds = self._reader.facts.stacks.call_graph.copies_whole_stacks
         return np.asarray((in_user > 0) & (marked | ((in_user == 1) & (not unwinds))))
 
     def _absences(self) -> list[str]:
         lookup, binaries = self._reader.lookup, self._places.binary
-        absent = list(filter(lookup.is_absent, np.flatnonzero(np.bincount(binaries)).tolist()))
+        absent = list(filter(lookup.is_absent, self._binaries()))
         if not absent:
             return []
         through = self._count(np.isin(binaries, absent)) > 0
         share = self._profile.share(float(self._stacks.weight[through].sum())) or 0
         if share < _WORTH_TELLING_PCT:
             return []
-        names = sorted(set(map(lookup.title, absent)))
-        names[_BINARIES_NAMED:] = ["and others"] * (len(names) > _BINARIES_NAMED)
         return [
-            f"{share:.0f}% of the stacks pass through code that was not at hand, so they were"
-            f" followed by frame pointer and can skip callers: {', '.join(names)}."
+            f"{share:.0f}% of the stacks pass through code that was not available, so they were"
+            f" followed by frame pointer and can skip callers: {self._titles(absent)}."
         ]
+
+    def _binaries(self) -> list[int]:
+        return list(np.flatnonzero(np.bincount(self._places.binary)).tolist())
+
+    def _titles(self, binaries: list[int]) -> str:
+        names = sorted(set(map(self._reader.lookup.title, binaries)))
+        names[_BINARIES_NAMED:] = ["and others"] * (len(names) > _BINARIES_NAMED)
+        return ", ".join(names)
 
     def _stack_fix(self) -> str:
         facts, lookup = self._reader.facts, self._reader.lookup
@@ -128,9 +144,23 @@ class Quality:
             fix = " Raise kernel.perf_event_max_stack, or record with --call-graph dwarf,64K."
             return f"Most are deeper than the limit of {limit:,} frames.{fix * by_kernel}"
         if is_fp:
+            has_auto = facts.workload and facts.engine != "perf.data"
             return (
                 "The code keeps no frame pointers, as in most optimised builds and in all Thumb-2."
-                " Record with --call-graph dwarf."
+                f" Record with --call-graph {'auto, the default' if has_auto else 'dwarf'}."
+            )
+        is_auto = facts.stacks.call_graph is CallGraph.AUTO
+        if is_auto and facts.workload and (facts.sampling or {}).get("period"):
+            copies = [d.attr.stack_user for d in facts.descriptions if d.role == Role.SAMPLER]
+            if max(copies, default=0) < USUAL_COPY:
+                return (
+                    "Such frequent events leave room for little of each stack. Add --call-graph"
+                    " dwarf, with --on-full block if records are then lost."
+                )
+        if is_auto and facts.scope is Scope.SYSTEM and not self._is_of_workload():
+            return (
+                "Only a workload's stacks are unwound, and the others need frame pointers. Record a"
+                " command or -p; or add --call-graph dwarf, which copies every process's stack."
             )
         last = int(
             np.bincount(self._places.binary[cuts - 1], self._stacks.weight[owners], 1).argmax()
@@ -143,11 +173,19 @@ class Quality:
                 " For Python, use one built with frame pointers, and --call-graph fp."
             )
         scan = " Or have callers guessed, with --scan-stack." if facts.is_ptrace else ""
+        deeper = "record with --call-graph dwarf,64K"
+        if is_auto:
+            deeper = "build with -fno-omit-frame-pointer, since no copy is over 62K"
+            if "small_rings" in facts.notice_codes:
+                deeper = "raise ulimit -l or use sudo, since small rings allow only small copies"
         return (
-            "If they are deeper than what was copied, record with --call-graph dwarf,64K. If the"
+            f"If they are deeper than what was copied, {deeper}. If the"
             " code has no unwind tables, build it with -g or"
             f" -funwind-tables.{scan * (not facts.stacks.scan)}"
         )
+
+    def _is_of_workload(self) -> bool:
+        return self._profile.workload_only and not self._reader.selection.filters.by_task
 
     def _count(self, flags: Array) -> Array:
         """How many frames of each stack have that flag."""

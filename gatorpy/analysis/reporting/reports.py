@@ -27,9 +27,10 @@ _MISSED_SAMPLES = 100  # more than chance explains
 
 def make_info(reader: Reader) -> Row:
     events = dict.fromkeys(("switches", "idle", "frequency", "wakeups"), 0)
-    phases = Phases(reader)
+    phases, holds_stack_bytes = Phases(reader), False
     for batch in reader.batches():
         phases.add(batch)
+        holds_stack_bytes = holds_stack_bytes or batch.block.holds_stack_bytes()
         for name in events:
             events[name] += len(getattr(batch, name))
         if reader.facts.scope is Scope.WORKLOAD:  # a thread that comes in has not left a CPU
@@ -57,6 +58,7 @@ def make_info(reader: Reader) -> Row:
         "off_cpu": facts.off_cpu,
         "irq": facts.has_role(Role.INTERRUPT),
         "packed": facts.is_packed,
+        "holds_stack_bytes": holds_stack_bytes,
         "sensors": [
             {
                 key: getattr(sensor, key)
@@ -74,6 +76,7 @@ def make_info(reader: Reader) -> Row:
             asdict(facts.cpus[cpu]) | {"idle_states": list(facts.cpus[cpu].idle_states)}
             for cpu in sorted(facts.cpus)
         ],
+        "notes": facts.notes,
         "warnings": reader.warnings(),
     }
 
@@ -112,7 +115,7 @@ def make_report(reader: Reader, question: Question, view: Graph | bool = False) 
         warnings += _filter_warnings(reader, folds, rows)
     if "energy" in found and not ledger and not isinstance(view, Graph):
         rows = [row | {"joules": None, "watts": None} for row in rows]
-    if question.system and facts.scope is Scope.WORKLOAD:
+    if question.system and (facts.scope is Scope.WORKLOAD or facts.is_workload_only):
         warnings.append("this capture holds only the workload, so --system shows no more.")
     weight = profile.event if question.time is Time.RUNNING else question.time.value
     report = {
@@ -128,6 +131,7 @@ def make_report(reader: Reader, question: Question, view: Graph | bool = False) 
         "rows": rows,
         **found,
         "throttled": reader.throttling.summary(reader.end_ns),
+        "conditions": facts.conditions,
         "warnings": warnings,
     }
     if view is True:
@@ -183,7 +187,7 @@ def _why_time_is_unsampled(reader: Reader, profile: Profile, overview: Row) -> l
 def _why_no_callers(reader: Reader) -> list[str]:
     if not reader.facts.sampling or reader.facts.stacks.call_graph is not CallGraph.NONE:
         return []
-    return ["this capture has no call stacks. Record with --call-graph fp or dwarf."]
+    return ["this capture has no call stacks. Record without --call-graph none."]
 
 
 def _filter_warnings(reader: Reader, folds: Folds, rows: list[Row]) -> list[str]:

@@ -25,7 +25,6 @@ class Samples:
     lengths: Array  # in words
     rows: Array  # which were kept
     in_kernel: int
-    elsewhere: int  # how many fell in a guest or a hypervisor
     is_damaged: bool
 
 
@@ -48,7 +47,7 @@ def rewrite_samples(columns: Columns, rows: Array, times_ns: Array, event: Event
     mode = misc & _U(Misc.CPUMODE_MASK)
     # A guest's addresses would get the host's names, so it keeps none.
     is_ours = ((mode == Misc.KERNEL) | (mode == Misc.USER)) & event.has(Field.IP)
-    misc = np.where(is_ours, misc, _U(Misc.USER))
+    misc = np.where(is_ours | (mode > Misc.USER), misc, _U(Misc.USER))
     out = _Pieces(words, len(rows))
     header = out.put(np.zeros(len(rows), _U))
     for value in (columns.event[rows], first_word(Field.IP) * is_ours, columns.task[rows]):
@@ -82,7 +81,6 @@ def rewrite_samples(columns: Columns, rows: Array, times_ns: Array, event: Event
         lengths[whole],
         rows[whole],
         in_kernel=int((whole & (mode == Misc.KERNEL)).sum()),
-        elsewhere=int((whole & (mode > Misc.USER)).sum()),
         is_damaged=bool(hides.any() or not whole.all()),
     )
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from gatorpy.errors import GatorpyError
 from gatorpy.formats.spares import Encoder
 from gatorpy.formats.stream import Body
-from gatorpy.record.destination import Destination, create_private, write_all, write_error
+from gatorpy.record.destination import Destination, Written, create_private, write_all, write_error
 
 _FOR_A_PIPE = "capture.gpy"
 
@@ -26,6 +26,7 @@ class DumpFiles:
             destination.path if destination.is_file else _FOR_A_PIPE
         )
         self._number = 1
+        self._written = destination.written
 
     @property
     def pattern(self) -> str:
@@ -41,7 +42,9 @@ class DumpFiles:
                     fd = create_private(path)
                 self._number += 1
             try:
-                return path, write_capture(fd, frames)
+                size = write_capture(fd, frames)
+                self._written.append(Written(path, os.fstat(fd).st_ino))
+                return path, size
             finally:
                 os.close(fd)
         except OSError as failure:

@@ -32,7 +32,7 @@ class FlightRecorder:
     def __init__(
         self,
         options: FlightOptions,
-        output: str,
+        destination: Destination,
         writer: Writer,
         console: Console,
         resources: ExitStack,
@@ -40,7 +40,7 @@ class FlightRecorder:
         self.kept: Kept | None = None  # once it has finished
         self._options, self._writer, self._console = options, writer, console
         self._resources = resources
-        self._destination = Destination(output)
+        self._destination = destination
         self._files = DumpFiles(self._destination)
         self._history = History(int(options.last_s * 1e9), options.most_bytes, self._give)
         self._loop = trio.lowlevel.current_trio_token()

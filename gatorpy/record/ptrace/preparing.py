@@ -44,6 +44,7 @@ def make_plan(options: PtraceOptions, notices: Notices) -> Plan:
         is_on=False,
         rate_hz=options.rate_hz,
         stack_bytes=0 if options.call_graph is CallGraph.NONE else options.stack_bytes,
+        follows_program=options.call_graph is CallGraph.AUTO,
         randomize=options.randomize,
         stop_all=options.stop_all,
         max_samples=options.max_samples,

@@ -154,7 +154,10 @@ class _Recorder:
         if not (finished or exited):
             raise GatorpyError("the helper process that samples was killed. The target runs on.")
         pace, kept = finished.pace if finished else None, self._serving.kept
-        return Outcome(self._progress(), reason, interrupts.signal, exited, 0, cpu_s, kept, pace)
+        files = self._serving.destination.written
+        return Outcome(
+            self._progress(), reason, interrupts.signal, exited, 0, cpu_s, kept, files, pace
+        )
 
     def _write_pace(self, pace: Pace) -> None:
         self._writer.put(Kind.PACE, {"time_ns": now_ns(), **asdict(pace)})

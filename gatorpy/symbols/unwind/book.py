@@ -17,7 +17,7 @@ from gatorpy.symbols.unwind.rule import NO_RULE, Basis, Rule, frame_pointer_rule
 from gatorpy.symbols.unwind.signals import ARM_RULES
 
 _OFFSET_BITS = 38
-_COLUMNS = 14
+_COLUMNS = 15
 
 
 class Book:
@@ -140,6 +140,7 @@ class Book:
         flags = self._table[9:].astype(bool)
         self.has_record, self.is_framed, self.has_cfa_expression, self.has_computed = flags[:4]
         self.is_unusual = flags[4]  # it goes by more than `Footprints` notes
+        self.keeps_chain = flags[5]
         self.first_save = np.cumsum(self.save_count) - self.save_count
 
     def _row(self, rule: Rule) -> tuple[int, ...]:
@@ -169,4 +170,6 @@ class Book:
             rule.cfa_expression is not None,
             bool(rule.computed),
             rule.basis > Basis.ROOT and not is_usual,
+            # An AArch64 table goes on counting from the stack pointer once the record is made.
+            is_framed or (has_record and (machine.has_link or rule.sets_fp)),
         )

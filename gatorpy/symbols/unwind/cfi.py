@@ -49,6 +49,10 @@ class CallFrames:
         function = self._covering(address)
         return function and function[0]
 
+    def extent(self, address: int) -> tuple[int, int] | None:
+        function = self._covering(address)
+        return function and function[:2]
+
     def _covering(self, address: int) -> tuple[int, int, Rows] | None:
         if self._last and self._last[0] <= address < self._last_end:
             return self._last

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gatorpy.formats.records import Array
+from gatorpy.formats.records import Array, ragged
 from gatorpy.symbols.unwind.book import Book
 from gatorpy.symbols.unwind.finder import Arrival
 from gatorpy.symbols.unwind.frames import Frames
@@ -16,6 +16,7 @@ from gatorpy.symbols.unwind.signals import arm_signal_frames
 from gatorpy.symbols.unwind.threads import Ending, Locate, Method
 
 _SCAN_WORDS = 32  # looked at together
+_UNKNOWN_FRAME_WORDS = 64  # the most that are searched for a caller that would be skipped
 _MAX_FRAME_BYTES = 8 << 20  # the usual limit of a whole stack
 
 
@@ -36,6 +37,7 @@ class Climb:
         self.passed = np.zeros(count, np.int64)
         self._next_record = self._fp.copy()  # in the kernel's chain
         self._has_record = np.zeros(count, bool)  # the current frame has that one
+        self._has_chain = self._has_chain_only = False
         self._thumb = np.zeros(count, bool)
         self._interrupted = np.ones(count, bool)
         self._guessed = np.zeros(count, bool)
@@ -45,6 +47,14 @@ class Climb:
         )
         if machine is ARM:
             self._notice_sigpage(np.flatnonzero(arrival == Arrival.UNSEEN))
+
+    def follow_chain(self, is_all: bool) -> None:
+        """Has each stack end where the kernel's chain can take over. Where the chain `is_all` that
+        there is, the frame pointer is not known, and is taken to point out of reach."""
+        self._has_chain, self._has_chain_only = True, is_all
+        if is_all:
+            self._fp[:] = self._next_record[:] = self._sp + _MAX_FRAME_BYTES // 2
+            self._frames.known |= 1 << self._machine.fp
 
     def current(self, who: Array) -> tuple[Array, Array, Array]:
         """Each frame's address, and whether it was interrupted and whether guessed."""
@@ -71,14 +81,49 @@ class Climb:
             # Where a function is known to keep no frame pointer, that would skip its caller.
             is_plain = book.is_framed[rules] & book.has_record[rules] & ~self._interrupted[who]
             rules = np.where(is_plain, book.by_frame_pointer, rules)
-        moved, stuck = self._step(who, rules, *self._frames.cfa(who, rules))
-        if is_forced and len(stuck):
-            rules = np.full(len(stuck), book.by_frame_pointer)
-            more, stuck = self._step(stuck, rules, *self._frames.cfa(stuck, rules))
-            moved = np.concatenate([moved, more])
+        cfa, has_cfa = self._frames.cfa(who, rules)
+        if self._has_chain:
+            self._meet_chain(who, rules, cfa, has_cfa)
+        moved, stuck = self._step(who, rules, cfa, has_cfa)
+        if len(stuck) and self._machine is not ARM:
+            may_try = np.ones(len(stuck), bool) if is_forced else self._skip_no_caller(stuck)
+            more, still = self._step_by_frame_pointer(stuck[may_try])
+            moved, stuck = np.concatenate([moved, more]), np.concatenate([stuck[~may_try], still])
+        self._pass_records(moved)
         if self._scans and len(stuck):
-            moved = np.concatenate([moved, self._scan(stuck)])
+            guessed = self._scan(stuck)
+            self.endings[guessed], self._next_record[guessed] = Ending.CUT, -1
+            moved = np.concatenate([moved, guessed])
         return moved
+
+    def _step_by_frame_pointer(self, who: Array) -> tuple[Array, Array]:
+        rules = np.full(len(who), self._book.by_frame_pointer)
+        self._has_record[who] = self._fp[who] == self._next_record[who]
+        return self._step(who, rules, *self._frames.cfa(who, rules))
+
+    def _skip_no_caller(self, who: Array) -> Array:
+        """For frames that no table describes, as in V8's builtins: whether the frame pointer surely
+        leads to the very next caller. It does if no return address lies below its record."""
+        frames, machine = self._frames, self._machine
+        sp, (fp, has_fp) = self._sp[who], frames.register(who, machine.fp)
+        counts = (fp + machine.record[0] - sp) // machine.word
+        is_unknown = np.isin(self._book.basis[self._rules[who]], (Basis.NOTHING, Basis.CODE))
+        is_record = is_unknown & has_fp & (counts >= 0) & (fp - sp < _MAX_FRAME_BYTES)
+        is_next = is_record & (counts <= _UNKNOWN_FRAME_WORDS)
+        if machine.has_link:  # or else the caller may be known only to the link register
+            link, has_link = frames.register(who, machine.link)
+            saved = frames.load(who, fp + machine.record[1])[0]
+            is_next &= ~self._interrupted[who] | (has_link & (link == saved))
+        counts *= is_next
+        rows = np.repeat(np.arange(len(who)), counts)
+        slots = sp[rows] + ragged(np.zeros_like(counts), counts) * machine.word
+        words, found = frames.load(who[rows], slots)
+        arrivals = self._place(who[rows], words, np.zeros(len(rows), bool))[2]
+        is_next[rows[~found | (arrivals > Arrival.PLANTED)]] = False
+        is_intact = is_record & (fp == self._next_record[who]) & self._has_chain
+        self.endings[who[is_intact]] = np.where(is_next, Ending.JOINS, Ending.GAP)[is_intact]
+        # An interrupted function can be anywhere, even with its return address in a register.
+        return np.asarray(is_next & ~self._interrupted[who])
 
     def _step(self, who: Array, rules: Array, cfa: Array, has_cfa: Array) -> tuple[Array, Array]:
         """The threads that moved up, and those for which another way may be tried."""
@@ -129,33 +174,56 @@ class Climb:
                 self._rules[who[is_there]] = rule
 
     def _up_beside_chain(self, who: Array, rules: Array) -> Array:
-        """Goes as far as the copy allows, noting each record that the kernel also read."""
-        frames, book, machine = self._frames, self._book, self._machine
+        """Goes as far as the copy allows, and leaves to the kernel's chain all that it can."""
+        frames, machine, basis = self._frames, self._machine, self._book.basis[rules]
         cfa, has_cfa = frames.cfa(who, rules)
+        self._meet_chain(who, rules, cfa, has_cfa)
+        record_end = self._next_record[who] + machine.record[1] + machine.word
+        is_left = self._has_record[who] & (record_end > frames.top[who])
+        rows = np.flatnonzero(~is_left & (basis != Basis.FRAME_POINTER) & (basis != Basis.SIGNAL))
+        moved, _ = self._step(who[rows], rules[rows], cfa[rows], has_cfa[rows])
+        self._pass_records(moved)
+        return moved
+
+    def _meet_chain(self, who: Array, rules: Array, cfa: Array, has_cfa: Array) -> None:
+        """Notes whether each frame has the record that the kernel read next, and so how its stack
+        ends if no step is made from here."""
+        book, machine = self._book, self._machine
         record, sp, basis = self._next_record[who], self._sp[who], book.basis[rules]
-        fp, has_fp = frames.register(who, machine.fp)
+        if (
+            not machine.has_link
+            and (
+                is_extra := has_cfa
+                & book.keeps_chain[rules]
+                & ~book.is_framed[rules]
+                & (record == sp - 2 * machine.word)
+            ).any()
+        ):
+            # Around its calls of duffzero and duffcopy, Go puts a further record below the frame.
+            record[is_extra] = (cfa + book.record_offset[rules])[is_extra]
+            self._next_record[who] = record
+            self.passed[who] += is_extra
+        fp, has_fp = self._frames.register(who, machine.fp)
         is_intact, above = has_fp & (fp == record), record - sp
         owns = book.has_record[rules] & has_cfa & (cfa + book.record_offset[rules] == record)
-        joins = (owns & (above >= 0)) | (is_intact & book.is_framed[rules])
-        endings = np.where(joins, Ending.JOINS, Ending.CUT)  # if this step is not made
+        owns &= above >= -machine.word * machine.has_link  # Go's lies just below the frame
+        is_framed = book.keeps_chain if self._has_chain_only else book.is_framed
+        joins = owns | (is_intact & is_framed[rules])
+        endings = np.where(joins, Ending.JOINS, Ending.CUT)
         if machine is not ARM:
             # The delivery of a signal leaves the chain whole.
             is_spared = (book.changed[rules] & 1 << machine.fp == 0) | (basis == Basis.SIGNAL)
             is_true = is_intact & is_spared & (above >= 0) & (above < _MAX_FRAME_BYTES)
             endings[is_true] = Ending.GAP
-            endings[is_intact & (basis == Basis.NOTHING)] = Ending.JOINS
-        self.endings[who] = endings
+            if self._method is Method.LEAF:
+                endings[is_intact & (basis == Basis.NOTHING)] = Ending.JOINS
+        self.endings[who], self._has_record[who] = endings, joins
 
-        is_out_of_reach = record + machine.record[1] + machine.word > frames.top[who]
-        is_left = (joins & is_out_of_reach) | (basis == Basis.FRAME_POINTER)
-        rows = np.flatnonzero(~is_left & (basis != Basis.SIGNAL))
-        self._has_record[who] = joins
-        moved, _ = self._step(who[rows], rules[rows], cfa[rows], has_cfa[rows])
+    def _pass_records(self, moved: Array) -> None:
         self.endings[moved] = Ending.CUT
         passing = moved[self._has_record[moved]]
         self.passed[passing] += 1
         self._next_record[passing] = self._fp[passing]
-        return moved
 
     def _recover_bases(self, who: Array, rules: Array) -> None:
         """A thread that was read without being stopped shows only its pc and stack pointer."""

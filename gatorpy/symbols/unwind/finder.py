@@ -6,6 +6,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property
 
+from gatorpy.symbols.go_table import GoTable, read_go_table
+from gatorpy.symbols.unwind import go
 from gatorpy.symbols.unwind.calls import follows_call
 from gatorpy.symbols.unwind.cfi import CallFrames
 from gatorpy.symbols.unwind.code import Code
@@ -15,6 +17,7 @@ from gatorpy.symbols.unwind.machines import AARCH64, ARM, RISCV64, Machine
 from gatorpy.symbols.unwind.modes import looks_like_thumb
 from gatorpy.symbols.unwind.rule import NO_RULE, ROOT_RULE, Basis, Rule, frame_pointer_rule
 from gatorpy.symbols.unwind.signals import signal_rule
+from gatorpy.symbols.unwind.starters import looks_like_starter
 
 
 class Arrival(IntEnum):
@@ -34,7 +37,14 @@ class Finder:
     def find(self, address: int, is_interrupted: bool, is_thumb: bool) -> tuple[Rule, Arrival]:
         if rule := signal_rule(self._code, self._machine, address):
             return rule, Arrival.EXPECTED
+        inside = address - (not is_interrupted)
+        function = self._go and self._go.function(inside)
+        if function and go.is_root(function, is_interrupted):  # goexit is planted, with no call
+            return ROOT_RULE, Arrival.EXPECTED
         if is_interrupted or follows_call(self._code, self._machine, address, is_thumb):
+            if self._go and function:
+                rule = go.go_rule(self._code, self._machine, self._go, function, inside)
+                return rule, Arrival.EXPECTED
             return self._rule(address, is_interrupted, is_thumb), Arrival.EXPECTED
         rule = self._from_dwarf(address - 1)
         if rule and rule.basis is Basis.SIGNAL:
@@ -43,6 +53,24 @@ class Finder:
         if start is not None and address - start <= 4:
             return self._from_dwarf(address) or NO_RULE, Arrival.PLANTED
         return NO_RULE, Arrival.NEVER
+
+    def extent(self, address: int) -> tuple[int, int] | None:
+        """Of the function that an unwind entry describes there."""
+        return self._eh_frame.extent(address) or self._debug_frame.extent(address)
+
+    def start_by_code(self, address: int) -> int | None:
+        """On 32-bit ARM most functions have no entry, and the linker merges those that do. There a
+        function starts at the last push of lr, or entry, from which its code leads here."""
+        if self._machine is not ARM:
+            return None
+        entry = self._exidx.entry(address)
+        for exact in (address | 1, address & ~3):
+            push = self._inference.last_push(exact)
+            starts = [at for at in (push, entry and entry[0] | exact & 1) if at is not None]
+            for start in sorted(starts, reverse=True):
+                if self._inference.leads_to(start, exact):
+                    return start & ~1
+        return None
 
     def height(self, address: int, is_interrupted: bool, is_thumb: bool, register: int) -> int:
         """How far above the stack pointer the register points, or -1 where that is not fixed."""
@@ -88,6 +116,8 @@ class Finder:
                 return table
         if rule := self._inference.rule(address, is_interrupted) or table:
             return rule
+        if not is_interrupted and looks_like_starter(self._code, machine, address):
+            return ROOT_RULE  # musl's has no table, and no return to be followed to
         # In a function that keeps none, the frame pointer is some caller's, or is data.
         return frame_pointer_rule(machine) if self._inference.sets_up_frame(inside) else NO_RULE
 
@@ -118,6 +148,10 @@ class Finder:
 
     def _from_dwarf(self, address: int) -> Rule | None:
         return self._eh_frame.rule(address) or self._debug_frame.rule(address)
+
+    @cached_property
+    def _go(self) -> GoTable | None:
+        return read_go_table(self._code)
 
     @cached_property
     def _exidx(self) -> ExceptionIndex:

@@ -13,13 +13,12 @@ from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, THUMB_FP, X86_64, Machine
 from gatorpy.symbols.unwind.paths import Paths, State, Value, Visit
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
+from gatorpy.symbols.unwind.starters import is_in_clone
 
 _HEADERS = (0, 0x10000, 0x200000, 0x400000, 0x8048000)  # where linkers put the ELF header
 _ENTRY_BYTES = 256
 _FUNCTION_INSTRUCTIONS, _SEARCHES_KEPT = 20_000, 16
 _MAX_NESTING = 4
-# How glibc's clone calls a new thread's function, in Thumb and in ARM code.
-_THREAD_STARTS = (bytes.fromhex("01985df808cbe047"), bytes.fromhex("08c09de43cff2fe1"))
 # How a function begins its frame, by the machine and whether it is Thumb.
 _PUSHES = {
     (X86_64, 0): re.compile(rb"\x55\x48\x89\xe5"),
@@ -90,21 +89,27 @@ class Inference:
         places = [at for at in places if at <= _PUSH_SEARCH_BYTES and at % size == 0]
         return address - _PUSH_SEARCH_BYTES + places[-1] if places else None
 
+    def leads_to(self, start: int, address: int) -> bool:
+        """Whether a path from one instruction reaches the other."""
+        self._since(start, address)
+        return address in self._search_from(start)[0]
+
     def is_outermost(self, address: int, is_interrupted: bool) -> bool:
-        if self._machine is ARM and read_before(self._code, address & ~1, 8) in _THREAD_STARTS:
+        if is_in_clone(self._code, self._machine, address & ~(self._machine is ARM)):
             return True
         if not (self._entry and 0 <= address - self._entry < _ENTRY_BYTES):
             return False
-        calls = None
+        calls, first_return = None, 0
         for at, size, state in self._paths.follow(self._entry, self._first_state(), 2):
             if not size and not state.calls:
                 return False  # a library's entry point may be any function
             if size and at == address:
-                calls = state.calls
+                calls, first_return = state.calls, state.first_return
         if calls is None or calls <= (not is_interrupted):
             return calls is not None
-        # The loader goes on after its first call. A program's runs into the next function.
-        is_inside = self._code.function_start(address) in (None, self._entry)
+        # The loader goes on after its first call, where it has a label. A program's entry point
+        # runs into the next function.
+        is_inside = self._code.function_start(address) in (None, self._entry, first_return)
         return is_inside and not self.rule(address, is_interrupted)
 
     @cached_property

@@ -37,6 +37,9 @@ AARCH64 = Machine("aarch64", 8, 32, 31, 29, 30, tuple(range(19, 30)), (0, 8))
 ARM = Machine("arm", 4, 15, 13, 11, 14, tuple(range(4, 12)), (-12, -4))
 RISCV64 = Machine("riscv64", 8, 32, 2, 8, 1, (8, 9, *range(18, 28)), (-16, -8))
 
+# By an ELF header's machine, and the bytes of its word.
+BY_ELF_NUMBER = {(62, 8): X86_64, (3, 4): I386, (183, 8): AARCH64, (40, 4): ARM, (243, 8): RISCV64}
+
 _I386_BITS = dict(enumerate((0, 3, 1, 2, 6, 7, 5, 4, 8)))
 _X86_64_BITS = dict(enumerate((0, 3, 2, 1, 4, 5, 6, 7, 16))) | {n + 8: n for n in range(8, 16)}
 _ABIS = {

@@ -29,6 +29,7 @@ class Rule(NamedTuple):
     lost: int = 0  # a bit for each register that can't be recovered
     cfa_expression: Expression | None = None  # in place of the register and offset
     computed: tuple[tuple[int, Expression], ...] = ()  # each starts with the CFA on its stack
+    sets_fp: bool = False  # to its record, although the CFA is not found from that
 
 
 NO_RULE = Rule(Basis.NOTHING)

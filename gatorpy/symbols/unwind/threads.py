@@ -25,6 +25,8 @@ class Threads:
     memory: Array  # uint8: holds each thread's copy of its stack, from its stack pointer up
     stack_start: Array
     stack_bytes: Array
+    has_chain: bool = False  # the kernel's walk of frame pointers, to go on by
+    has_chain_only: bool = False  # with no copy, and only the pc, sp and link register
 
 
 class Method(Enum):
@@ -40,6 +42,15 @@ class Ending(IntEnum):
     GAP = 3  # they are true, but frames are missing before them
 
 
+class Link(IntEnum):
+    """What a function does to the chain of frame pointers."""
+
+    UNKNOWN = 0
+    KEPT = 1  # it has a frame record, so the next address is in its caller
+    BROKEN = 2  # it has none
+    ROOT = 3
+
+
 @frozen
 class Walks:
     """The middle three have an item for each frame, and the others one for each thread."""
@@ -49,5 +60,5 @@ class Walks:
     interrupted: Array  # an exact pc, not a return address
     guessed: Array  # found by scanning, or by way of a frame that was
     endings: Array
-    passed: Array  # with LEAF: how many of the kernel's return addresses the frames include
+    passed: Array  # how many of the kernel's return addresses the frames include
     footprints: Footprints | None = None  # with LEAF

@@ -14,9 +14,19 @@ from gatorpy.symbols.unwind.footprints import Footprints
 from gatorpy.symbols.unwind.frames import Frames
 from gatorpy.symbols.unwind.machines import Machine, abi_of, strip_authentication
 from gatorpy.symbols.unwind.rule import Basis
-from gatorpy.symbols.unwind.threads import Ending, Locate, Method, Threads, Walks
+from gatorpy.symbols.unwind.starters import looks_like_starter
+from gatorpy.symbols.unwind.threads import Ending, Link, Locate, Method, Threads, Walks
 
-__all__ = ["Code", "Ending", "Method", "Threads", "Unwinder", "Walks", "strip_authentication"]
+__all__ = [
+    "Code",
+    "Ending",
+    "Link",
+    "Method",
+    "Threads",
+    "Unwinder",
+    "Walks",
+    "strip_authentication",
+]
 
 
 class Unwinder:
@@ -43,9 +53,11 @@ class Unwinder:
             cut = np.full(count, Ending.CUT, np.uint8)
             return Walks(ones, np.zeros(count, np.uint64), ones > 0, ones < 0, cut, ones * 0)
         machine, numbers = abi
-        book = self._book(machine)
+        book, method = self._book(machine), Method.LEAF if threads.has_chain_only else method
         footprints = Footprints(count, machine) if method is Method.LEAF else None
         climb = Climb(Frames(threads, book, numbers, footprints), book, locate, method, scan)
+        if threads.has_chain or method is Method.LEAF:
+            climb.follow_chain(is_all=threads.has_chain_only)
 
         who: Array = np.arange(count)
         lengths = np.zeros(count, np.int64)
@@ -74,18 +86,28 @@ class Unwinder:
         rules, arrivals = self._book(abi[0]).look_up(binaries, offsets, yes, ~yes)
         return np.asarray((rules << 2 | arrivals) + 1)
 
-    def lacks_record(self, machine: str, binaries: Array, offsets: Array) -> Array:
-        """For calls, each given by its last byte: whether tables prove that the function which
-        made it has no frame record, so that a walk by frame pointer skips that one's caller."""
-        lacks = np.zeros(len(binaries), bool)
+    def links(
+        self, machine: str, binaries: Array, offsets: Array, interrupted: Array | None = None
+    ) -> Array:
+        """What tables prove of the function that made each call, given by the call's last byte."""
+        links = np.full(len(binaries), Link.UNKNOWN)
         if abi := abi_of(machine, False):
-            book = self._book(abi[0])
-            rules, _ = book.look_up(binaries, offsets + offsets.dtype.type(1), lacks, lacks)
-            # An AArch64 table goes on counting from the stack pointer once the record is made.
-            has_one = book.is_framed[rules] | (book.has_record[rules] & abi[0].has_link)
+            book, no = self._book(abi[0]), np.zeros(len(binaries), bool)
+            interrupted = no if interrupted is None else interrupted
+            places = offsets + (~interrupted).astype(offsets.dtype)
+            rules, _ = book.look_up(binaries, places, interrupted, no)
             basis = book.basis[rules]
-            lacks = (basis == Basis.SIGNAL) | ((basis == Basis.TABLE) & ~has_one)
-        return lacks
+            links[(basis == Basis.TABLE) | (basis == Basis.SIGNAL)] = Link.BROKEN
+            links[(basis == Basis.TABLE) & book.keeps_chain[rules]] = Link.KEPT
+            links[basis == Basis.ROOT] = Link.ROOT
+        return links
+
+    def look_like_starters(self, machine: str, binary: int, offsets: Array) -> list[bool]:
+        """For calls, likewise."""
+        abi, code = abi_of(machine, False), self._code_of(binary)
+        if not (abi and code):
+            return [False] * len(offsets)
+        return [looks_like_starter(code, abi[0], at + 1) for at in code.addresses(offsets).tolist()]
 
     def renumber(self, numbers: dict[int, int]) -> None:
         """Keeps what is known of the binaries that `numbers` gives a new number, in their order."""

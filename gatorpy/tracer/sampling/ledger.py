@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gatorpy.formats import tick_records
-from gatorpy.formats.tick_records import NO_CONTEXT, Payload
+from gatorpy.formats.tick_records import NO_CONTEXT, Context, Payload
 from gatorpy.formats.ticks import NO_SYSCALL, TickFlag
 from gatorpy.linux import thread_files
 from gatorpy.linux.thread_files import Times
@@ -46,7 +46,7 @@ class Ledger:
         thread: Thread,
         sighting: Sighting,
         flags: int,
-        context: bytes = NO_CONTEXT,
+        context: Context = NO_CONTEXT,
         is_working: bool = False,
     ) -> None:
         """`is_working` charges it with all of its CPU time since the last sample that was."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from gatorpy.formats.sideband import Mapping
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.processes import parse_maps
+from gatorpy.linux.processes import parse_maps, with_moved_code
 from gatorpy.linux.thread_files import ThreadFiles
 
 _PERMISSIONS = re.compile(rb" [r-][w-]x[ps] ")
@@ -49,7 +49,7 @@ class Maps:
         began_ns, doubted_ns = time.thread_time_ns(), self.doubted_ns
         if not doubted_ns:
             return []
-        lines = _executable_lines(files.maps())
+        lines = _executable_lines(with_moved_code(files.maps()))
         fresh = []
         if lines and lines.keys() != self._known:
             text = b"\n".join(line for key, line in lines.items() if key not in self._known)

@@ -30,6 +30,7 @@ class Plan:
 
     is_on: bool
     rate_hz: float
+    follows_program: bool  # in how much of `stack_bytes` it copies
     stack_bytes: int
     randomize: bool
     stop_all: bool

@@ -7,8 +7,10 @@ import struct
 from contextlib import suppress
 
 from gatorpy.formats import tick_records
+from gatorpy.formats.perf_abi import LARGEST_COPY
 from gatorpy.formats.register_sets import RegisterSet, register_sets
 from gatorpy.formats.text import decode_name
+from gatorpy.formats.tick_records import Context
 from gatorpy.formats.ticks import NO_SYSCALL
 from gatorpy.linux import ptrace
 from gatorpy.linux.clocks import now_ns
@@ -16,8 +18,10 @@ from gatorpy.linux.remote_memory import RemoteMemory
 from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles, Times
 from gatorpy.tracer.sampling import charging
 from gatorpy.tracer.sampling.ledger import PC_AND_SP, STILL, Ledger
+from gatorpy.tracer.sampling.messages import Plan
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.restarts import Restarts, Stopped
+from gatorpy.tracer.sampling.stacks import StackReader
 from gatorpy.tracer.sampling.threads import (
     NO_WAKE,
     RUNNING,
@@ -33,11 +37,11 @@ from gatorpy.tracer.sampling.threads import (
 _LONGEST_PENDING_NS = 2_000_000_000  # readers hold everything back until such a sample comes
 _PROMPT_NS = 1_000_000  # a stop that is noticed later than this did not begin at the request
 _DEAD = b"XZ"
-_FIRST_FRAME_BYTES = 64  # above a process's first sp lie only its arguments and environment
+_Stack = tuple[bytes, list[int]]  # a copy, and the chain of frame pointers
 
 
 class Sampler:
-    def __init__(self, stack_bytes: int, ledger: Ledger, outbox: Outbox) -> None:
+    def __init__(self, plan: Plan, ledger: Ledger, outbox: Outbox) -> None:
         self.awaited: set[Thread] = set()  # asked to stop
         self.doubted: dict[Process, Thread] = {}  # whose maps must be read, and through whom
         self.busy_cpus: set[int | None] = set()  # where threads have lately been found running
@@ -46,12 +50,13 @@ class Sampler:
         self.holds = 0  # the stops of running threads. That of a sleeper delays nothing
         self.held_ns = 0  # while any such thread was held
         self.thread_held_ns = 0  # added up over threads
-        self._stack_bytes = min(stack_bytes, tick_records.LARGEST_STACK)
         self._ledger = ledger
         self._outbox = outbox
         self._layouts = register_sets(os.uname().machine)
         self._by_size = {layout.words.size: layout for layout in self._layouts}
         self._memory = RemoteMemory()
+        most_bytes = min(plan.stack_bytes, LARGEST_COPY)
+        self._stacks = StackReader(self._memory, most_bytes, plan.follows_program)
         self._restarts = Restarts(self._layouts)
         self._released_ns = 0
 
@@ -134,7 +139,7 @@ class Sampler:
         words = layout.words.unpack(raw)
         if self._restarts.call(layout, words[layout.syscall]):
             return False
-        stack = self._copy_stack(thread, words[layout.sp])
+        stack = self._read_stack(thread, layout, words)
         ptrace.resume(thread.tid)
         self._count_hold(thread, thread.interrupted_ns)
         schedstat = thread.files.schedstat()
@@ -153,7 +158,8 @@ class Sampler:
         is_interruption = event in (0, ptrace.EVENT_STOP)
         stopped = self._read(thread) if thread.pending or is_interruption else None
         if stopped and thread.pending:
-            stack, schedstat = self._copy_stack(thread, stopped.sp), thread.files.schedstat()
+            stack = self._read_stack(thread, stopped.layout, stopped.words)
+            schedstat = thread.files.schedstat()
         if stopped and is_interruption:
             self._restarts.mend(thread, status, stopped)
         ptrace.carry_on(thread.tid, status)
@@ -186,6 +192,7 @@ class Sampler:
         self, thread: Thread, layout: RegisterSet, blocked: Blocked, schedstat: bytes, retries: int
     ) -> bool:
         sighting, is_first = thread.pending[-1], thread not in self.awaited
+        self._stacks.find_end(thread, blocked.sp)
         place = Place(blocked.pc, blocked.sp, self._copy_stack(thread, blocked.sp))
         if sighting.state == SLEEPING:
             thread.waits.seen = (blocked, sighting.times.slices)
@@ -228,15 +235,15 @@ class Sampler:
         return Stopped(thread.tid, layout, raw, self._memory) if layout else None
 
     def _copy_stack(self, thread: Thread, sp: int) -> bytes:
-        size, depth = self._stack_bytes, thread.process.first_sp - sp
-        size = min(size, depth + _FIRST_FRAME_BYTES) if depth >= 0 else size
         try:
-            stack = self._memory.read(thread.tid, sp, size) if size else b""
+            return self._stacks.copy(thread, sp)
         except PermissionError:
             self._remark_hidden(thread)
             return b""
-        # A 32-bit stack can end on half of the capture's word.
-        return stack + bytes(-len(stack) % 8)
+
+    def _read_stack(self, thread: Thread, layout: RegisterSet, words: tuple[int, ...]) -> _Stack:
+        copy = self._copy_stack(thread, words[layout.sp])
+        return copy, self._stacks.chain(thread, layout, words, copy) if copy else []
 
     def _count_hold(self, thread: Thread, noticed_ns: int) -> None:
         asked_ns, time_ns = thread.interrupted_ns, now_ns()
@@ -251,7 +258,7 @@ class Sampler:
         self._released_ns = time_ns
 
     def _write_stopped(
-        self, thread: Thread, stopped: Stopped, stack: bytes, times: Times, is_at_work: bool
+        self, thread: Thread, stopped: Stopped, stack: _Stack, times: Times, is_at_work: bool
     ) -> None:
         layout, (time_ns, state, _) = stopped.layout, thread.pending[-1]
         thread.pending[-1] = Sighting(time_ns, state, times)
@@ -259,14 +266,15 @@ class Sampler:
         if thread.place and thread.place.sp == stopped.sp:
             thread.own_slices += 1
             thread.was_roused = True
-            thread.place = thread.place._replace(stack=stack)  # with the time left written to it
+            thread.place = thread.place._replace(stack=stack[0])  # with the time left in it
         else:
             thread.place, thread.waits.restarts = None, 0
             thread.syscall = self._restarts.true_call(thread, layout, stopped.syscall, stopped.sp)
-        context = tick_records.context(layout.for_sample(stopped.words), stack)
+        context = tick_records.context(layout.for_sample(stopped.words), *stack)
         self._write(thread, 0, context, is_at_work)
+        self._stacks.find_end(thread, stopped.sp)
 
-    def _write(self, thread: Thread, flags: int, context: bytes, is_at_work: bool) -> None:
+    def _write(self, thread: Thread, flags: int, context: Context, is_at_work: bool) -> None:
         """A sample for each tick that has waited for this stack."""
         maps = thread.process.maps
         if flags != STILL:

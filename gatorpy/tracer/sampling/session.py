@@ -50,7 +50,7 @@ class Session:
         self._recorder, self._plan = recorder, plan
         self._outbox = outbox = Outbox(recorder)
         self._ledger = Ledger(outbox)
-        self._sampler = Sampler(plan.stack_bytes, self._ledger, outbox)
+        self._sampler = Sampler(plan, self._ledger, outbox)
         self._placement = Placement(plan, outbox)
         self._metronome = Metronome(plan.rate_hz, plan.randomize)
         self._tracees = Tracees(self._sampler, self._ledger, outbox, self._placement)

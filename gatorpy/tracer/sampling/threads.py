@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gatorpy.formats.register_sets import RegisterSet
+from gatorpy.formats.tick_records import Context
 from gatorpy.formats.ticks import NO_SYSCALL
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.stack_ranges import StackRange, StackRanges
 from gatorpy.linux.thread_files import Blocked, ThreadFiles, Times
 from gatorpy.tracer.sampling.maps import Maps
 
@@ -20,6 +23,9 @@ class Process:
     maps: Maps
     registers: RegisterSet | None  # its program's; None for one that we can't read
     first_sp: int = 0
+    ranges: StackRanges | None = None
+    ranges_ns: int = 0  # when they were read
+    ranges_due_ns: int = 0  # and may be again
 
 
 class Sighting(NamedTuple):
@@ -78,6 +84,8 @@ class Thread:
     name: bytes
     account: Account
     waits: Waits = field(default_factory=Waits)
+    met_ns: int = field(default_factory=now_ns)
+    stack_range: StackRange | None = None
     cpu: int | None = None
     footprint: tuple[bytes, ...] = ()
     has_new_footprint: bool = False
@@ -90,7 +98,7 @@ class Thread:
     state: int = RUNNING
     syscall: int = NO_SYSCALL
     ip: int = 0
-    context: tuple[int, int, bytes] | None = None  # the last with a stack: time, flags and bytes
+    context: tuple[int, int, Context] | None = None  # the last with a stack, its time and flags
     place: Place | None = None
     still_schedstat: bytes | None = None  # read while it was off its CPU, at that sample's stack
     was_roused: bool = False  # from its sleep by our stop, and has yet to go back to it

@@ -157,6 +157,7 @@ class Tracees:
         process.maps, process.registers = Maps(pid), self._sampler.layout_of(thread.files)
         thread.name, thread.place = stat.name if stat else thread.name, None
         process.first_sp = stat.first_sp if stat else 0
+        process.ranges = thread.stack_range = None
         self._outbox.add_sideband(tick_records.comm(pid, pid, time_ns, thread.name, is_exec=True))
         if os.geteuid() and gains_privilege(b"/proc/%d/exe" % pid):
             self._outbox.remark(

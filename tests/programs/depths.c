@@ -1,0 +1,45 @@
+/* Spins for SECONDS under KIB of stack, for each pair of arguments: depths KIB SECONDS...
+   With `thread` first, it does so on a thread. With `hollow`, under a buffer it never touches. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#define KEEP __attribute__((noipa))
+
+KEEP void bottom(double seconds) {
+    for (clock_t end = clock() + seconds * CLOCKS_PER_SEC; clock() < end;)
+        for (volatile int i = 0; i < 200000; i++) {}
+}
+
+KEEP void descend(int kib, double seconds) {
+    volatile char room[1000];
+    room[0] = 1;
+    kib ? descend(kib - 1, seconds) : bottom(seconds);
+    room[1] = room[0];
+}
+
+KEEP void *phases(void *words) {
+    for (char **word = words; *word; word += 2) descend(atoi(word[0]), atof(word[1]));
+    __asm__ volatile("");
+    return 0;
+}
+
+KEEP void hollow(char **words) {
+    char buffer[40000];
+    __asm__ volatile("" : : "r"(buffer) : "memory");
+    phases(words);
+    __asm__ volatile("" : : "r"(buffer) : "memory");
+}
+
+int main(int argc, char **argv) {
+    pthread_t thread;
+    if (!strcmp(argv[1], "thread")) {
+        pthread_create(&thread, 0, phases, argv + 2);
+        pthread_join(thread, 0);
+    } else if (!strcmp(argv[1], "hollow")) {
+        hollow(argv + 2);
+    } else {
+        phases(argv + 1);
+    }
+    return 0;
+}

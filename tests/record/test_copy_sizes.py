@@ -1,0 +1,85 @@
+"""Which size of copy is enabled, for made-up demands."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from gatorpy.events.names import EventNames
+from gatorpy.events.plan import LEAF_BYTES, Recording, Sampling, plan_cpu
+from gatorpy.formats.perf_abi import LARGEST_COPY, USUAL_COPY
+from gatorpy.formats.roles import Role, Scope
+from gatorpy.linux.machine import Cpu, Machine
+from gatorpy.linux.stack_ranges import StackRange, parse_ranges
+from gatorpy.record.copy_sizes import CopySizes, Demand
+from tests.support.sysroot import Tracepoints
+
+MACHINE, MIB, S = Machine({0: Cpu(0)}), 1 << 20, 10**9
+
+
+def sizes_for(event="cpu-clock", rate_hz=0, period=0, ring_bytes=8 * MIB, role=Role.SAMPLER):
+    """And a function that gives the size that is enabled."""
+    event = EventNames(MACHINE, Tracepoints(), None).one(event)
+    sampling = Sampling(event, rate_hz, period, user_registers=1, stack_sizes=(LEAF_BYTES,))
+    recording = Recording(Scope.WORKLOAD, None, sleeps=sampling)
+    recording = recording if role is Role.SLEEP else Recording(Scope.WORKLOAD, sampling)
+    sizes = CopySizes(recording, is_blocking=False)
+    plan = plan_cpu(sizes.fitted(recording, ring_bytes), MACHINE, 0)
+
+    def enabled():
+        on = []
+        sizes.enable(
+            [
+                (one, SimpleNamespace(enable=lambda one=one: on.append(one), disable=lambda: None))
+                for one in plan.separate
+                if one.role is role
+            ]
+        )
+        [planned] = on
+        return planned.attr.stack_user
+
+    return sizes, enabled
+
+
+def test_it_starts_large_shrinks_for_a_shallow_program_and_grows_at_once():
+    sizes, enabled = sizes_for(rate_hz=997)
+    steps = [(0.5, 3000), (1.1, 3000), (1.2, 30_000), (3, 3000), (6, 3000), (12, 3000)]
+    found = []
+    for time_s, depth in steps:
+        sizes.note(
+            {Role.SAMPLER: Demand(int((time_s - 0.5) * S), int(time_s * S), 50, depth)}, False
+        )
+        found.append(enabled())
+    assert found == [LARGEST_COPY, USUAL_COPY, LARGEST_COPY, LARGEST_COPY, LARGEST_COPY, USUAL_COPY]
+
+
+def test_a_flood_of_waits_gets_small_copies_until_it_has_passed():
+    sizes, enabled = sizes_for("context-switches", period=1, role=Role.SLEEP)
+    assert enabled() == USUAL_COPY
+    sizes.note({Role.SLEEP: Demand(0, S // 1000, 400, 30_000)}, is_crowded=True)
+    assert enabled() == LEAF_BYTES
+    sizes.note({Role.SLEEP: Demand(S, 4 * S, 400, 30_000)}, is_crowded=False)
+    assert enabled() == LARGEST_COPY
+
+
+@pytest.mark.parametrize(
+    ("options", "size"),
+    [
+        ({"rate_hz": 997, "ring_bytes": 256 << 10}, 8 << 10),
+        ({"event": "page-faults", "period": 1}, LEAF_BYTES),
+        ({"event": "page-faults", "period": 1000}, LARGEST_COPY),
+        ({"rate_hz": 997, "ring_bytes": 4096}, 0),
+    ],
+)
+def test_a_ring_holds_enough_samples_at_the_highest_rate(options, size):
+    assert sizes_for(**options)[1]() == size
+
+
+def test_a_stack_is_the_first_threads_or_has_a_guard_below_it():
+    maps = b"""1000-3000 rw-p 00000000 00:00 0 \n4000-5000 ---p 00000000 00:00 0
+5000-9000 rw-p 00000000 00:00 0 \nb000-f000 rw-p 00000000 00:00 0     [stack]\n"""
+    stat = b"1 (a) b) S" + b" 0" * 24 + b" %d 0" % 0xE000
+    assert parse_ranges(maps, stat) == [
+        StackRange(0x1000, 0x3000, False),
+        StackRange(0x5000, 0x9000, True),
+        StackRange(0x9000, 0xE040, True),
+    ]

@@ -1,0 +1,33 @@
+"""A capture's stacks, and the bytes in it, for tests to look through."""
+
+import io
+from collections import Counter
+
+import msgpack
+
+import gatorpy
+from gatorpy.formats.compression import decompress
+
+MARKS = {"[cut]", "[missing frames]"}
+
+
+def through(path, *functions, **places):
+    """The stacks that have any of those functions, without what is inlined."""
+    events = gatorpy.open(path, **places).events(inline=False)
+    stacks = (event["stack"] for event in events if event["type"] == "sample")
+    return [stack for stack in stacks if set(functions) & set(stack)]
+
+
+def roots(stacks):
+    return Counter(stack[-1] for stack in stacks)
+
+
+def whole_share(stacks):
+    return sum(not MARKS & set(stack) for stack in stacks) / len(stacks)
+
+
+def plain_bytes(capture):
+    """The bytes of a capture, and after them each compressed value, expanded."""
+    bodies = [body for *_, body in msgpack.Unpacker(io.BytesIO(capture), strict_map_key=False)]
+    values = (decompress(body["codec"], body["data"]) for body in bodies if "codec" in body)
+    return b"".join([capture, *values])
