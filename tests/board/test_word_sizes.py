@@ -34,7 +34,8 @@ def test_the_bundle_on_a_32_bit_kernel(armhf):
     assert recorded.rows("cpu", "cpu")[1]["offline_s"] > 0.7
     assert recorded.rows("process", "name")["split32"]["cpu_s"] > 1
     assert "do_idle" in recorded.rows("function", "function", system=True)
-    assert {"r0", "sp", "lr", "pc"} <= set(recorded.events("sample")[0]["regs"])
+    own = next(sample for sample in recorded.events("sample") if sample["name"] == "split32")
+    assert {"r0", "sp", "lr", "pc"} <= set(own["regs"])
 
 
 def test_reading_on_32_bit_arm_says_what_to_install(armhf):

@@ -23,6 +23,7 @@ _BUILDS = {
     "aarch64-lazy-signed": "-O2 -mbranch-protection=pac-ret",
     "aarch64-no-tables": f"-O2 -fomit-frame-pointer {_NO_TABLES} {_NOW}",
     "arm-thumb-lazy-exidx": "-O2 -funwind-tables",
+    "arm-thumb-no-tables": f"-O2 {_NOW}",
     "arm-thumb-stripped": f"-O2 -s {_NOW}",
     "arm-frame-pointers": f"-O0 -marm {_NOW}",
 }

@@ -47,6 +47,16 @@ def test_code_with_no_tables_is_followed_and_never_wrong(stepped, name):
     assert sum(ending is Ending.ROOT for _, ending, _ in results) >= 0.99 * len(results)
 
 
+@builds("aarch64-no-tables", "arm-thumb-no-tables")
+def test_code_that_only_a_computed_goto_reaches_needs_no_table(stepped, name):
+    steps = stepped(name)
+    results = [result for result in steps.walk() if steps.name(result[2][0]) == "interpreter"]
+    ends = [ending for _, ending, _ in results]
+    assert not untrue(results)
+    assert len(ends) > 20
+    assert set(ends) == {Ending.ROOT}
+
+
 @builds("x86")
 def test_the_steps_pass_through_the_plt_and_the_vdso(stepped, name):
     steps = stepped(name)

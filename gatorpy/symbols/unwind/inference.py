@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from gatorpy.symbols.unwind.code import Code, read_before
 from gatorpy.symbols.unwind.decode import x86
@@ -27,7 +28,15 @@ _PUSHES = {
     (ARM, 1): re.compile(rb"(?s)(?=.\xb5|\x2d\xe9.[\x40-\x5f])"),
     (AARCH64, 0): re.compile(rb"(?s)(?=[\xe0-\xff](.[\xa0-\xbf]\xa9|.[\x10-\x1f]\xf8)|\xff..\xd1)"),
 }
-_PUSH_SEARCH_BYTES = 4096
+_PUSH_SEARCH_BYTES, _EPILOGUE_BYTES = 4096, 16
+
+
+class _Search(NamedTuple):
+    """Of one function from its start, as far as it has gone."""
+
+    visits: Iterator[Visit]
+    rules: dict[int, Rule | None]
+    dispatches: set[Rule]  # the rules at its jumps through a register, with its frame in place
 
 
 class Inference:
@@ -48,11 +57,13 @@ class Inference:
             return rule
         if rule := self._until_return(address, is_interrupted):
             return rule
-        if start is None:
-            start = self.last_push(address)
-        elif not is_interrupted:
+        if is_interrupted and (rule := self._in_tail_call(address)):
+            return rule
+        if start is not None:
+            return self._since(start, address) or self._dispatched(start, address, True)
+        if (start := self.last_push(address)) is None:
             return None
-        return None if start is None else self._since(start, address)
+        return self._since(start, address) or self._dispatched(start, address, not is_interrupted)
 
     def height(self, address: int, register: int, start: int | None) -> int:
         """How far above the stack pointer the register points, or -1 where that is not fixed."""
@@ -92,7 +103,7 @@ class Inference:
     def leads_to(self, start: int, address: int) -> bool:
         """Whether a path from one instruction reaches the other."""
         self._since(start, address)
-        return address in self._search_from(start)[0]
+        return address in self._search_from(start).rules
 
     def is_outermost(self, address: int, is_interrupted: bool) -> bool:
         if is_in_clone(self._code, self._machine, address & ~(self._machine is ARM)):
@@ -196,17 +207,61 @@ class Inference:
 
     def _since(self, start: int, address: int) -> Rule | None:
         """Goes on with the function's one search, as far as is needed."""
-        rules, visits = self._search_from(start)
+        visits, rules, dispatches = self._search_from(start)
         while address not in rules and (visit := next(visits, None)):
             at, size, state = visit
             if size:
                 # An IT block counts as one instruction.
                 places = range(at, at + size, 2) if self._machine is ARM else (at,)
-                rules.update(dict.fromkeys(places, self._rule_in_body(state)))
+                rules.update(dict.fromkeys(places, rule := self._rule_in_body(state)))
+                if rule and rule.cfa_offset > 0 and self._is_dispatch(at, state):
+                    dispatches.add(rule)
         return rules.get(address)
 
-    def _start_search(self, start: int) -> tuple[dict[int, Rule | None], Iterator[Visit]]:
-        return {}, self._paths.follow(start, self._first_state(), limit=_FUNCTION_INSTRUCTIONS)
+    def _dispatched(self, start: int, address: int, is_inside: bool) -> Rule | None:
+        """For code that only a computed goto reaches, as in an interpreter. It has the frame that
+        the function has at those jumps, if it goes on to another with the frame as it is.
+
+        Unless it `is_inside` the function, it must make a call, which needs a frame.
+        """
+        search = self._search_from(start)
+        if address in search.rules or len(search.dispatches) != 1:
+            return None
+        [rule] = search.dispatches
+        base = Value(rule.cfa_register)
+        for at, size, state in self._paths.follow(address, self._first_state()):
+            if state.registers.get(rule.cfa_register) != base or not (is_inside or state.calls):
+                continue
+            if size and (search.rules.get(at) == rule or self._is_dispatch(at, state)):
+                return rule
+        return None
+
+    def _in_tail_call(self, address: int) -> Rule | None:
+        """Between the fetch of the return address and a jump through a pointer. Only the
+        instructions before it show that this jump leaves the function."""
+        machine, size = self._machine, 4 >> (address & 1)
+        for start in range(address - size, address - _EPILOGUE_BYTES, -size):
+            here = None
+            for at, length, state in self._paths.follow(start, self._first_state(), 0, 16):
+                link, sp = state.registers.get(machine.link), state.registers.get(machine.sp)
+                if not (machine.has_link and link and sp and isinstance(link.base, Value)):
+                    continue
+                restored = [state.registers.get(n) for n in (machine.link, *machine.preserved)]
+                if length and at == address:
+                    here = sp, restored
+                elif not length and here and here[1] == restored and self._is_return(state, at):
+                    return Rule(Basis.CODE, machine.sp, sp.offset - here[0].offset, machine.link)
+        return None
+
+    def _is_dispatch(self, address: int, state: State) -> bool:
+        """A tail call through a pointer differs in having fetched its return address again."""
+        link = state.registers.get(self._machine.link)
+        is_fetched = link and isinstance(link.base, Value)
+        return self._machine.has_link and not is_fetched and self._paths.is_computed_jump(address)
+
+    def _start_search(self, start: int) -> _Search:
+        visits = self._paths.follow(start, self._first_state(), limit=_FUNCTION_INSTRUCTIONS)
+        return _Search(visits, {}, set())
 
     def _rule_in_body(self, state: State) -> Rule | None:
         machine = self._machine

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.decode import aarch64, arm, thumb, x86
-from gatorpy.symbols.unwind.decode.effects import CALL, ZERO, Effects, Instruction, Op
+from gatorpy.symbols.unwind.decode.effects import CALL, LEAVE, ZERO, Effects, Instruction, Op
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, Machine
 
 _MAX_KEPT = 200_000
@@ -82,6 +82,9 @@ class Paths:
 
     def is_call(self, address: int) -> bool:
         return (self._instructions.get(address) or self._decode(address)).effects == CALL
+
+    def is_computed_jump(self, address: int) -> bool:
+        return (self._instructions.get(address) or self._decode(address)).effects == LEAVE
 
     def _apply(self, effects: Effects, state: State) -> tuple[Op | None, int]:
         """How the path goes on, and to which address or register."""

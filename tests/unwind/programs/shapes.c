@@ -60,9 +60,30 @@ KEEP long table(long n) {
     return 0;
 }
 
+// No direct branch reaches its operations, and none leads from them to its return.
+KEEP long interpreter(const volatile char *code) {
+    static void *const volatile operations[] = {&&add, &&call, &&add, &&end, &&tail};
+    long sum = leaf(0);
+    goto *operations[(int)*code++];
+add:
+    sum += sink * 3;
+    goto *operations[(int)*code++];
+call:
+    sum = leaf(sum) ^ 5;
+    goto *operations[(int)*code++];
+end:
+    return sum;
+tail:;
+    long (*volatile pointer)(long) = leaf;
+    return pointer(sum);
+}
+
 KEEP void shapes(void) {
     long (*volatile pointer)(long) = variable;
     unaligned();
+#if defined __arm__ || defined __aarch64__
+    sink = interpreter("\0\1\0\2\0\1\3") + interpreter("\4");
+#endif
     sink = crowded(1, 2, 3) + pointer(40) + realigned(24) + early_out(3);
     sink = (floating(1, 2) > 0) + variadic(5, 1L, 2L, 3L, 4L, 5L) + table(1) + table(4);
 }
