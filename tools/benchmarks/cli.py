@@ -16,6 +16,7 @@ MEASURES = {
     "record-switches": recording.switches,
     "record-spinning": recording.spinning,
     "record-true": recording.start_and_end,
+    "record-default": recording.by_default,
     "record-memory": recording.memory,
     "read-flat": reading.flat,
     "read-totals": reading.totals,

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .bench import Bench, Command
+from .bench import GATORPY, Bench, Command
 from .figures import Figure, ratio
 from .recording_sides import OURS, THEIRS, check_alike, same_recording
 
@@ -86,6 +86,24 @@ def start_and_end(bench: Bench) -> Iterator[Figure]:
     yield ratio("ratio", ours, theirs, at_most=0.5)
     yield Figure("perf, same events, no BPF thread", "s", hurried, digits=2)
     yield ratio("ratio to that", ours, hurried)
+
+
+def by_default(bench: Bench) -> Iterator[Figure]:
+    """the wall time of two seconds of xz, recorded with no flags and with whole stacks by perf"""
+    xz = ("sh", "-c", "xz -T1 -c numbers >/dev/null")
+    bench.run("sh", "-c", "seq 100000 >numbers")
+    bench.run("sh", "-c", f"seq {int(100_000 * 2 / bench.cost(*xz).wall_s)} >numbers")
+    ours = (*GATORPY, "record", "-a", "-o", OURS)
+    perf = ("perf", "record", "-q", "-a", "-z", "-F", 997, "--call-graph", "dwarf", "-o", THEIRS)
+    costs = bench.in_turn(xz, (*ours, "--raw", "--", *xz), (*ours, "--", *xz), (*perf, "--", *xz))
+    alone, raw, packed, theirs = ([cost.wall_s for cost in runs] for runs in costs)
+    for name, values in (("alone", alone), ("--raw", raw), ("no flags", packed), ("perf", theirs)):
+        yield Figure(name, "s", values, digits=2)
+    yield ratio("no flags, ratio to perf", packed, theirs)
+    added = [one - other for one, other in zip(packed, raw, strict=True)]
+    yield Figure("added by packing", "s", added, under=1, digits=2)
+    for who, path in zip(_WHO, (OURS, THEIRS), strict=True):
+        yield Figure(f"file, {who}", "MB", [(bench.folder / path).stat().st_size / 1e6], digits=2)
 
 
 def memory(bench: Bench) -> Iterator[Figure]:
