@@ -8,6 +8,7 @@ registers, before anything reaches the writer: so no file, socket or flight reco
 from __future__ import annotations
 
 import struct
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -31,6 +32,7 @@ _FIXED = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR 
 _LOW_HALF, _BELOW_SIZE = (1 << 32) - 1, (1 << 48) - 1
 _LEAST_REST_S, _REST_PER_COST = 0.01, 20  # between two readings of /proc
 _MOST_THREADS = 4096  # of a process, since no record tells that a thread's stack has gone
+_Job = tuple[dict[int, StackRange], dict[int, int]]  # by tid: what is known, and what is asked
 
 
 class _Layout:
@@ -90,21 +92,28 @@ class StackCopies:
 
     async def run(self) -> None:
         """Finds where stacks end. That reads /proc, which can block."""
-        if not (processes.proc_is_ours() and self.sizes.are_ours):
-            return
-        memory = RemoteMemory()
-        while True:
+        if processes.proc_is_ours() and self.sizes.are_ours:
             await self._has_unplaced.wait()
-            asked, self._unplaced, self._has_unplaced = self._unplaced, {}, trio.Event()
-            jobs = [(self._ranges.setdefault(pid, {}), sps) for pid, sps in asked.items()]
-            began_s = trio.current_time()
             with suppress(RuntimeError):  # as when no thread can be started
                 await trio.to_thread.run_sync(
-                    _look_up, jobs, memory, thread_name="gatorpy-stacks", abandon_on_cancel=True
+                    self._find_ends, thread_name="gatorpy-stacks", abandon_on_cancel=True
                 )
-            self._ranges = {pid: known for pid, known in self._ranges.items() if known}
-            cost_s = trio.current_time() - began_s
-            await trio.sleep(min(max(_LEAST_REST_S, _REST_PER_COST * cost_s), 1))
+
+    def _find_ends(self) -> None:
+        memory, cost_s = RemoteMemory(), None
+        while True:
+            jobs = trio.from_thread.run(self._next_jobs, cost_s)  # raises once the run has ended
+            began_s = time.monotonic()
+            _look_up(jobs, memory)
+            cost_s = time.monotonic() - began_s
+
+    async def _next_jobs(self, last_cost_s: float | None) -> list[_Job]:
+        self._ranges = {pid: known for pid, known in self._ranges.items() if known}
+        if last_cost_s is not None:
+            await trio.sleep(min(max(_LEAST_REST_S, _REST_PER_COST * last_cost_s), 1))
+        await self._has_unplaced.wait()
+        asked, self._unplaced, self._has_unplaced = self._unplaced, {}, trio.Event()
+        return [(self._ranges.setdefault(pid, {}), sps) for pid, sps in asked.items()]
 
     def _after_header(
         self, record: memoryview, words: memoryview, layout: _Layout, demand: Demand
@@ -159,9 +168,7 @@ class StackCopies:
         self._unplaced.pop(pid, None)
 
 
-def _look_up(
-    jobs: list[tuple[dict[int, StackRange], dict[int, int]]], memory: RemoteMemory
-) -> None:
+def _look_up(jobs: list[_Job], memory: RemoteMemory) -> None:
     for known, pointers in jobs:
         if len(known) > _MOST_THREADS:
             known.clear()

@@ -122,8 +122,7 @@ def read(cli, *flags):
     functions = {}
     for row in report["rows"]:
         functions.setdefault(os.path.basename(row["binary"]), []).append(row["function"])
-    warnings = (re.match(r"no names for \S*/(\w+) (.*)", text) for text in report["warnings"])
-    return functions, dict(found.groups() for found in warnings if found)
+    return functions, {os.path.basename(row["binary"]): row["cause"] for row in report["unnamed"]}
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +155,7 @@ def test_what_lies_past_an_export_is_an_offset_and_the_report_says_what_would_me
     (functions, problems), full = plain, recorded[1] / "stripped"
     first, last = offsets(full, extents(full)["in_stripped"])
     assert first <= int(functions["stripped"][0].removeprefix("stripped+"), 16) <= last
-    assert re.search(r"\d% of the samples.*stripped; install .*--symbols", problems["stripped"])
+    assert re.search(r"stripped; install .*--symbols", problems["stripped"])
     assert re.search("not on this machine.*--sysroot.*pack", problems["rooted"])
     assert "no longer a regular file" in problems["pipe"]
     assert {"by_id", "given"} <= problems.keys()

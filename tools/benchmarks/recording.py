@@ -91,8 +91,10 @@ def start_and_end(bench: Bench) -> Iterator[Figure]:
 def by_default(bench: Bench) -> Iterator[Figure]:
     """the wall time of two seconds of xz, recorded with no flags and with whole stacks by perf"""
     xz = ("sh", "-c", "xz -T1 -c numbers >/dev/null")
-    bench.run("sh", "-c", "seq 100000 >numbers")
-    bench.run("sh", "-c", f"seq {int(100_000 * 2 / bench.cost(*xz).wall_s)} >numbers")
+    lines = 100_000
+    for _ in range(4):  # its time is not in proportion to its input
+        bench.run("sh", "-c", f"seq {lines} >numbers")
+        lines = int(lines * (2 / bench.cost(*xz).wall_s) ** 0.7)
     ours = (*GATORPY, "record", "-a", "-o", OURS)
     perf = ("perf", "record", "-q", "-a", "-z", "-F", 997, "--call-graph", "dwarf", "-o", THEIRS)
     costs = bench.in_turn(xz, (*ours, "--raw", "--", *xz), (*ours, "--", *xz), (*perf, "--", *xz))
