@@ -39,7 +39,7 @@ _STANDING = {
     **dict.fromkeys(("no_system", "small_rings", "engine", "no_uevents", "own_registers"), ""),
 }
 _PACE = (
-    "asked_hz reached_hz ticks missed_ticks stops held_ns held_per_sample_ns run_ns"
+    "asked_hz reached_hz ticks missed_ticks stops calls held_ns held_per_sample_ns run_ns"
     " run_without_holds_ns"
 )
 

@@ -82,12 +82,12 @@ def _describe_pace(pace: Pace) -> list[str]:
             f"Rate: {_hertz(pace.asked_hz)} asked, {_hertz(pace.reached_hz)} reached;"
             f" {count_of(pace.ticks, 'tick')} taken, {pace.missed_ticks:,} missed."
         )
-    held = "The target was never held while it ran"
+    causes = [f"at {count_of(pace.calls, 'system call')}"] if pace.calls else []
     if pace.held_per_sample_ns is not None:
-        held = (
-            f"The target was held {pace.held_per_sample_ns / 1e3:,.0f} µs per sample that stopped"
-            f" it, {pace.held_ns / 1e6:,.1f} ms in all"
-        )
+        causes.insert(0, f"{pace.held_per_sample_ns / 1e3:,.0f} µs per sample that stopped it")
+    held = "The target was never held while it ran"
+    if causes:
+        held = f"The target was held {' and '.join(causes)}, {pace.held_ns / 1e6:,.1f} ms in all"
     lines.append(f"{held}; its run time without that is {pace.run_without_holds_ns / 1e9:.3f} s.")
     signals = ", ".join(f"{count:,} {name}" for name, count in sorted(pace.signals.items()))
     return [*lines, f"Signals passed on: {signals}."] if signals else lines

@@ -6,6 +6,7 @@ import struct
 from operator import itemgetter
 
 from gatorpy.formats.registers import kernel_family, register_names, unwinding_mask
+from gatorpy.formats.traced_calls import traced_calls
 from gatorpy.frozen import frozen
 
 _THUMB = 1 << 5  # in cpsr
@@ -19,6 +20,7 @@ class Abi:
     pc: str
     result: str
     syscall: str
+    arguments: str
     # Where the kernel hides the number at a stop, only the instruction shows that a call is made.
     call_instruction: bytes = b""
 
@@ -28,11 +30,12 @@ _I386 = "bx cx dx si di bp ax ds es fs gs orig_ax ip cs flags sp ss"
 _AARCH64 = " ".join(register_names("aarch64").values()) + " pstate"
 _ARM = " ".join(register_names("arm").values()) + " cpsr orig_r0"
 _RISCV = " ".join(register_names("riscv64").values())
-X86_64 = Abi("x86_64", 8, _X86_64 + " fs_base gs_base ds es fs gs", "ip", "ax", "orig_ax")
-I386 = Abi("i386", 4, _I386, "ip", "ax", "orig_ax")
-AARCH64 = Abi("aarch64", 8, _AARCH64, "pc", "x0", "x8", b"\x01\0\0\xd4")
-ARM = Abi("arm", 4, _ARM, "pc", "r0", "r7", b"\0\0\0\xef")
-RISCV64 = Abi("riscv64", 8, _RISCV, "pc", "a0", "a7", b"\x73\0\0\0")
+_X86_64 += " fs_base gs_base ds es fs gs"
+X86_64 = Abi("x86_64", 8, _X86_64, "ip", "ax", "orig_ax", "di si dx r10 r8 r9")
+I386 = Abi("i386", 4, _I386, "ip", "ax", "orig_ax", "bx cx dx si di bp")
+AARCH64 = Abi("aarch64", 8, _AARCH64, "pc", "x0", "x8", "x0 x1 x2 x3 x4 x5", b"\x01\0\0\xd4")
+ARM = Abi("arm", 4, _ARM, "pc", "r0", "r7", "r0 r1 r2 r3 r4 r5", b"\0\0\0\xef")
+RISCV64 = Abi("riscv64", 8, _RISCV, "pc", "a0", "a7", "a0 a1 a2 a3 a4 a5", b"\x73\0\0\0")
 THUMB_CALL_INSTRUCTION = b"\0\xdf"
 _BY_KERNEL = {
     "x86_64": (X86_64, I386),
@@ -54,6 +57,8 @@ class RegisterSet:
         self.index = {name: place for place, name in enumerate(names)}
         self.pc, self.sp = self.index[abi.pc], self.index["sp"]
         self.result, self.syscall = self.index[abi.result], self.index[abi.syscall]
+        self.arguments = [self.index[name] for name in abi.arguments.split()]
+        self.calls = traced_calls(abi.name)
         # 32-bit ARM has no one frame record, and RISC-V's lies below its frame pointer.
         self.fp = self.index.get("bp", self.index.get("x29"))
         self._cpsr = self.index.get("cpsr")
@@ -72,6 +77,20 @@ class RegisterSet:
 
     def is_thumb(self, words: tuple[int, ...]) -> bool:
         return self._cpsr is not None and bool(words[self._cpsr] & _THUMB)
+
+    def with_word(self, words: tuple[int, ...], place: int, value: int) -> bytes:
+        changed = list(words)
+        changed[place] = value % (1 << 8 * self.abi.word_bytes)
+        return self.words.pack(*changed)
+
+    def calling(self, words: tuple[int, ...], number: int, arguments: list[int]) -> bytes:
+        """From the registers after a system call, those that make this one at the same place."""
+        changed, is_x86 = list(words), not self.abi.call_instruction
+        changed[self.pc] -= 2 if is_x86 or self.is_thumb(words) else 4
+        changed[self.result if is_x86 else self.syscall] = number
+        for place, value in zip(self.arguments, arguments, strict=True):
+            changed[place] = value
+        return self.words.pack(*changed)
 
     def for_sample(self, words: tuple[int, ...]) -> bytes:
         """The ABI's number and the registers, as PERF_SAMPLE_REGS_USER lays them out."""

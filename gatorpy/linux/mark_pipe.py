@@ -21,7 +21,6 @@ class MarkPipe:
 
 
 def open_mark_pipe() -> MarkPipe:
-    """Call it early: dash can redirect only to descriptors below 10."""
     ends = os.pipe()
     try:
         # So that /dev/fd/N can be opened under --user too. It can't be reached by any other path.

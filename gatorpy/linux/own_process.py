@@ -11,9 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gatorpy.linux.files import kernel_setting, list_directory, read_bytes
-from gatorpy.linux.processes import status_field
+from gatorpy.linux.processes import proc_is_ours, status_field
 from gatorpy.linux.syscalls import syscall
 
+IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_KEEP_DISPOSITIONS = ["sh", "dash", "bash", "busybox", "ksh", "mksh", "zsh", "make", "time", "timeout", "xargs", "flock"]
+_RESTORE_DISPOSITIONS = ("sudo",)  # it gives the command those that it was started with
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_TIMERSLACK = 29
@@ -32,9 +35,32 @@ def name_thread(name: str) -> None:
         syscall("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
-def die_with_parent(parent: int) -> None:
+def ignored_by_caller() -> frozenset[int]:
+    """Which of `IGNORED_BY_PYTHON` we were started with ignored. Python has overwritten that, so
+    it is taken from a parent that is known to hand on its own. Python, Node and Rust don't."""
+    pid = os.getppid()
+    while (name := _program_name(pid)) in _RESTORE_DISPOSITIONS:
+        pid = int(status_field(pid, "PPid") or 0)
+    is_handed_on = name in _KEEP_DISPOSITIONS and proc_is_ours()
+    mask = int(status_field(pid, "SigIgn") or "0", 16) if is_handed_on else 0
+    return frozenset(number for number in IGNORED_BY_PYTHON if mask >> number - 1 & 1)
+
+
+def _program_name(pid: int) -> str:
+    """A script's own name is its task's, so that will do only if there is no other."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:
+        return status_field(pid, "Name")
+
+
+def signal_at_parents_death(number: int) -> None:
     with suppress(OSError):
-        syscall("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        syscall("prctl", _PR_SET_PDEATHSIG, number, 0, 0, 0)
+
+
+def die_with_parent(parent: int) -> None:
+    signal_at_parents_death(signal.SIGKILL)
     if os.getppid() != parent:  # it died before we could ask
         os._exit(0)
 

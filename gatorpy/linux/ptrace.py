@@ -15,7 +15,9 @@ EVENT_EXEC = 4
 EVENT_EXIT = 6
 EVENT_STOP = 128
 INTERRUPTED = EVENT_STOP << 16 | signal.SIGTRAP << 8 | 0x7F  # a wait status
+AT_CALL = (signal.SIGTRAP | 0x80) << 8 | 0x7F  # another, at a system call's entry or exit
 _CONT = 7
+_SYSCALL = 24
 _DETACH = 17
 _SETOPTIONS = 0x4200
 _GETEVENTMSG = 0x4201
@@ -27,7 +29,7 @@ _INTERRUPT = 0x4207
 _LISTEN = 0x4208
 _TRACE_EXEC = 1 << EVENT_EXEC
 _TRACE_CHILDREN = sum(1 << event for event in EVENTS_OF_BIRTH)
-_TRACE_LIFE = _TRACE_EXEC | _TRACE_CHILDREN | 1 << EVENT_EXIT
+_TRACE_LIFE = _TRACE_EXEC | _TRACE_CHILDREN | 1 << EVENT_EXIT | 1  # and TRACESYSGOOD
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _NT_PRSTATUS = 1
 
@@ -67,13 +69,18 @@ def is_job_stop(status: int) -> bool:
     return status >> 16 == EVENT_STOP and os.WSTOPSIG(status) in _STOP_SIGNALS
 
 
-def carry_on(pid: int, status: int) -> None:
+def signal_of(status: int) -> int:
+    """The one that a stopped task is about to take, or 0."""
+    return 0 if status >> 16 or status == AT_CALL else os.WSTOPSIG(status)
+
+
+def carry_on(pid: int, status: int, stops_at_calls: bool = False) -> None:
     """Lets a stopped task do what it would untraced: take its signal, or stay in a job-control
     stop until SIGCONT."""
     if is_job_stop(status):
         _request()(_LISTEN, pid, 0, 0)
     else:
-        _request()(_CONT, pid, 0, 0 if status >> 16 else os.WSTOPSIG(status))
+        _request()(_SYSCALL if stops_at_calls else _CONT, pid, 0, signal_of(status))
 
 
 def next_change(tid: int | None = None) -> tuple[int, int | None] | None:
@@ -96,7 +103,7 @@ def read_registers(tid: int) -> bytes:
     """The general ones, in the layout of the task's own ABI, which their size tells."""
     _vector[1] = len(_registers)
     _request()(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(_vector))
-    return _registers.raw[: _vector[1]]
+    return _registers[: _vector[1]]  # type: ignore[return-value]
 
 
 def write_registers(tid: int, registers: bytes) -> None:
@@ -104,8 +111,8 @@ def write_registers(tid: int, registers: bytes) -> None:
     _request()(_SETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(_vector))
 
 
-def detach(pid: int) -> None:
-    syscall("ptrace", _DETACH, pid, 0, 0)
+def detach(pid: int, signal_number: int = 0) -> None:
+    syscall("ptrace", _DETACH, pid, 0, signal_number)
 
 
 def event_message(pid: int) -> int:

@@ -16,7 +16,7 @@ _libc.syscall.restype = ctypes.c_long
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _ELF_MACHINES = {3: "i386", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv", 258: "loongarch"}
-_EVERYWHERE = {"fsopen": 430, "fsconfig": 431, "fsmount": 432}
+_EVERYWHERE = {"fsopen": 430, "fsconfig": 431, "fsmount": 432, "pidfd_getfd": 438}
 _CALLS = (
     "perf_event_open",
     "membarrier",

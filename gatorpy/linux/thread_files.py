@@ -5,17 +5,25 @@ from __future__ import annotations
 import os
 import re
 import signal
+import socket
+import struct
 from itertools import islice
 from typing import NamedTuple
 
-from gatorpy.linux.files import parse_int, read_bytes
-from gatorpy.linux.processes import status_field
+from gatorpy.linux.files import read_bytes
+from gatorpy.linux.syscalls import syscall
 
 _NAMES = ("schedstat", "syscall", "stat")
 DESCRIPTORS = len(_NAMES)
 _MOST_DESCRIPTORS = 1024
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
-_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+_IGNORED_BY_DEFAULT = sum(
+    1 << number - 1 for number in (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+)
+_MASK = re.compile(rb"\n(Sig...|ShdPnd):\t([0-9a-f]{1,32})(?=\n)")
+_IO = re.compile(rb"(?:[rw]char|sysc[rw]): (\d{1,20})\n")
+_FLAGS = re.compile(rb"flags:\t([0-7]{1,20})\n")
+_TIMEVAL = struct.Struct("ll")
 _SCHEDSTAT = re.compile(rb"(\d{1,19}) (\d{1,19}) (\d{1,19})\b")
 _BLOCKED = re.compile(rb"-?\d{1,10}(?: 0x[0-9a-f]{1,16}){2,}\n")
 
@@ -31,6 +39,7 @@ class Stat(NamedTuple):
     state: int  # the letter
     cpu: int
     cpu_ns: int  # in whole clock ticks
+    kernel_ticks: int
     first_sp: int  # of the process
     footprint: tuple[bytes, ...]  # page faults and size, which change before new code can run
 
@@ -42,11 +51,18 @@ class Blocked(NamedTuple):
     pc: int
 
 
+class Signals(NamedTuple):
+    """Masks, in which signal N is bit N - 1."""
+
+    pending: int  # and not blocked
+    ignored: int
+
+
 class ThreadFiles:
     """Each read gives nothing once the thread has gone."""
 
     def __init__(self, pid: int, tid: int, keep_open: bool) -> None:
-        self._folder = f"/proc/{pid}/task/{tid}/"
+        self._pid, self._folder = pid, f"/proc/{pid}/task/{tid}/"
         self._fds = [_open(self._folder + name) if keep_open else -1 for name in _NAMES]
 
     def close(self) -> None:
@@ -71,9 +87,46 @@ class ThreadFiles:
     def stat(self) -> Stat | None:
         return parse_stat(self._read(2))
 
-    def finished_writes(self) -> bytes:
-        """A count of its calls of write and writev. Empty where the kernel keeps none."""
-        return read_bytes(self._folder + "io").partition(b"syscw: ")[2].partition(b"\n")[0]
+    def signals(self) -> Signals:
+        return parse_signals(read_bytes(self._folder + "status"))
+
+    def transferred(self) -> tuple[int, int]:
+        """The bytes that it has read and written, and the calls that it took."""
+        counts = [*map(int, _IO.findall(read_bytes(self._folder + "io"))), 0, 0, 0, 0]
+        return counts[0] + counts[1], counts[2] + counts[3]
+
+    def path_of(self, name: bytes) -> bytes:
+        """Where we find a file that it knows by that name."""
+        return self._folder.encode() + (b"root" if name.startswith(b"/") else b"cwd/") + name
+
+    def file_status(self, fd: int) -> os.stat_result | None:
+        try:
+            return os.stat(f"{self._folder}fd/{fd}")
+        except OSError:
+            return None
+
+    def is_blocking(self, fd: int) -> bool:
+        flags = _FLAGS.search(read_bytes(f"{self._folder}fdinfo/{fd}"))
+        return bool(flags and not int(flags[1], 8) & os.O_NONBLOCK)
+
+    def protocol(self, fd: int) -> bytes:
+        """Of a socket, such as `TCP` or `UNIX-STREAM`."""
+        try:
+            return os.getxattr(f"{self._folder}fd/{fd}", "system.sockprotoname").rstrip(b"\0")
+        except OSError:
+            return b""
+
+    def socket_timeout_ns(self, fd: int, option: int) -> int:
+        """0 for none, and where the kernel won't lend us the socket."""
+        try:
+            with open(os.pidfd_open(self._pid), "rb", buffering=0) as process:
+                lent = syscall("pidfd_getfd", process.fileno(), fd, 0)
+            with socket.socket(fileno=lent) as copy:
+                value = copy.getsockopt(socket.SOL_SOCKET, option, _TIMEVAL.size)
+        except OSError:
+            return 0
+        seconds, microseconds = _TIMEVAL.unpack(value)
+        return int(seconds * 10**9 + microseconds * 1000)
 
     def maps(self) -> bytes:
         return read_bytes(self._folder + "maps")
@@ -131,13 +184,13 @@ def parse_stat(line: bytes) -> Stat | None:
     fields = tail.split(None, 37)
     try:
         cpu_ns = (int(fields[11]) + int(fields[12])) * _TICK_NS
-        first_sp, cpu = int(fields[25]), int(fields[36])
+        kernel_ticks, first_sp, cpu = int(fields[12]), int(fields[25]), int(fields[36])
     except (IndexError, ValueError):
         return None
     if (cpu_ns | first_sp | cpu) >> 64:
         return None
     name, footprint = head.partition(b" (")[2], (fields[7], fields[9], fields[20])
-    return Stat(name, fields[0][0], cpu, cpu_ns, first_sp, footprint)
+    return Stat(name, fields[0][0], cpu, cpu_ns, kernel_ticks, first_sp, footprint)
 
 
 def has_schedstat() -> bool:
@@ -145,16 +198,12 @@ def has_schedstat() -> bool:
     return read_bytes("/proc/self/schedstat").split()[2:] not in ([], [b"0"])
 
 
-def preemptions(tid: int) -> int:
-    count = read_bytes(f"/proc/{tid}/status").rpartition(b"\nnonvoluntary_ctxt_switches:")[2]
-    return parse_int(count.partition(b"\n")[0]) or 0
-
-
-def ignores(tid: int, number: int) -> bool:
-    def is_in(field: str) -> bool:
-        return bool((parse_int(status_field(tid, field), 16) or 0) >> number - 1 & 1)
-
-    return not is_in("SigCgt") if number in _IGNORED_BY_DEFAULT else is_in("SigIgn")
+def parse_signals(status: bytes) -> Signals:
+    masks = {name: int(digits, 16) for name, digits in _MASK.findall(status)}
+    own, shared, blocked, ignored, caught = (
+        masks.get(name, 0) for name in (b"SigPnd", b"ShdPnd", b"SigBlk", b"SigIgn", b"SigCgt")
+    )
+    return Signals((own | shared) & ~blocked, ignored | _IGNORED_BY_DEFAULT & ~caught)
 
 
 def _open(path: str) -> int:

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import pickle
 import signal
+from contextlib import suppress
 from typing import NoReturn
 
 from gatorpy.frozen import frozen
+from gatorpy.linux.own_process import IGNORED_BY_PYTHON
 from gatorpy.tracer.command import NOT_FOUND, Command, Output
 from gatorpy.tracer.messages import Failed
+
+_SHELL_DESCRIPTORS = range(3, 10)  # dash can redirect to no other
 
 
 @frozen
 class Inheritance:
     environment: dict[bytes, bytes]
     blocked: set[int | signal.Signals]
-    ignores_children: bool
+    ignored: frozenset[int]  # of those that Python or gatorpy has set otherwise
 
 
 def become(command: Command, inheritance: Inheritance, gate: int, failures: int) -> NoReturn:
     """Waits for a byte on `gate`, then execs. A failure is written to `failures`."""
     step = "user"
     try:
+        if command.marks:
+            gate, failures = (_out_of_the_way(fd) for fd in (gate, failures))
         environment = inheritance.environment | _switch_user(command)
         step = "pin"
         if command.cpus:
@@ -31,8 +38,7 @@ def become(command: Command, inheritance: Inheritance, gate: int, failures: int)
         step = "exec"
         _redirect(command.output)
         if command.marks:
-            os.set_inheritable(command.marks.theirs, True)
-            environment[b"GATORPY_MARK_FD"] = b"%d" % command.marks.theirs
+            environment[b"GATORPY_MARK_FD"] = b"%d" % _hand_on(command.marks.theirs)
         _restore_signals(inheritance)
         if os.read(gate, 1):  # end of file: the run was called off
             _exec(command, environment)
@@ -40,6 +46,21 @@ def become(command: Command, inheritance: Inheritance, gate: int, failures: int)
         os.write(failures, pickle.dumps(Failed(step, failure.errno or errno.EINVAL)))
     finally:
         os._exit(NOT_FOUND)
+
+
+def _out_of_the_way(fd: int) -> int:
+    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _SHELL_DESCRIPTORS.stop)
+
+
+def _hand_on(fd: int) -> int:
+    """Returns its number in the command: one that a shell can use, unless it inherits them all."""
+    taken = set()
+    for number in _SHELL_DESCRIPTORS:
+        with suppress(OSError):
+            taken |= {number} if os.get_inheritable(number) else set()
+    fd = os.dup2(fd, min(set(_SHELL_DESCRIPTORS) - taken, default=fd))
+    os.set_inheritable(fd, True)
+    return fd
 
 
 def _switch_user(command: Command) -> dict[bytes, bytes]:
@@ -63,13 +84,10 @@ def _redirect(output: Output) -> None:
 
 
 def _restore_signals(inheritance: Inheritance) -> None:
-    # Python ignores these two at start-up, and exec would hand that on.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    for number in (*IGNORED_BY_PYTHON, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_IGN if number in inheritance.ignored else signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if inheritance.ignores_children:
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, inheritance.blocked)
 
 

@@ -46,7 +46,9 @@ def start_helper(command: Command | None) -> Iterator[socket.socket]:
     recorder = os.getpid()
     # Signals sent to the whole process group are for the recorder and the workload to handle.
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+    ignored = own_process.ignored_by_caller()
+    if signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN:
+        ignored |= {signal.SIGCHLD}
     pid = os.fork()
     if pid == 0:
         try:
@@ -54,7 +56,7 @@ def start_helper(command: Command | None) -> Iterator[socket.socket]:
             own_process.name_thread("gatorpy-tracer")
             own_process.die_with_parent(recorder)
             environment = own_process.original_environment() or dict(os.environb)
-            inheritance = child.Inheritance(environment, blocked, ignores_children)
+            inheritance = child.Inheritance(environment, blocked, ignored)
             with suppress(EOFError, ConnectionError):  # the recorder has gone
                 _serve(theirs, command, inheritance)
         except Exception:

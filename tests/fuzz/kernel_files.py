@@ -88,8 +88,8 @@ def proc_files(data):
         mock.patch.object(processes, "read_bytes", lambda _: data),
         mock.patch.object(thread_files, "read_bytes", lambda _: data),
     ):
-        found += [processes.process_of(1), processes.command_line(1), thread_files.preemptions(1)]
-        found += [thread_files.ignores(1, 2), thread_files.has_schedstat()]
+        found += [processes.process_of(1), processes.command_line(1)]
+        found += [thread_files.parse_signals(data), thread_files.has_schedstat()]
         processes.age_ns(1)
     msgpack.packb(found)  # so each number fits in a capture
 

@@ -142,7 +142,8 @@ def test_a_setuid_program_is_refused_unless_root_traces_it(user_cli, root_cli, p
     finally:
         command.unlink()
     assert ("setuid" in refused.stderr, refused.stdout) == (True, "")
-    assert "ran without that privilege" in indirect.stderr
+    assert f"euid {owner}\n" in indirect.stdout
+    assert "would lose its privilege" in indirect.stderr
     assert f"euid {owner}\n" in by_root.stdout
 
 

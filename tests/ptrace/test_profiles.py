@@ -117,3 +117,10 @@ def test_a_32_bit_program_has_its_own_registers_and_system_calls(cli, traced, pr
     assert {(sample["syscall"], *sample["stack"][:3]) for sample in asleep} == {
         ("nanosleep", "call", "nap", "_start")
     }
+
+
+def test_frequent_brief_calls_get_no_more_than_their_time(cli, traced, program):
+    traced("--duration", 2, "--", program("tiny_writes", "-O2"))
+    rows = functions(opened(cli))
+    assert rows["compute"]["self_pct"] > 85
+    assert rows["write"]["self_pct"] < 12

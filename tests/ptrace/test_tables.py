@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from gatorpy.formats.register_sets import register_sets
-from gatorpy.formats.waiting_calls import waiting_calls
+from gatorpy.formats.traced_calls import traced_calls
 from gatorpy.tracer.sampling.metronome import Metronome
 from tests.support import needs
 
@@ -19,9 +19,9 @@ if os.uname().machine == "x86_64":
 
 @pytest.mark.slow
 @pytest.mark.parametrize("abi", COMPILERS)
-def test_each_waiting_call_has_the_number_in_the_kernels_headers(abi):
+def test_each_traced_call_has_the_number_in_the_kernels_headers(abi):
     compiler, *flags = COMPILERS[abi]
-    claims = (f"_Static_assert(__NR_{c.name} == {n});" for n, c in waiting_calls(abi).items())
+    claims = (f"_Static_assert(__NR_{c.name} == {n});" for n, c in traced_calls(abi).items())
     source = "\n".join(("#include <asm/unistd.h>", *claims))
     command = [needs.program(compiler), *flags, "-fsyntax-only", "-xc", "-"]
     subprocess.run(command, input=source, text=True, check=True)

@@ -57,3 +57,10 @@ def test_lines_are_the_same_whole_or_byte_by_byte():
         assert [line.name for line in found if line.is_exact] == ["timed"]
         assert {line.time_ns for line in found} == {5_000_000_100}  # none runs backwards
         assert lines.cut == 1
+
+
+@pytest.mark.slow
+def test_dash_can_write_marks_with_six_inherited_descriptors(cli):
+    crowded = cli.under("sh", "-c", 'exec "$@" 3<&0 4<&0 5<&0 6<&0 7<&0 9<&0', "sh")
+    crowded("record", "--marks", "--", "sh", "-c", "echo load >&$GATORPY_MARK_FD; sleep 0.05")
+    assert [mark["name"] for mark in cli.json("info")["marks"]] == ["load"]

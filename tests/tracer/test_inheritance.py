@@ -9,6 +9,7 @@ SURROUNDINGS = {
     "plain": (),
     "c_locale": ("env", "-i", "ONLY=this", "ODD=\udcff=x"),
     "signals": ("env", "--ignore-signal=INT,HUP,CHLD,QUIT", "--block-signal=USR2,ALRM"),
+    "trapped": ("sh", "-c", 'trap "" PIPE XFSZ; "$@"; exit', "sh"),
     "limits": ("prlimit", "--nofile=200:", "--memlock=65536:", "nice", "-n", 3, "taskset", "-c", 0),
     "descriptors": ("sh", "-c", 'umask 027; exec "$@" 7</dev/null', "sh"),
     "closed_input": ("sh", "-c", 'exec "$@" <&-', "sh"),

@@ -43,6 +43,7 @@ from gatorpy.tracer.sampling.messages import Pace
 
 _EVENT = "cpu-time"
 _PATIENCE_S = 10  # for a helper that has been stopped
+_NOTABLE_HOLD, _NOTABLE_HOLD_NS = 0.25, 100_000_000
 _NOTABLE_MISSES = 0.1  # of the ticks that were due
 
 
@@ -166,8 +167,14 @@ class _Recorder:
             self._notices.add(
                 "missed_ticks",
                 f"the sampler missed {pace.missed_ticks / due:.0%} of its ticks, so each sample"
-                " stands for more time and, on a busy CPU, system calls can get too much of it."
-                " Lower -F, or try --isolate.",
+                " stands for more time. Lower -F, or try --isolate.",
+            )
+        if pace.held_ns > max(_NOTABLE_HOLD_NS, _NOTABLE_HOLD * pace.run_ns):
+            self._notices.add(
+                "slowed",
+                f"tracing held the workload for {pace.held_ns / pace.run_ns:.0%} of the run, since"
+                f" it stops at each of {pace.calls:,} system calls. Shares leave that out, but CPU"
+                " times are too high. perf_event, as under sudo, has no such cost.",
             )
 
     def _progress(self) -> Progress:

@@ -6,7 +6,9 @@ from gatorpy.formats import tick_records
 from gatorpy.formats.tick_records import NO_CONTEXT, Context, Payload
 from gatorpy.formats.ticks import NO_SYSCALL, TickFlag
 from gatorpy.linux import thread_files
+from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.thread_files import Times
+from gatorpy.tracer.sampling.charging import Meter
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.threads import RUNNING, Account, Sighting, Thread
 
@@ -16,7 +18,9 @@ _IS_32_BIT = int(TickFlag.IS_32_BIT)
 
 
 class Ledger:
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, interval_ns: int) -> None:
+        """Unless `interval_ns` is 0, threads are sampled between ticks too."""
+        self.interval_ns = interval_ns
         self.is_on = False
         self.restate_ns = 0  # a reader may have nothing from before this
         self.has_schedstat = thread_files.has_schedstat()
@@ -33,12 +37,28 @@ class Ledger:
         if self.has_schedstat and (times := thread_files.parse_times(schedstat)):
             return times
         stat = thread.files.stat()
-        return Times(stat.cpu_ns) if stat else thread.account.times
+        return Times(stat.cpu_ns) if stat else thread.meter.last
+
+    def measure(self, thread: Thread, schedstat: bytes) -> Times:
+        """Its times, which its meter also takes note of."""
+        return thread.meter.measure(self.times(thread, schedstat), bool(thread.call))
+
+    def cpu_ns(self, thread: Thread) -> int:
+        """As the kernel has it. This is quicker than `times`."""
+        digits = thread.files.schedstat().partition(b" ")[0]
+        return int(digits) if self.has_schedstat and digits else self.times(thread, b"").cpu_ns
+
+    def start(self, thread: Thread) -> None:
+        """For one that has not yet run."""
+        thread.meter = Meter(None, self.interval_ns)
 
     def open(self, thread: Thread, time_ns: int) -> None:
         """What it did before now is left out."""
         times = self.times(thread, thread.files.schedstat())
-        thread.account = Account(time_ns, times, times.cpu_ns, times.slices - thread.own_slices)
+        thread.meter = Meter(times, self.interval_ns)
+        thread.account = Account(time_ns, times, times.slices - thread.own_slices)
+        if thread.call:
+            thread.call.is_sampled = False
         thread.place = thread.still_schedstat = None
 
     def sample(
@@ -47,48 +67,55 @@ class Ledger:
         sighting: Sighting,
         flags: int,
         context: Context = NO_CONTEXT,
-        is_working: bool = False,
+        period: int = 0,
     ) -> None:
-        """`is_working` charges it with all of its CPU time since the last sample that was."""
         if flags == STILL and thread.context and thread.context[0] < self.restate_ns:
             _, flags, context = thread.context
         if flags != STILL:
             thread.context = (sighting.time_ns, flags, context)
-        period, payload = self._advance(thread, sighting, thread.syscall, flags, is_working)
+        payload = self._advance(thread, sighting, thread.syscall, flags)
         ids = (thread.process.pid, thread.tid, sighting.time_ns)
         thread.state = sighting.state
         self._outbox.samples += 1
         self._outbox.add(thread.cpu, tick_records.sample(*ids, thread.ip, period, payload, context))
 
+    def sample_between_ticks(
+        self, thread: Thread, syscall: int, ip: int, context: Context, period: int
+    ) -> None:
+        """It stands for CPU time alone, and leaves the thread's other times to the next tick."""
+        cpu_ns, flags = thread.account.times.cpu_ns, self._flags_of(thread)
+        payload = (syscall, RUNNING, flags, cpu_ns, 0, 0, 0, 0)
+        ids = (thread.process.pid, thread.tid, now_ns())
+        thread.place = thread.still_schedstat = None
+        self._outbox.samples += 1
+        self._outbox.add(thread.cpu, tick_records.sample(*ids, ip, period, payload, context))
+
     def give_up(self, thread: Thread) -> None:
         """On the stop that it was asked for."""
         thread.ip, thread.syscall, thread.place, thread.still_schedstat = 0, NO_SYSCALL, None, None
         for sighting in thread.pending:
-            self.sample(thread, sighting, UNSEEN, is_working=sighting.state == RUNNING)
+            period = thread.meter.take_all() if sighting.state == RUNNING else 0
+            self.sample(thread, sighting, UNSEEN, period=period)
         thread.pending = []
 
     def close(self, thread: Thread, time_ns: int, is_readable: bool = True) -> None:
         """Not `is_readable` where another thread has taken over its id."""
         self.give_up(thread)
-        times = self.times(thread, thread.files.schedstat()) if is_readable else None
+        times = self.measure(thread, thread.files.schedstat()) if is_readable else None
         sighting = Sighting(time_ns, thread.state, times or thread.account.times)
-        period, payload = self._advance(thread, sighting, NO_SYSCALL, 0, True)
+        payload, period = self._advance(thread, sighting, NO_SYSCALL, 0), thread.meter.close()
         record = tick_records.thread_end(thread.process.pid, thread.tid, time_ns, period, payload)
         self._outbox.add(thread.cpu, record)
 
-    def _advance(
-        self, thread: Thread, sighting: Sighting, syscall: int, flags: int, is_working: bool
-    ) -> tuple[int, Payload]:
+    def _advance(self, thread: Thread, sighting: Sighting, syscall: int, flags: int) -> Payload:
         account, (time_ns, state, times) = thread.account, sighting
-        before = account.times if times.cpu_ns >= account.times.cpu_ns else times
-        period = max(0, times.cpu_ns - account.charged_ns) if is_working else 0
+        before = account.times
+        times = Times(*map(max, times, before))  # estimates of our own cost can go either way
         switches = max(0, times.slices - thread.own_slices - account.switches)
-        layout = thread.process.registers
-        flags |= self._flags | (_IS_32_BIT if layout and layout.is_32_bit else 0)
         payload = (
             syscall,
             state,
-            flags,
+            flags | self._flags_of(thread),
             times.cpu_ns,
             time_ns - account.time_ns,
             times.cpu_ns - before.cpu_ns,
@@ -96,6 +123,9 @@ class Ledger:
             switches,
         )
         account.time_ns, account.times = time_ns, times
-        account.charged_ns += period
         account.switches += switches
-        return period, payload
+        return payload
+
+    def _flags_of(self, thread: Thread) -> int:
+        layout = thread.process.registers
+        return self._flags | (_IS_32_BIT if layout and layout.is_32_bit else 0)

@@ -93,6 +93,7 @@ class Pace:
     ticks: int
     missed_ticks: int
     stops: int
+    calls: int
     held_ns: int
     held_per_sample_ns: int | None
     run_ns: int

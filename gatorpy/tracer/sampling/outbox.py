@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 import socket
 from collections import defaultdict, deque
-from contextlib import suppress
 
 from gatorpy.tracer.messages import Message
 from gatorpy.tracer.sampling.messages import Batch, Remark
@@ -18,6 +17,7 @@ class Outbox:
     def __init__(self, recorder: socket.socket) -> None:
         self.samples = 0
         self.backlog_bytes = 0
+        self.is_closed = False  # the recorder has gone
         self._recorder = recorder
         self._sideband: list[bytes] = []
         self._by_cpu: defaultdict[int | None, list[bytes]] = defaultdict(list)
@@ -56,10 +56,14 @@ class Outbox:
 
     def send(self) -> None:
         """As much as the socket will take."""
-        with suppress(BlockingIOError):
+        try:
             while self._packets:
                 self._recorder.send(self._packets[0], socket.MSG_DONTWAIT)
                 self.backlog_bytes -= len(self._packets.popleft())
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.is_closed = True
 
     def _grow(self, record: bytes) -> None:
         self._open_bytes += len(record)

@@ -25,6 +25,7 @@ class Placement:
         self._own_cpu, self._real_time = plan.own_cpu, plan.real_time
         self._outbox = outbox
         self._allowed = self._spare = os.sched_getaffinity(0)
+        self._first_nice = own_process.thread_nice()
         self._moved_ns = 0
         self._originals: dict[int, _Original] = {}
 
@@ -36,12 +37,17 @@ class Placement:
         if real_time := self._real_time:
             os.sched_setscheduler(0, real_time.policy, os.sched_param(real_time.sampler_priority))
 
-    def avoid(self, busy: set[int | None], time_ns: int) -> None:
+    def avoid(self, busy: set[int | None], time_ns: int) -> bool:
         """Keeps the sampler and the recorder off the workload's CPUs, if there are others. The
-        kernel takes two tasks that keep waking each other for a pair, and puts them on one."""
+        kernel takes two tasks that keep waking each other for a pair, and puts them on one.
+        Returns whether there are."""
         if not self._spare.isdisjoint(busy) and time_ns - self._moved_ns > _SETTLE_NS:
             self._moved_ns = time_ns
             self._confine_gatorpy(self._allowed - busy or self._allowed)
+        return not self._allowed <= busy
+
+    def give_way(self, is_busy: bool) -> None:
+        own_process.set_thread_nice(self._first_nice if is_busy else _SAMPLER_NICE)
 
     def _confine_gatorpy(self, cpus: set[int]) -> None:
         if cpus != self._spare:

@@ -12,22 +12,24 @@ from gatorpy.formats.register_sets import RegisterSet, register_sets
 from gatorpy.formats.text import decode_name
 from gatorpy.formats.tick_records import Context
 from gatorpy.formats.ticks import NO_SYSCALL
+from gatorpy.formats.traced_calls import CallKind
 from gatorpy.linux import ptrace
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles, Times
-from gatorpy.tracer.sampling import charging
+from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles
+from gatorpy.tracer.sampling.calls import Calls, Stopped
+from gatorpy.tracer.sampling.charging import StopCost
 from gatorpy.tracer.sampling.ledger import PC_AND_SP, STILL, Ledger
 from gatorpy.tracer.sampling.messages import Plan
+from gatorpy.tracer.sampling.metronome import NEVER
 from gatorpy.tracer.sampling.outbox import Outbox
-from gatorpy.tracer.sampling.restarts import Restarts, Stopped
 from gatorpy.tracer.sampling.stacks import StackReader
 from gatorpy.tracer.sampling.threads import (
-    NO_WAKE,
     RUNNING,
     SLEEPING,
     STOPPED,
     TRACED,
+    Call,
     Place,
     Process,
     Sighting,
@@ -36,16 +38,22 @@ from gatorpy.tracer.sampling.threads import (
 
 _LONGEST_PENDING_NS = 2_000_000_000  # readers hold everything back until such a sample comes
 _PROMPT_NS = 1_000_000  # a stop that is noticed later than this did not begin at the request
+SPIN_NS = 100_000  # waking from a sleep would take longer than most stops take to come
 _DEAD = b"XZ"
 _Stack = tuple[bytes, list[int]]  # a copy, and the chain of frame pointers
 
 
 class Sampler:
-    def __init__(self, plan: Plan, ledger: Ledger, outbox: Outbox) -> None:
+    def __init__(self, plan: Plan, calls: Calls, ledger: Ledger, outbox: Outbox) -> None:
         self.awaited: set[Thread] = set()  # asked to stop
         self.doubted: dict[Process, Thread] = {}  # whose maps must be read, and through whom
         self.busy_cpus: set[int | None] = set()  # where threads have lately been found running
-        self.wake = NO_WAKE
+        self.aims: dict[Thread, int] = {}  # when each is due a sample by its CPU time
+        self.soonest_ns = NEVER  # of the latest aim or deadline, while it holds
+        self.may_spin = False  # we have a CPU that the workload leaves alone
+        self.is_watching = True  # threads are resumed so that they stop at system calls
+        self.last_call_ns = 0
+        self.calls = 0
         self.stops = 0
         self.holds = 0  # the stops of running threads. That of a sleeper delays nothing
         self.held_ns = 0  # while any such thread was held
@@ -57,7 +65,7 @@ class Sampler:
         self._memory = RemoteMemory()
         most_bytes = min(plan.stack_bytes, LARGEST_COPY)
         self._stacks = StackReader(self._memory, most_bytes, plan.follows_program)
-        self._restarts = Restarts(self._layouts)
+        self._calls, self._stop_cost = calls, StopCost()
         self._released_ns = 0
 
     def layout_of(self, files: ThreadFiles) -> RegisterSet | None:
@@ -89,93 +97,168 @@ class Sampler:
     def look(self, thread: Thread, time_ns: int, retries: int = 2) -> bool:
         """Samples a thread that may have run, or returns True if it must be stopped for that."""
         schedstat, stat = thread.files.schedstat(), thread.files.stat()
-        times, layout = self._ledger.times(thread, schedstat), thread.process.registers
+        times, layout = self._ledger.measure(thread, schedstat), thread.process.registers
         state = self._note(thread, stat, time_ns) if stat else _DEAD[0]
-        blocked, is_hidden = None, False
+        is_held, blocked, is_hidden = state == TRACED, None, False
         if state not in (RUNNING, TRACED, *_DEAD):
             try:
                 blocked = thread.files.blocked()
             except PermissionError:
                 is_hidden = True
-        was_asked = bool(thread.pending)
+        was_asked = thread in self.awaited
         is_unseen = is_hidden or state in _DEAD
         if not blocked and not is_unseen:  # a sleeper that is on its way to our stop sleeps still
-            state = thread.pending[0].state if was_asked else RUNNING
+            state = thread.pending[0].state if thread.pending else RUNNING
+            self.busy_cpus.add(thread.cpu)
         thread.pending.append(Sighting(time_ns, state, times))
         thread.still_schedstat, thread.was_roused = None, False
         if not layout or is_unseen or time_ns - thread.pending[0].time_ns > _LONGEST_PENDING_NS:
             if is_hidden:
                 self._remark_hidden(thread)
-            self.awaited.discard(thread)
             self._ledger.give_up(thread)
+        elif thread.call:
+            self._write_call(thread, thread.call)
+            thread.still_schedstat = schedstat if blocked and not thread.pending else None
         elif blocked:
             return self._look_at_blocked(thread, layout, blocked, schedstat, retries)
-        elif thread.place and not was_asked and self._restarts.is_still_writing(thread):
-            self._write(thread, STILL, tick_records.NO_CONTEXT, True)
-        elif not was_asked:
+        elif stat and not (was_asked or is_held):
             thread.place = None
-        return bool(thread.pending) and not was_asked
+            if self._calls.may_interrupt(thread, layout, stat):
+                return True
+            self._ledger.give_up(thread)
+        return False
 
     def warm_up(self, thread: Thread) -> None:
         """After a sleep the caches are cold. Better to pay for that before a thread is held."""
-        self._copy_stack(thread, thread.process.first_sp)
-        ptrace.next_change(thread.tid)
-        with suppress(ProcessLookupError):  # as it is not stopped
-            ptrace.read_registers(thread.tid)
+        if not thread.call:
+            self._copy_stack(thread, thread.process.first_sp)
+            ptrace.next_change(thread.tid)
 
     def interrupt(self, thread: Thread) -> None:
         self.awaited.add(thread)
-        thread.interrupted_ns, thread.sampler_wake = now_ns(), self.wake
+        thread.interrupted_ns, thread.probed_ns = now_ns(), 0
+        if thread.call:
+            thread.call.is_interrupted = True
         with suppress(ProcessLookupError):  # its death will be reported
             ptrace.interrupt(thread.tid)
 
-    def snatch(self, thread: Thread) -> bool:
-        """`release` for the usual case, with the least done while the thread is held: it was
-        running, and has stopped at once for us alone. False if there is more to do than that."""
-        layout, seen = thread.process.registers, thread.pending[0]
-        raw = ptrace.read_registers(thread.tid)
-        if not layout or seen.state != RUNNING or len(raw) != layout.words.size:
-            return False
-        words = layout.words.unpack(raw)
-        if self._restarts.call(layout, words[layout.syscall]):
-            return False
-        stack = self._read_stack(thread, layout, words)
-        ptrace.resume(thread.tid)
-        self._count_hold(thread, thread.interrupted_ns)
-        schedstat = thread.files.schedstat()
-        times = self._ledger.times(thread, schedstat)
-        stopped = Stopped(thread.tid, layout, raw, self._memory)
-        self._write_stopped(thread, stopped, stack, times, is_at_work=True)
-        thread.still_schedstat = schedstat if times.slices == seen.times.slices else None
-        thread.own_slices += 1
-        thread.is_in_job_stop = thread.is_owed = False
+    def forget(self, thread: Thread) -> None:
         self.awaited.discard(thread)
-        return True
+        self.aims.pop(thread, None)
+        self._calls.deadlines.pop(thread, None)
+
+    def enter_call(self, thread: Thread) -> Call:
+        """At the stop there. `resume` comes next."""
+        layout, words = self._read_at_call(thread)
+        call = thread.call = Calls.of(layout, words, self.last_call_ns)
+        self._calls.enter(thread, call, thread in self.awaited)
+        self.calls += 1
+        self.aims.pop(thread, None)
+        self.soonest_ns = call.deadline_ns or NEVER
+        if thread.pending:
+            self._write_call(thread, call)
+        return call
+
+    def leave_call(self, thread: Thread) -> bool:
+        """Likewise. Returns whether the call is over, and needs no more from us."""
+        (layout, words), call, meter = self._read_at_call(thread), thread.call, thread.meter
+        assert call
+        if thread.pending:
+            self._write_call(thread, call)
+        if meter.end_call() and self._may_add(thread):
+            period = meter.take_call(with_earlier=True)
+            self._write_between_ticks(thread, layout, words, call.number, period)
+        thread.call = thread.place = None
+        thread.resumed_at = words[layout.pc], words[layout.sp]
+        is_over = layout is not call.layout or self._calls.leave(thread, call, words)
+        if self._stop_cost.is_due() and is_over and layout.signed(words[layout.result]) >= 0:
+            self._ledger.measure(thread, thread.files.schedstat())
+            ptrace.interrupt(thread.tid)
+            thread.probed_ns = now_ns()
+        return is_over
+
+    def resume(self, thread: Thread, status: int) -> None:
+        thread.is_watched = self.is_watching or self._calls.is_changed(thread)
+        ptrace.carry_on(thread.tid, status, thread.is_watched)
+        time_ns = now_ns()
+        thread.is_in_job_stop = ptrace.is_job_stop(status)
+        thread.own_slices += 1
+        self.awaited.discard(thread)
+        if is_at_call := status == ptrace.AT_CALL:
+            self._add_hold(self.last_call_ns - self._stop_cost.wall_ns, time_ns)
+        if thread.call or thread.probed_ns or thread.is_in_job_stop or not self._ledger.is_on:
+            return
+        if (left_ns := thread.meter.aim(not is_at_call)) is not None:
+            self.aims[thread] = self.soonest_ns = time_ns + left_ns
+            if self.may_spin and left_ns < SPIN_NS // 2:
+                self._hit(thread)
+
+    def _hit(self, thread: Thread) -> None:
+        """The way back to the session's loop is longer than a brief stretch of a thread's code."""
+        aim_ns, self.soonest_ns = self.aims.pop(thread), NEVER
+        while not ptrace.next_change(thread.tid):
+            if now_ns() >= aim_ns:
+                self.interrupt(thread)
+                break
+
+    def _may_add(self, thread: Thread) -> bool:
+        """A sample between ticks."""
+        is_wanted = self._ledger.is_on and self._ledger.interval_ns and not self._outbox.is_full
+        return bool(is_wanted and thread.process.registers)
 
     def release(self, thread: Thread, status: int) -> None:
-        """Lets a stopped thread go on, with its sample taken if one is due."""
-        noticed_ns, event = now_ns(), status >> 16
-        is_interruption = event in (0, ptrace.EVENT_STOP)
-        stopped = self._read(thread) if thread.pending or is_interruption else None
-        if stopped and thread.pending:
-            stack = self._read_stack(thread, stopped.layout, stopped.words)
-            schedstat = thread.files.schedstat()
-        if stopped and is_interruption:
-            self._restarts.mend(thread, status, stopped)
-        ptrace.carry_on(thread.tid, status)
-        thread.is_in_job_stop = ptrace.is_job_stop(status)
-        if stopped and thread.pending:
+        """At any other stop: lets the thread go on, with its sample taken if one is due."""
+        noticed_ns, event, raw = now_ns(), status >> 16, ptrace.read_registers(thread.tid)
+        layout, probed_ns, thread.probed_ns = self._by_size[len(raw)], thread.probed_ns, 0
+        words, schedstat = layout.words.unpack(raw), thread.files.schedstat()
+        if probed_ns and status == ptrace.INTERRUPTED:
+            spent = thread.meter.skip(self._ledger.times(thread, schedstat))
+            self._stop_cost.note(spent, noticed_ns - probed_ns)
+        else:
+            cpu_ns = self._ledger.times(thread, schedstat).cpu_ns
+            thread.meter.advance(cpu_ns, bool(thread.call), self._stop_cost)
+        times, number = self._ledger.measure(thread, schedstat), NO_SYSCALL
+        if event not in (0, ptrace.EVENT_STOP):  # a fork, an exec or an exit
+            thread.call = thread.call or Calls.of(layout, words, noticed_ns)
+            number = thread.call.number
+        elif not thread.is_watched:
+            stopped = Stopped(thread.tid, layout, raw, self._memory)
+            number = stopped.syscall
+            self._calls.first_stop(thread, status, stopped)
+        elif not event:
+            self._calls.note_signal(thread, os.WSTOPSIG(status))
+        # A thread that has run none of its own code since a call was not at work here.
+        is_at_work = (words[layout.pc], words[layout.sp]) != thread.resumed_at
+        was_aimed_at = thread in self.awaited and is_at_work and thread.is_watched
+        is_due = bool(thread.pending and thread.process.registers)
+        is_due |= was_aimed_at and status == ptrace.INTERRUPTED and self._may_add(thread)
+        stack = self._read_stack(thread, layout, words) if is_due else None
+        is_running = not thread.pending or any(seen.state == RUNNING for seen in thread.pending)
+        period = 0
+        if stack and is_running and (thread.call or is_at_work):
+            period = thread.meter.take_call() if thread.call else thread.meter.take_user()
+        self.aims.pop(thread, None)
+        self.resume(thread, status)
+        if stack and thread.pending:
             self._count_hold(thread, noticed_ns)
-            times = self._ledger.times(thread, schedstat)
-            is_at_work = charging.is_at_work(thread, stopped, times, noticed_ns)
-            self._write_stopped(thread, stopped, stack, times, is_at_work)
-            thread.still_schedstat = schedstat
+            thread.pending[-1] = thread.pending[-1]._replace(times=times)
+            self._write_stopped(thread, layout, words, number, stack, period)
+            thread.still_schedstat = None if thread.call else schedstat
+        elif stack and period:
+            self._add_hold(noticed_ns - self._stop_cost.wall_ns, now_ns())
+            self._write_between_ticks(thread, layout, words, NO_SYSCALL, period, stack)
         elif thread.pending:
             self._ledger.give_up(thread)
         if thread.is_in_job_stop and thread.state != STOPPED:
             thread.still_schedstat = None  # it has changed its state, and won't run to show that
-        thread.own_slices += 1
-        self.awaited.discard(thread)
+
+    def _read_at_call(self, thread: Thread) -> tuple[RegisterSet, tuple[int, ...]]:
+        """The CPU time since its last stop was all in its own code, or all in one call."""
+        self.last_call_ns, thread.probed_ns, thread.still_schedstat = now_ns(), 0, None
+        raw = ptrace.read_registers(thread.tid)  # this waits until its times are final
+        thread.meter.advance(self._ledger.cpu_ns(thread), thread.call is not None, self._stop_cost)
+        layout = self._by_size[len(raw)]
+        return layout, layout.words.unpack(raw)
 
     def _note(self, thread: Thread, stat: Stat, time_ns: int) -> int:
         process = thread.process
@@ -195,25 +278,22 @@ class Sampler:
         self._stacks.find_end(thread, blocked.sp)
         place = Place(blocked.pc, blocked.sp, self._copy_stack(thread, blocked.sp))
         if sighting.state == SLEEPING:
-            thread.waits.seen = (blocked, sighting.times.slices)
-            thread.waits.signalled_at.discard(blocked.sp)
-        number = self._restarts.true_call(thread, layout, blocked.syscall, blocked.sp)
+            thread.seen_wait = (blocked, sighting.times.slices)
+        number = self._calls.true_call(thread, layout, blocked.syscall, blocked.sp)
         if number != NO_SYSCALL or place != thread.place:
             thread.syscall = number if 0 <= number < 1 << 15 else NO_SYSCALL
         # Our own stop makes a sleeper run for a moment, so schedstat alone would never settle.
         if place == thread.place and is_first:
-            if thread.waits.finished_writes:
-                thread.waits.finished_writes = thread.files.finished_writes()
-            self._write(thread, STILL, tick_records.NO_CONTEXT, False)
+            self._write(thread, STILL, tick_records.NO_CONTEXT)
         else:
             # Before its first sample, it may have been asleep for any length of time.
             waited_ns = sighting.time_ns - thread.account.time_ns if thread.ip else float("inf")
-            thread.place, thread.waits.restarts, thread.waits.finished_writes = place, 0, b""
+            thread.place = place
             if is_first and (
                 sighting.state == STOPPED
                 or (
                     sighting.state == SLEEPING
-                    and self._restarts.may_stop(thread, layout, blocked, waited_ns)
+                    and self._calls.may_stop(thread, layout, blocked, waited_ns)
                 )
             ):
                 return True
@@ -224,15 +304,9 @@ class Sampler:
                     return self.look(thread, thread.pending.pop().time_ns, retries - 1)
             thread.ip = blocked.pc
             registers = layout.for_sample(layout.only(blocked.pc, blocked.sp))
-            self._write(thread, PC_AND_SP, tick_records.context(registers, place.stack), False)
+            self._write(thread, PC_AND_SP, tick_records.context(registers, place.stack))
         thread.still_schedstat = schedstat
-        self.awaited.discard(thread)
         return False
-
-    def _read(self, thread: Thread) -> Stopped | None:
-        raw = ptrace.read_registers(thread.tid)
-        layout = thread.process.registers and self._by_size.get(len(raw))
-        return Stopped(thread.tid, layout, raw, self._memory) if layout else None
 
     def _copy_stack(self, thread: Thread, sp: int) -> bytes:
         try:
@@ -252,41 +326,79 @@ class Sampler:
         if thread.pending[0].state != RUNNING:
             return
         self.holds += 1
-        self.busy_cpus.add(thread.cpu)
         self.thread_held_ns += time_ns - began_ns
-        self.held_ns += time_ns - max(began_ns, self._released_ns)
-        self._released_ns = time_ns
+        self._add_hold(began_ns, time_ns)
+
+    def _add_hold(self, began_ns: int, ended_ns: int) -> None:
+        if self._ledger.is_on:
+            self.held_ns += ended_ns - max(began_ns, self._released_ns)
+        self._released_ns = ended_ns
+
+    def _write_call(self, thread: Thread, call: Call) -> None:
+        """It needs no stop, since the thread can't leave the call without us."""
+        layout, is_exec = call.layout, call.known and call.known.kind is CallKind.EXECS
+        if is_exec and thread.pending[-1].state == RUNNING:
+            return  # its memory may be the next program's already, whose first stop will do
+        is_running = any(seen.state == RUNNING for seen in thread.pending)
+        period = thread.meter.take_call() if is_running else 0
+        if call.is_sampled:
+            self._write(thread, STILL, tick_records.NO_CONTEXT, period)
+        else:
+            stack, thread.place = self._read_stack(thread, layout, call.words), None
+            self._write_stopped(thread, layout, call.words, call.number, stack, period)
+            call.is_sampled = True
 
     def _write_stopped(
-        self, thread: Thread, stopped: Stopped, stack: _Stack, times: Times, is_at_work: bool
+        self,
+        thread: Thread,
+        layout: RegisterSet,
+        words: tuple[int, ...],
+        number: int,
+        stack: _Stack,
+        period: int,
     ) -> None:
-        layout, (time_ns, state, _) = stopped.layout, thread.pending[-1]
-        thread.pending[-1] = Sighting(time_ns, state, times)
-        thread.ip = stopped.pc
-        if thread.place and thread.place.sp == stopped.sp:
+        thread.ip, sp = words[layout.pc], words[layout.sp]
+        if thread.place and thread.place.sp == sp:
             thread.own_slices += 1
             thread.was_roused = True
             thread.place = thread.place._replace(stack=stack[0])  # with the time left in it
         else:
-            thread.place, thread.waits.restarts = None, 0
-            thread.syscall = self._restarts.true_call(thread, layout, stopped.syscall, stopped.sp)
-        context = tick_records.context(layout.for_sample(stopped.words), *stack)
-        self._write(thread, 0, context, is_at_work)
-        self._stacks.find_end(thread, stopped.sp)
+            thread.place = None
+            thread.syscall = self._calls.true_call(thread, layout, number, sp)
+        self._write(thread, 0, tick_records.context(layout.for_sample(words), *stack), period)
+        self._stacks.find_end(thread, sp)
 
-    def _write(self, thread: Thread, flags: int, context: Context, is_at_work: bool) -> None:
+    def _write_between_ticks(
+        self,
+        thread: Thread,
+        layout: RegisterSet,
+        words: tuple[int, ...],
+        number: int,
+        period: int,
+        stack: _Stack | None = None,
+    ) -> None:
+        stack = stack or self._read_stack(thread, layout, words)
+        context = tick_records.context(layout.for_sample(words), *stack)
+        self._note_code(thread, now_ns(), words[layout.pc], True)
+        self._ledger.sample_between_ticks(thread, number, words[layout.pc], context, period)
+        self._stacks.find_end(thread, words[layout.sp])
+
+    def _write(self, thread: Thread, flags: int, context: Context, period: int = 0) -> None:
         """A sample for each tick that has waited for this stack."""
-        maps = thread.process.maps
         if flags != STILL:
-            maps.note_sample(thread.pending[0].time_ns, thread.ip, thread.has_new_footprint)
+            self._note_code(thread, thread.pending[0].time_ns, thread.ip, thread.has_new_footprint)
             thread.has_new_footprint = False
-            if maps.doubted_ns:
-                self.doubted[thread.process] = thread
         for sighting in thread.pending:
-            is_working = is_at_work and sighting.state == RUNNING
-            self._ledger.sample(thread, sighting, flags, context, is_working)
-            flags, context = STILL, tick_records.NO_CONTEXT
+            own = period if sighting.state == RUNNING else 0
+            self._ledger.sample(thread, sighting, flags, context, own)
+            flags, context, period = STILL, tick_records.NO_CONTEXT, period - own
         thread.pending = []
+
+    def _note_code(self, thread: Thread, time_ns: int, pc: int, may_have_changed: bool) -> None:
+        maps = thread.process.maps
+        maps.note_sample(time_ns, pc, may_have_changed)
+        if maps.doubted_ns:
+            self.doubted[thread.process] = thread
 
     def _remark_hidden(self, thread: Thread) -> None:
         self._outbox.remark(

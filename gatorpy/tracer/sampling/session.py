@@ -16,6 +16,7 @@ from gatorpy.linux import own_process, ptrace
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.syscalls import current_cpu
 from gatorpy.tracer.messages import MAX_BYTES, Exited
+from gatorpy.tracer.sampling.calls import Calls
 from gatorpy.tracer.sampling.ledger import Ledger
 from gatorpy.tracer.sampling.messages import (
     Finished,
@@ -27,18 +28,20 @@ from gatorpy.tracer.sampling.messages import (
     Switch,
     Switched,
 )
-from gatorpy.tracer.sampling.metronome import Metronome
+from gatorpy.tracer.sampling.metronome import NEVER, Metronome
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.placement import Placement
-from gatorpy.tracer.sampling.sampler import Sampler
-from gatorpy.tracer.sampling.threads import Thread, Wake
+from gatorpy.tracer.sampling.sampler import SPIN_NS, Sampler
+from gatorpy.tracer.sampling.threads import Thread
 from gatorpy.tracer.sampling.tracees import Tracees
 
 _FLUSH_NS = 200_000_000
-_SPIN_NS = 100_000  # waking from a sleep would take longer than most stops take to come
+_BUSY_CALLS_HZ = 5000  # from which serving them would starve the recorder of our CPU
 _GATHER_NS = 50_000_000  # how long all threads are held for one that is slow to stop
 _STALL_NS = 10_000_000  # between two looks at an output that is full
-_WAKE_UPS = (signal.SIGCHLD, signal.SIGIO)  # blocked, as every signal is here
+_SETTLING_NS = 1_000_000_000  # at the end, for calls that we have changed to be as they were
+_LEAST_TURN = 16  # stops that are served in the kernel's order, which favours the first threads
+_WAKE_UPS = (signal.SIGCHLD, signal.SIGIO, signal.SIGCONT)  # blocked, as every signal is here
 
 
 class Session:
@@ -47,15 +50,21 @@ class Session:
 
     def __init__(self, recorder: socket.socket, plan: Plan) -> None:
         own_process.raise_soft_limits()
-        self._recorder, self._plan = recorder, plan
+        # To die with the recorder would leave calls half done. This even ends a stop.
+        own_process.signal_at_parents_death(signal.SIGCONT)
+        self._recorder, self._plan, self._parent = recorder, plan, os.getppid()
         self._outbox = outbox = Outbox(recorder)
-        self._ledger = Ledger(outbox)
-        self._sampler = Sampler(plan, self._ledger, outbox)
+        # Samples between ticks would overrun a limit on their number.
+        is_aiming = plan.rate_hz and plan.max_samples is None
+        self._ledger = Ledger(outbox, round(1e9 / plan.rate_hz) if is_aiming else 0)
+        self._calls = Calls()
+        self._sampler = Sampler(plan, self._calls, self._ledger, outbox)
         self._placement = Placement(plan, outbox)
         self._metronome = Metronome(plan.rate_hz, plan.randomize)
-        self._tracees = Tracees(self._sampler, self._ledger, outbox, self._placement)
+        self._tracees = Tracees(self._sampler, self._calls, self._ledger, outbox, self._placement)
         self._samples_left = plan.max_samples
         self._flush_ns = self._on_since_ns = self._run_ns = self._cost_ns = 0
+        self._served = self._flushed_calls = 0
         self._is_finishing = False
         self._bell: int | None = None
         if plan.bell_path:
@@ -85,7 +94,7 @@ class Session:
         self._switch(self._plan.is_on)
         with suppress(ProcessLookupError):
             ptrace.follow_for_life(pid)
-            ptrace.resume(pid)
+            self._sampler.release(self._tracees.threads[pid], ptrace.EVENT_EXEC << 16)
         self._follow()
         if self._tracees.ending:
             self._outbox.post(describe(self._tracees.ending))
@@ -97,40 +106,65 @@ class Session:
         while not (self._is_finishing or tracees.ending):
             if now_ns() >= metronome.due_ns:
                 self._beat()
-            is_idle = self._serve(min(metronome.due_ns, self._flush_ns))
+            is_idle = self._serve(self._next_ns())
+            self._act_on_timers()
             # These take time, which must not be that of a thread about to stop.
             if not self._sampler.awaited or now_ns() >= self._flush_ns:
                 self._tidy()
             if is_idle and not tracees.ending:
-                self._sleep(min(metronome.due_ns, self._flush_ns))
+                self._sleep(self._next_ns())
+
+    def _next_ns(self) -> int:
+        timers = (*self._sampler.aims.values(), *self._calls.deadlines.values())
+        return min(self._metronome.due_ns, self._flush_ns, *timers)
+
+    def _act_on_timers(self) -> None:
+        time_ns, sampler = now_ns(), self._sampler
+        sampler.soonest_ns = NEVER
+        for timers in (sampler.aims, self._calls.deadlines):
+            for thread in [thread for thread, due_ns in timers.items() if due_ns <= time_ns]:
+                del timers[thread]
+                if not ptrace.next_change(thread.tid):
+                    sampler.interrupt(thread)
 
     def _serve(self, until_ns: int) -> bool:
         """Handles the threads that have stopped or died. False if more may be waiting."""
-        while change := ptrace.next_change():
-            self._tracees.handle(*change)
-            if now_ns() >= until_ns:
+        sampler, tracees = self._sampler, self._tracees
+        while True:
+            if change := ptrace.next_change():
+                tracees.handle(*change)
+                self._served += 1
+                if self._served >= _LEAST_TURN and self._served >= len(tracees.threads) > 1:
+                    self._served = 0
+                    for change in filter(None, map(ptrace.next_change, list(tracees.threads))):
+                        tracees.handle(*change)
+            time_ns = now_ns()
+            # Just after a system call, the next stop is often too near to be worth a sleep.
+            if not (change or (sampler.may_spin and time_ns < sampler.last_call_ns + SPIN_NS)):
+                self._served = 0
+                return True
+            if time_ns >= until_ns or time_ns >= sampler.soonest_ns:
                 return False
-        return True
 
     def _sleep(self, until_ns: int) -> None:
-        left_ns = until_ns - now_ns()
-        woken = signal.sigtimedwait(_WAKE_UPS, max(0, left_ns) / 1e9)
-        if left_ns > 0:
-            time_ns = now_ns()
-            self._sampler.wake = Wake(time_ns, time_ns - until_ns)
+        woken = signal.sigtimedwait(_WAKE_UPS, max(0, until_ns - now_ns()) / 1e9)
         if woken and woken.si_signo != signal.SIGCHLD:
             self._obey()
 
     def _tidy(self) -> None:
         time_ns, sampler = now_ns(), self._sampler
         if sampler.busy_cpus:
-            self._placement.avoid(sampler.busy_cpus, time_ns)
+            sampler.may_spin = self._placement.avoid(sampler.busy_cpus, time_ns)
             sampler.busy_cpus = set()
         if sampler.doubted:
             self._tracees.refresh_maps(time_ns)
         if time_ns >= self._flush_ns:
-            self._flush_ns = time_ns + min(self._plan.flush_ns, _FLUSH_NS)
-            owed = [thread.pending[0].time_ns for thread in sampler.awaited if thread.pending]
+            period_ns = min(self._plan.flush_ns, _FLUSH_NS)
+            self._flush_ns = time_ns + period_ns
+            calls, self._flushed_calls = sampler.calls - self._flushed_calls, sampler.calls
+            self._placement.give_way(calls * 1e9 > _BUSY_CALLS_HZ * period_ns)
+            threads = self._tracees.threads.values()
+            owed = [thread.pending[0].time_ns for thread in threads if thread.pending]
             owed += [process.maps.doubted_ns or time_ns for process in sampler.doubted]
             if not self._outbox.is_full:
                 self._outbox.seal(min([time_ns, *owed]) - 3)  # an exec and its maps come earlier
@@ -139,9 +173,13 @@ class Session:
             self._outbox.send()
 
     def _obey(self) -> None:
+        self._is_finishing |= self._outbox.is_closed or os.getppid() != self._parent
         with suppress(BlockingIOError):
             while not self._is_finishing:
-                request = pickle.loads(self._recorder.recv(MAX_BYTES, socket.MSG_DONTWAIT))
+                try:
+                    request = pickle.loads(self._recorder.recv(MAX_BYTES, socket.MSG_DONTWAIT))
+                except (EOFError, ConnectionError):
+                    request = None
                 if isinstance(request, Switch):
                     self._switch(request.is_on)
                 elif isinstance(request, Restate):
@@ -164,7 +202,7 @@ class Session:
         else:
             self._run_ns += time_ns - self._on_since_ns
             self._metronome.stop(time_ns)
-            self._sampler.awaited.clear()
+            self._sampler.aims.clear()
             self._tracees.refresh_maps()
         self._outbox.post(Switched(time_ns if is_on else time_ns + 1, is_on))
 
@@ -212,15 +250,11 @@ class Session:
                 self._release_stopped()
 
     def _spin_for(self, thread: Thread) -> None:
-        until_ns = thread.interrupted_ns + _SPIN_NS
+        until_ns = thread.interrupted_ns + SPIN_NS
         while not (change := ptrace.next_change(thread.tid)):
             if now_ns() > until_ns:
                 return
-        try:
-            if change[1] != ptrace.INTERRUPTED or not self._sampler.snatch(thread):
-                self._release(thread, change[1])
-        except ProcessLookupError:  # killed while it was stopped
-            pass
+        self._release(thread, change[1])
 
     def _release_stopped(self) -> None:
         for thread in list(self._sampler.awaited):
@@ -229,7 +263,7 @@ class Session:
 
     def _release(self, thread: Thread, status: int | None) -> None:
         # Other stops change the list of threads, so they wait until the tick is over.
-        if status and status >> 16 == ptrace.EVENT_STOP:
+        if status and status >> 16 == ptrace.EVENT_STOP and not thread.is_unwanted:
             self._tracees.handle(thread.tid, status)
 
     def _gather(self, threads: list[Thread]) -> None:
@@ -242,17 +276,35 @@ class Session:
 
     def _collect(self, until_ns: int) -> None:
         """Gives the stops that have been asked for a moment to come."""
-        while self._serve(until_ns) and self._sampler.awaited and now_ns() < until_ns:
+        while self._sampler.awaited and now_ns() < until_ns:
+            if self._serve(until_ns) and self._sampler.awaited:
+                signal.sigtimedwait([signal.SIGCHLD], 0.001)
+
+    def _settle(self) -> None:
+        """Our exit wakes each thread that is stopped as a signal would, which would cut short a
+        call that it is entering. So first no thread may stop at an entry again."""
+        calls, threads, began_ns = self._calls, self._tracees.threads, now_ns()
+        self._sampler.is_watching = False
+        while (waited_ns := now_ns() - began_ns) < _SETTLING_NS:
+            calls.is_hurried = waited_ns > _SETTLING_NS // 2
+            left = [thread for thread in threads.values() if not calls.is_settled(thread)]
+            if not left:
+                return
+            for thread in left:
+                if thread not in self._sampler.awaited and (calls.is_hurried or not thread.call):
+                    self._sampler.interrupt(thread)
             signal.sigtimedwait([signal.SIGCHLD], 0.001)
+            self._serve(began_ns + _SETTLING_NS)
 
     def _finish(self) -> NoReturn:
         self._is_finishing = True
         self._switch(False)
+        self._settle()
         self._placement.restore()
         self._outbox.seal()
         self._outbox.post(Finished(self._pace(), own_process.cpu_seconds()))
         self._outbox.send()
-        while self._outbox.backlog_bytes:
+        while self._outbox.backlog_bytes and not self._outbox.is_closed:
             if self._serve(now_ns() + _FLUSH_NS):
                 self._sleep(now_ns() + _FLUSH_NS)
             self._outbox.send()
@@ -266,6 +318,7 @@ class Session:
             ticks=metronome.ticks,
             missed_ticks=metronome.missed,
             stops=sampler.stops,
+            calls=sampler.calls,
             held_ns=sampler.held_ns,
             held_per_sample_ns=sampler.thread_held_ns // sampler.holds if sampler.holds else None,
             run_ns=run_ns,

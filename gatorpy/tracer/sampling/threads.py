@@ -8,9 +8,11 @@ from typing import NamedTuple
 from gatorpy.formats.register_sets import RegisterSet
 from gatorpy.formats.tick_records import Context
 from gatorpy.formats.ticks import NO_SYSCALL
+from gatorpy.formats.traced_calls import TracedCall
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.stack_ranges import StackRange, StackRanges
 from gatorpy.linux.thread_files import Blocked, ThreadFiles, Times
+from gatorpy.tracer.sampling.charging import Meter
 from gatorpy.tracer.sampling.maps import Maps
 
 RUNNING, SLEEPING, STOPPED, TRACED = b"RSTt"
@@ -26,6 +28,7 @@ class Process:
     ranges: StackRanges | None = None
     ranges_ns: int = 0  # when they were read
     ranges_due_ns: int = 0  # and may be again
+    ignored_ns: int = 0  # when one of its threads last took a signal that it ignores
 
 
 class Sighting(NamedTuple):
@@ -34,16 +37,6 @@ class Sighting(NamedTuple):
     time_ns: int
     state: int
     times: Times
-
-
-class Wake(NamedTuple):
-    """When the sampler last came out of a sleep, and how long after it had meant to."""
-
-    time_ns: int
-    late_ns: int
-
-
-NO_WAKE = Wake(0, 0)
 
 
 class Place(NamedTuple):
@@ -60,20 +53,43 @@ class Account:
 
     time_ns: int
     times: Times
-    charged_ns: int  # the CPU time that periods have covered
     switches: int
 
 
 @dataclass(slots=True)
-class Waits:
-    """What keeps a thread's waits from ending early. `restarts` explains each."""
+class Call:
+    """A system call that a thread is in. Until it leaves, its registers and stack are as here."""
 
-    seen: tuple[Blocked, int] | None = None  # its last wait, and its slices by then
-    undo: tuple[bytes, bytes] | None = None
-    signalled_at: set[int] = field(default_factory=set)
-    restarts: int = 0
-    has_socket_timeout: bool = False
-    finished_writes: bytes = b""
+    layout: RegisterSet
+    words: tuple[int, ...]
+    number: int
+    known: TracedCall | None
+    entered_ns: int
+    is_sampled: bool = False
+    is_interrupted: bool = False  # by us
+    is_diverted: bool = False
+    deadline_ns: int = 0  # of a wait that has been started again
+
+    @property
+    def arguments(self) -> list[int]:
+        return [self.words[place] for place in self.layout.arguments]
+
+    @property
+    def sp(self) -> int:
+        return self.words[self.layout.sp]
+
+
+@dataclass(slots=True)
+class Remainder:
+    """What is left of a transfer that was cut short, and the call that moves it."""
+
+    number: int
+    arguments: list[int]
+    address_at: int | None  # among the arguments
+    size_at: int
+    pieces: list[tuple[int, int]]  # the address and size of each, last first
+    done: int = 0
+    final_words: tuple[int, ...] = ()  # the registers with which the program goes on
 
 
 @dataclass(eq=False, slots=True)
@@ -83,7 +99,7 @@ class Thread:
     files: ThreadFiles
     name: bytes
     account: Account
-    waits: Waits = field(default_factory=Waits)
+    meter: Meter = field(default_factory=Meter)
     met_ns: int = field(default_factory=now_ns)
     stack_range: StackRange | None = None
     cpu: int | None = None
@@ -91,8 +107,16 @@ class Thread:
     has_new_footprint: bool = False
     is_in_job_stop: bool = False
     own_slices: int = 0  # the times it got a CPU only because we had stopped it
-    preemptions: int | None = None  # when last looked up
-    is_owed: bool = False  # its last running sample was no fair place to charge
+    is_unwanted: bool = False  # it is to be let go at its next stop
+
+    # Its system calls. `calls` explains these.
+    is_watched: bool = False  # it stops at each
+    call: Call | None = None
+    resumed_at: tuple[int, int] = (0, 0)  # the pc and sp with which it left the last
+    remainders: dict[int, Remainder] = field(default_factory=dict)  # by sp
+    restarted: tuple[int, int] = (0, 0)  # the sp and deadline of a wait that is to start again
+    seen_wait: tuple[Blocked, int] | None = None  # and its slices then; before it is watched
+    calm: tuple[int, int, int, int] | None = None  # likewise: a time, kernel ticks, bytes and calls
 
     # Its last sample.
     state: int = RUNNING
@@ -107,4 +131,4 @@ class Thread:
     # The ticks since it was asked to stop. It runs none of its own code before it does.
     pending: list[Sighting] = field(default_factory=list)
     interrupted_ns: int = 0
-    sampler_wake: Wake = NO_WAKE
+    probed_ns: int = 0  # when it was resumed, if only to measure what a stop costs

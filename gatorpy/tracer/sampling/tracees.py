@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 from collections import Counter
-from contextlib import suppress
 
 from gatorpy.formats import tick_records
 from gatorpy.formats.text import decode_name
@@ -14,6 +13,7 @@ from gatorpy.linux import own_process, processes, ptrace, thread_files
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.executables import gains_privilege
 from gatorpy.linux.thread_files import ThreadFiles, Times
+from gatorpy.tracer.sampling.calls import Calls
 from gatorpy.tracer.sampling.ledger import Ledger
 from gatorpy.tracer.sampling.maps import Maps
 from gatorpy.tracer.sampling.outbox import Outbox
@@ -22,17 +22,18 @@ from gatorpy.tracer.sampling.sampler import Sampler
 from gatorpy.tracer.sampling.threads import Account, Process, Thread
 
 _SPARE_DESCRIPTORS = 16
+_PARTING_NS = 1_000_000_000  # for how long a thread waits while others are let go
 
 
 class Tracees:
     def __init__(
-        self, sampler: Sampler, ledger: Ledger, outbox: Outbox, placement: Placement
+        self, sampler: Sampler, calls: Calls, ledger: Ledger, outbox: Outbox, placement: Placement
     ) -> None:
         self.threads: dict[int, Thread] = {}
         self.signals: Counter[str] = Counter()
         self.launched: int | None = None
         self.ending: tuple[int, resource.struct_rusage] | None = None  # of `launched`
-        self._sampler = sampler
+        self._sampler, self._calls = sampler, calls
         self._ledger = ledger
         self._outbox = outbox
         self._placement = placement
@@ -58,28 +59,78 @@ class Tracees:
         if status is None:
             self._bury(tid)
             return
+        try:
+            if status == ptrace.AT_CALL and (thread := self.threads.get(tid)):
+                self._at_call(thread)
+            else:
+                self._at_event(tid, status)
+        except ProcessLookupError:  # killed while it was stopped
+            pass
+
+    def _at_event(self, tid: int, status: int) -> None:
         event = status >> 16
-        with suppress(ProcessLookupError):  # killed while it was stopped
-            if event == ptrace.EVENT_EXEC:
-                # The id may now be another thread's, and is refused until this stop is collected.
-                os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | ptrace.ALL_TASKS)
-                self._exec(tid, ptrace.event_message(tid))
-            if tid not in self.threads and tid not in self._leaving:
-                self._unannounced.add(tid)
-                self._adopt(tid, None)
-            if not (thread := self.threads.get(tid)):
-                ptrace.carry_on(tid, status)
-                return
-            if event in ptrace.EVENTS_OF_BIRTH:
-                self._announce(ptrace.event_message(tid), thread)
-            elif event == ptrace.EVENT_EXIT:
-                self._before_exit(thread)
-            self._sampler.release(thread, status)
-            if event == ptrace.EVENT_EXIT:
-                self._leaving.add(tid)
-                self._remove(thread)
-            elif not event:
-                self.signals[_signal_name(os.WSTOPSIG(status))] += 1
+        if event == ptrace.EVENT_EXEC:
+            # The id may now be another thread's, and is refused until this stop is collected.
+            os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | ptrace.ALL_TASKS)
+            self._exec(tid, ptrace.event_message(tid))
+        if tid not in self.threads and tid not in self._leaving:
+            self._unannounced.add(tid)
+            self._adopt(tid, None)
+        if not (thread := self.threads.get(tid)):
+            ptrace.carry_on(tid, status)
+            return
+        if event in ptrace.EVENTS_OF_BIRTH:
+            self._announce(ptrace.event_message(tid), thread)
+        elif event == ptrace.EVENT_EXIT:
+            self._before_exit(thread)
+        if thread.is_unwanted and not thread.call:
+            self._let_go(thread, status)
+            return
+        self._sampler.release(thread, status)
+        if event == ptrace.EVENT_EXIT:
+            self._leaving.add(tid)
+            self._remove(thread)
+        elif not event:
+            self.signals[_signal_name(os.WSTOPSIG(status))] += 1
+
+    def _at_call(self, thread: Thread) -> None:
+        if not thread.call:
+            call = self._sampler.enter_call(thread)
+            if call.known and (reason := self._calls.reason_to_part(thread, call)):
+                self._part(thread, *reason)
+                if thread.tid not in self.threads:
+                    return
+        elif self._sampler.leave_call(thread) and thread.is_unwanted:
+            self._let_go(thread, ptrace.AT_CALL)
+            return
+        self._sampler.resume(thread, ptrace.AT_CALL)
+
+    def _part(self, caller: Thread, tid: int, reason: str) -> None:
+        """Lets go of that thread's process, before the caller's system call would fail."""
+        if not (target := self.threads.get(tid)):
+            return
+        name, until_ns = decode_name(target.name), now_ns() + _PARTING_NS
+        self._outbox.remark("let_go", f"{name} was not sampled to its end, since {reason}.")
+        leaving = [t for t in self.threads.values() if t.process is target.process]
+        for thread in leaving:
+            thread.is_unwanted = True
+            if thread is not caller:
+                self._sampler.interrupt(thread)
+        while now_ns() < until_ns and (
+            others := [t for t in leaving if t is not caller and self.threads.get(t.tid) is t]
+        ):
+            for change in filter(None, (ptrace.next_change(thread.tid) for thread in others)):
+                self.handle(*change)
+            signal.sigtimedwait([signal.SIGCHLD], 0.001)
+        if caller.is_unwanted and self.threads.get(caller.tid) is caller:
+            self._let_go(caller, ptrace.AT_CALL)
+
+    def _let_go(self, thread: Thread, status: int) -> None:
+        self._before_exit(thread)
+        ptrace.detach(thread.tid, ptrace.signal_of(status))
+        self._remove(thread)
+        if thread.tid == thread.process.pid:
+            self._processes.pop(thread.tid, None)
 
     def refresh_maps(self, time_ns: int | None = None) -> None:
         """Of each process that is in doubt and, given the time, is due."""
@@ -104,7 +155,7 @@ class Tracees:
         if pid not in self._processes:
             layout = self._sampler.layout_of(files)
             self._processes[pid] = Process(pid, parent_pid, Maps(pid), layout)
-        stat, account = files.stat(), Account(now_ns(), Times(), 0, 0)
+        stat, account = files.stat(), Account(now_ns(), Times(), 0)
         thread = Thread(tid, self._processes[pid], files, stat.name if stat else b"", account)
         thread.cpu = stat.cpu if stat else None
         self.threads[tid] = thread
@@ -130,6 +181,7 @@ class Tracees:
                 parent_pid = next(iter(self._processes), parent_pid)
             parent_tid = parent_pid
         thread = self._add(pid, tid, parent_pid)
+        self._ledger.start(thread)
         self._placement.inherit(tid, parent_tid)
         time_ns = thread.account.time_ns
         self._outbox.add_sideband(tick_records.fork(pid, tid, time_ns, parent_pid, parent_tid))
@@ -174,7 +226,7 @@ class Tracees:
             self._ledger.close(thread, time_ns, is_readable)
         record = tick_records.leave(process.pid, thread.tid, time_ns + 1, process.parent_pid)
         self._outbox.add_sideband(record)
-        self._sampler.awaited.discard(thread)
+        self._sampler.forget(thread)
         self._placement.forget(thread.tid)
         thread.files.close()
         del self.threads[thread.tid]

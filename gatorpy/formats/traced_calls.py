@@ -1,24 +1,34 @@
-"""The system calls that wait, and what a ptrace stop does to each. See signal(7)."""
+"""The system calls that the ptrace engine treats specially, and what a signal does to each.
+
+A stop looks to a call like a signal. See signal(7).
+"""
 
 from __future__ import annotations
 
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 
-class Wait(Enum):
+class CallKind(Enum):
     RESUMES = auto()  # the kernel takes it up again, with the time that was left
     RESUMED = auto()  # restart_syscall, which is one of those after a stop
     READS = auto()  # depends on the descriptor
+    WRITES = auto()  # likewise
     RECEIVES = auto()  # resumes, unless the socket has a timeout. `argument` holds its flags
+    SENDS = auto()  # can return with part of its bytes sent. `argument` holds its flags
+    COPIES = auto()  # likewise, with `argument` their number
     FAILS = auto()  # with EINTR. `argument` points to its timeout, if it can have one
     FAILS_MS = auto()  # likewise, with `argument` a number of milliseconds
-    UNSAFE = auto()  # can return with part of its work done
+    UNSAFE = auto()  # can return with part of its work done, in some other way
+    FINAL = auto()  # must never be made again
+    EXECS = auto()  # `argument` is the path
+    TRACES = auto()  # may be the workload's own use of ptrace
 
 
-class WaitingCall(NamedTuple):
+class TracedCall(NamedTuple):
     name: str
-    wait: Wait
+    kind: CallKind
     argument: int | None
 
 
@@ -61,24 +71,49 @@ rt_sigtimedwait         FAILS     2  128  177  137  177
 rt_sigtimedwait_time64  FAILS     2    -  421    -  421
 semop                   FAILS     -   65    -  193  298
 semtimedop              FAILS     3  220    -  192  312
+semtimedop_time64       FAILS     3    -  420    -  420
 io_getevents            UNSAFE    -  208  247    4  245
+io_pgetevents           UNSAFE    -  333  385  292  399
 io_uring_enter          UNSAFE    -  426  426  426  426
 recvmmsg                UNSAFE    -  299  337  243  365
-write                   UNSAFE    -    1    4   64    4
-writev                  UNSAFE    -   20  146   66  146
-send                    UNSAFE    -    -    -    -  289
-sendto                  UNSAFE    -   44  369  206  290
-sendmsg                 UNSAFE    -   46  370  211  296
+recvmmsg_time64         UNSAFE    -    -  417    -  417
+sendmmsg                UNSAFE    -  307  345  269  374
 connect                 UNSAFE    -   42  362  203  283
 socketcall              UNSAFE    -    -  102    -    -
+splice                  UNSAFE    -  275  313   76  340
+tee                     UNSAFE    -  276  315   77  342
+vmsplice                UNSAFE    -  278  316   75  343
+preadv2                 UNSAFE    -  327  378  286  392
+pwritev2                UNSAFE    -  328  379  287  393
+getdents64              UNSAFE    -  217  220   61  217
+ioctl                   UNSAFE    -   16   54   29   54
+pread64                 READS     -   17  180   67  180
+preadv                  READS     -  295  333   69  361
+write                   WRITES    -    1    4   64    4
+writev                  WRITES    -   20  146   66  146
+send                    SENDS     3    -    -    -  289
+sendto                  SENDS     3   44  369  206  290
+sendmsg                 SENDS     2   46  370  211  296
+getrandom               COPIES    1  318  355  278  384
+sendfile                COPIES    3   40  187   71  187
+sendfile64              COPIES    3    -  239    -  239
+copy_file_range         COPIES    4  326  377  285  391
+close                   FINAL     -    3    6   57    6
+sigreturn               FINAL     -    -  119    -  119
+rt_sigreturn            FINAL     -   15  173  139  173
+execve                  EXECS     0   59   11  221   11
+execveat                EXECS     1  322  358  281  387
+ptrace                  TRACES    -  101   26  117   26
+clone                   TRACES    -   56  120  220  120
 """
 
 
-def waiting_calls(abi: str) -> dict[int, WaitingCall]:
-    """By number. Each of them can be made again if it failed with EINTR."""
+@cache
+def traced_calls(abi: str) -> dict[int, TracedCall]:
+    """By number."""
     calls = {}
-    for name, wait, argument, *numbers in map(str.split, _TABLE.strip().splitlines()):
+    for name, kind, argument, *numbers in map(str.split, _TABLE.strip().splitlines()):
         if (number := numbers[_COLUMNS[abi]]) != "-":
             place = None if argument == "-" else int(argument)
-            calls[int(number)] = WaitingCall(name, Wait[wait], place)
+            calls[int(number)] = TracedCall(name, CallKind[kind], place)
     return calls
