@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from gatorpy.analysis.question import (
     BY_CODE,
     BY_CPU,
     BY_TASK,
-    FLOOR_PCT,
     NO_FILTERS,
     Filters,
     Question,
@@ -132,22 +131,27 @@ class Capture:
 
     def diff(
         self,
-        after: Capture,
+        after: Capture | Sequence[Capture],
         by: str = "function",
         *,
-        noise_pct: float = FLOOR_PCT,
+        noise_pct: float | None = None,
         fail_above_pct: float | None = None,
+        gate: str = "cost",
+        with_runs: Sequence[Capture] = (),
         inline: bool = True,
         **weights: Any,
     ) -> dict[str, Any]:
-        """As `gatorpy diff --json`, from this capture to `after`."""
-        if not all(0 <= pct < math.inf for pct in (noise_pct, fail_above_pct or 0)):
+        """As `gatorpy diff --json`, from this capture and `with_runs` to those `after`."""
+        if not all(0 <= pct < math.inf for pct in (noise_pct or 0, fail_above_pct or 0)):
             raise ValueError("noise_pct and fail_above_pct must be percentages, from 0 up")
-        from gatorpy.analysis.diff.comparison import Comparison
+        sides = [self, *with_runs], [after] if isinstance(after, Capture) else after
+        if gate not in ("cost", "elapsed") or not sides[1]:
+            raise ValueError("gate must be cost or elapsed, and after must have a capture")
+        from gatorpy.analysis.diff.runs import compare_runs
 
+        openers = [[partial(run._reader, Depth.WHOLE) for run in side] for side in sides]
         question = _question(by, inline, **weights)
-        readers = self._reader(Depth.WHOLE), after._reader(Depth.WHOLE)
-        return Comparison(*readers, question, noise_pct).result(fail_above_pct)
+        return compare_runs(openers, question, noise_pct, fail_above_pct, gate)
 
     def annotate(
         self, function: str, *, source: StrPath | Iterable[StrPath] = (), **weights: Any

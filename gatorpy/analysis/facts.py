@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, fields, replace
 from itertools import filterfalse
 from typing import Any
@@ -31,6 +32,7 @@ from gatorpy.frozen import frozen
 MOST_FRAMES = 2048  # of an unwound stack, which must fit in a record once it is packed
 # The notices that are standing facts about a machine or a user, and not faults of one recording;
 # and for each, the few words that a report's heading needs, if any.
+_ON_ONE_CLUSTER = re.compile(r"(?:armv\d|apple|cpu)_\w+/([^/:]+):?/?([a-zA-Z]*)/?")
 _STANDING = {
     "no_pmu": "no PMU",
     "no_kernel": "user space only",
@@ -160,6 +162,19 @@ class Facts:
     @property
     def has_wait_stacks(self) -> bool:
         return self.is_ptrace or self.off_cpu
+
+    def whole_events(self) -> dict[str, str]:
+        """By name, the sampled events that are one cluster's part of another. perf opens `cycles`
+        once for each PMU, as `armv8_cortex_a53/cycles/` and the like."""
+        parts = filter(None, map(_ON_ONE_CLUSTER.fullmatch, self.sampled_events))
+        found = {part[0]: f"{part[1]}:{part[2]}".rstrip(":") for part in parts}
+        counts = Counter(found.values())
+        return {name: whole for name, whole in found.items() if counts[whole] > 1}
+
+    def samplers_of(self, event: str | None) -> list[Description]:
+        wholes = self.whole_events()
+        samplers = (d for d in self.descriptions if d.role == Role.SAMPLER)
+        return [d for d in samplers if event in (d.name, wholes.get(d.name))]
 
     @property
     def sampled_events(self) -> list[str]:

@@ -12,13 +12,15 @@ from gatorpy.analysis.question import Question, Time
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.samples import RUNNING
 from gatorpy.analysis.scheduling.off_cpu import OffCpu
-from gatorpy.analysis.table import Sums, Table, groups
+from gatorpy.analysis.table import Sums, Table, groups, joined
+from gatorpy.analysis.unsampled import Unsampled, can_be_unsampled
 from gatorpy.analysis.weights import is_narrowed, weighed
 from gatorpy.errors import CaptureError
 from gatorpy.formats.records import Array
 from gatorpy.formats.ticks import TickFlag
 
 Row = dict[str, Any]
+_PERF_OFF_CPU = "offcpu-time"
 
 
 class Weights:
@@ -85,9 +87,12 @@ class Profile:
 class Profiles:
     """One for each event, since the weights of two can't be added."""
 
-    def __init__(self, reader: Reader, question: Question) -> None:
+    def __init__(self, reader: Reader, question: Question, is_whole: bool = True) -> None:
+        """It `is_whole` with rows for what was not sampled."""
         self._reader = reader
         self._question = question
+        is_whole = is_whole and can_be_unsampled(reader, question)
+        self._unsampled = Unsampled(reader, question) if is_whole else None
         self._by_event: dict[str | None, Profile] = {}
         self._settled: Profile | None = None
         is_asked = reader.facts.off_cpu and question.time is not Time.RUNNING
@@ -110,12 +115,16 @@ class Profiles:
             profile.add_waits(sleeps)
             return {profile.event: table} if len(table) else {}
         table = weighed(reader, self._question, batch)
+        if self._unsampled and (more := self._unsampled.add(batch, table)):
+            table = joined([table, more])
+            table = table[np.argsort(table.time_ns, kind="stable")]
         if facts.is_ptrace and self._question.time is not Time.RUNNING:
             blocked = batch.samples[batch.samples.state != RUNNING]
             self._of(facts.sampled_events[0]).add_waits(blocked[reader.selection.samples(blocked)])
         # Each CPU has its own description of an event.
-        events: list[str | None] = [*facts.sampled_events] or [None]
-        places = [events.index(d.name) if d.name in events else 0 for d in facts.descriptions]
+        names = self._names()
+        events: list[str | None] = [*dict.fromkeys(names.values())] or [None]
+        places = [events.index(names.get(d.name, events[0])) for d in facts.descriptions]
         if len(events) == 1:
             tables = {events[0]: table} if len(table) else {}
         else:
@@ -128,7 +137,7 @@ class Profiles:
     def check(self) -> None:
         """Raises if the capture can't answer the question."""
         facts = self._reader.facts
-        if self._question.time is not Time.RUNNING and not facts.has_wait_stacks:
+        if self._question.time is not Time.RUNNING and not (facts.has_wait_stacks or self._sums()):
             flag = "--off-cpu as root" if "no_off_cpu" in facts.notice_codes else "--off-cpu"
             times = " For the times alone, see --by thread." * facts.sees_switches
             raise CaptureError(
@@ -145,7 +154,8 @@ class Profiles:
         """That of the event that was asked for, or else of the first that has samples."""
         if self._settled:
             return self._settled
-        events, asked = self._reader.facts.sampled_events, self._question.event
+        events, asked = list(dict.fromkeys(self._names().values())), self._question.event
+        asked = self._sums() or asked
         if self._off_cpu:  # there may be no sampler
             events = events or [self._question.time.value]
         if asked is None:
@@ -166,12 +176,24 @@ class Profiles:
         shown = self.chosen().event
         others = [
             event
-            for event in self._reader.facts.sampled_events
+            for event in dict.fromkeys(self._names().values())
             if event != shown and self._of(event).samples
         ]
-        if self._question.event is not None or not others:
+        if self._question.event is not None or self._sums() or not others:
             return []
         return [f"this shows only {shown}. Pick another with --event: {', '.join(others)}."]
+
+    def _names(self) -> dict[str, str]:
+        """The profile that each sampled event goes into. A cluster's can still be asked for."""
+        facts, asked = self._reader.facts, (self._question.event or "").strip().lower()
+        wholes = facts.whole_events()
+        wholes = {} if asked in map(str.lower, wholes) else wholes
+        return {name: wholes.get(name, name) for name in facts.sampled_events}
+
+    def _sums(self) -> str | None:
+        """The event that holds blocked time, if that is wanted from `perf record --off-cpu`."""
+        has_sums = _PERF_OFF_CPU in self._reader.facts.sampled_events
+        return _PERF_OFF_CPU if has_sums and self._question.time is Time.BLOCKED else None
 
     def _of(self, event: str | None) -> Profile:
         if event not in self._by_event:

@@ -14,7 +14,7 @@ from gatorpy.analysis.code.stacker import Stacker
 from gatorpy.analysis.code.stacks import Stacks
 from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.ordering import Block
-from gatorpy.analysis.switches import Switches, tracepoint_field
+from gatorpy.analysis.switches import Switches, prev_states
 from gatorpy.analysis.table import Table, empty_table, latest, merged
 from gatorpy.analysis.tasks import Tasks
 from gatorpy.formats import ticks
@@ -70,7 +70,7 @@ class Samples:
         parts = [
             Table(
                 **self._columns(block, records, fields),
-                prev_state=tracepoint_field(block, event, fields, "prev_state"),
+                prev_state=prev_states(block, event, fields),
             )
             for event, records, fields in block.samples(Role.SLEEP)
         ]

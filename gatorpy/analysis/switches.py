@@ -16,6 +16,9 @@ from gatorpy.formats.roles import Role, Scope
 
 NOT_COUNTED = -1
 SLEEPING_STATES = 0xFF  # of prev_state; a higher bit, which varies by kernel, marks preemption
+_LETTERS = "SDTtXZPI"  # of its bits
+# Older kernels have x for a dead thread, and N beside D for an idle one.
+_STATE_BITS = {letter: 1 << bit for bit, letter in enumerate(_LETTERS)} | {"x": 16, "N": 128}
 _PREEMPTED = 1 << 14  # in the `misc` of a switch record, since Linux 4.17
 _MOST_OUTSIDERS = 1 << 16  # nothing tells of their exits
 
@@ -27,9 +30,22 @@ def tracepoint_field(block: Block, event: Description, fields: SampleFields, nam
     return raw_integers(block.words, fields.raw_start + field.offset, field.size, field.signed)
 
 
+def prev_states(block: Block, event: Description, fields: SampleFields) -> Array:
+    """In the bits that Linux has had since 4.14, whichever the recording kernel has."""
+    raw = tracepoint_field(block, event, fields, "prev_state")
+    table = event.tracepoint.task_states() if event.tracepoint else {}
+    if all(_STATE_BITS.get(letter) == bit for bit, letter in table.items()):
+        return raw
+    states = np.where(raw > sum(table), SLEEPING_STATES + 1, 0)  # it was preempted
+    for bit, letter in sorted(table.items()):
+        if letter in _STATE_BITS:
+            states = np.where(raw & bit, _STATE_BITS[letter], states)
+    return np.where(raw < 0, raw, states)
+
+
 def state_letters(prev_states: Array) -> Array:
     """As the codes of the letters in /proc; 0 for a state that is not known."""
-    letters = np.frombuffer(b"RSDTtXZPI", np.uint8).astype(np.int64)
+    letters = np.frombuffer(f"R{_LETTERS}".encode(), np.uint8).astype(np.int64)
     lowest_bit = prev_states & -prev_states & SLEEPING_STATES
     return np.where(prev_states < 0, 0, letters[np.frexp(lowest_bit)[1]])
 
@@ -114,7 +130,7 @@ class Switches:
                 prev_pid=records.pid,
                 prev_tid=tracepoint_field(block, event, fields, "prev_pid"),
                 next_tid=tracepoint_field(block, event, fields, "next_pid"),
-                prev_state=tracepoint_field(block, event, fields, "prev_state"),
+                prev_state=prev_states(block, event, fields),
                 sequence=values.take(fields.group_start, mode="clip"),
                 counts=counts,
             )

@@ -16,11 +16,12 @@ from gatorpy.analysis.reporting.quality import Quality, why_no_samples
 from gatorpy.analysis.samples import Depth
 from gatorpy.analysis.scheduling.schedule import Schedule
 from gatorpy.analysis.table import Table, empty_table, joined
+from gatorpy.analysis.timeline.clocks import Clocks
+from gatorpy.analysis.weights import CLOCKS
 from gatorpy.errors import CaptureError
 from gatorpy.formats.roles import CallGraph
 
 _COLUMNS = "time_ns cpu label stack weight count"
-_CLOCKS = ("cpu-clock", "task-clock", "cpu-time")
 
 
 class Weighing:
@@ -34,12 +35,16 @@ class Weighing:
         self.settled_ns: int | None = None  # rows from here on are still to come; None if none are
         if not (question.system or reader.selection.filters.by_task):
             reader.depth = Depth.WORKLOAD
+        self.clocks = Clocks()
         self._profiles = Profiles(reader, question)
         self._ledger: Ledger | None = None
         self._steps = self._by_energy() if question.by_energy else self._by_samples()
 
     def __iter__(self) -> Iterator[tuple[Batch, Table]]:
-        return ((batch, self._with_tasks(table)) for batch, table in self._steps)
+        for batch, table in self._steps:
+            if not self.clocks.first:  # enough to date its start
+                self.clocks.add(batch)
+            yield batch, self._with_tasks(table)
 
     def finish(self) -> Profile:
         for _ in self._steps:
@@ -59,7 +64,7 @@ class Weighing:
     def unit(self) -> str:
         if self.question.by_energy:
             return "joules"
-        is_time = self.question.time is not Time.RUNNING or self.name.startswith(_CLOCKS)
+        is_time = self.question.time is not Time.RUNNING or self.name.startswith(CLOCKS)
         return "nanoseconds" if is_time else "count"
 
     def warnings(self) -> list[str]:

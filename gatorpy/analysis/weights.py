@@ -12,6 +12,8 @@ from gatorpy.analysis.samples import RUNNING
 from gatorpy.analysis.table import Table, joined
 from gatorpy.formats.records import Array
 
+CLOCKS = ("cpu-clock", "task-clock", "cpu-time")  # the events whose weight is time
+
 
 def is_narrowed(reader: Reader, question: Question) -> bool:
     """Whether it is about only some tasks: those that were named, or else the workload's."""

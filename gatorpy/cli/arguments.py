@@ -35,6 +35,7 @@ class Parser(argparse.ArgumentParser):
         # No abbreviations: each would break when a later flag began the same way.
         super().__init__(f"gatorpy {command}", usage, description, allow_abbrev=False)
         self.add_argument("-v", "--verbose", action="store_true", help="log each step")
+        self.add_argument("-q", "--quiet", action="store_true", help="say nothing but errors")
 
     def error(self, message: str) -> NoReturn:
         hints = []
@@ -52,6 +53,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "capture", nargs="?", default=DEFAULT_CAPTURE, metavar="CAPTURE", help=help_text
         )
+        self.add_argument("-i", "--input", metavar="CAPTURE", help="the same, as perf takes it")
 
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON value")

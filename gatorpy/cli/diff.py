@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from gatorpy.cli import arguments, reading, terminal
@@ -21,12 +23,16 @@ _BY = ("function", "binary", "line", "thread", "process", "cpu", "cluster")
 def parser() -> arguments.Parser:
     parser = arguments.Parser("diff", "Show what changed between two captures, beyond noise.")
     add = parser.add_argument
-    add("before", metavar="BEFORE", help="a capture, or - for standard input")
-    add("after", metavar="AFTER", help="another, of the same work")
+    help_text = "a capture, - for standard input, or a folder or 'pattern' of several runs"
+    add("before", metavar="BEFORE", help=help_text)
+    add("after", metavar="AFTER", help="the same, of the same work")
+    add("more", nargs="*", help=SUPPRESS)
     add("--by", type=arguments.word, choices=_BY, default="function", help="default: function")
     help_text = "return 1 if the total grew by more than this, beyond noise, or if it can't tell"
     add("--fail-above", type=arguments.percent, metavar="PCT", help=help_text)
-    help_text = "how far two runs of one build can differ (default: 5)"
+    help_text = "what --fail-above judges (default: cost)"
+    add("--gate", type=arguments.word, choices=("cost", "elapsed"), help=help_text)
+    help_text = "how far two runs of one build can differ (default: 5; 2 with several runs)"
     add("--noise", type=arguments.percent, metavar="PCT", help=help_text)
     add("-o", "--output", metavar="FILE.svg", help="also draw a differential flame graph")
     reading.add_no_inline(parser)
@@ -41,19 +47,33 @@ def parser() -> arguments.Parser:
 def run(given: Namespace) -> int:
     if given.before == given.after == "-":
         raise UsageError("only one capture can come from standard input.", "Save one to a file.")
+    if given.more:
+        raise UsageError(
+            "diff takes two sides, and can't tell where the first ends.",
+            "Give two folders, or two patterns in quotes: gatorpy diff 'old*.gpy' 'new*.gpy'",
+        )
+    if given.gate and given.fail_above is None:
+        raise UsageError("--gate needs a limit.", "Add: --fail-above PCT")
+    paths = [_runs(side) for side in (given.before, given.after)]
+    if "-" in (given.before, given.after) and sum(map(len, paths)) > 2:
+        raise UsageError("standard input can't be compared with several runs.", "Save it first.")
     if given.output is not None:
-        _check_picture(given.output, (given.before, given.after))
-    question = reading.question(given, given.by)
+        _check_picture(given.output, [*paths[0], *paths[1]])
+    question, gate = reading.question(given, given.by), given.gate or "cost"
 
     from gatorpy.analysis.diff.comparison import Comparison
-    from gatorpy.analysis.question import FLOOR_PCT
+    from gatorpy.analysis.diff.runs import compare_runs
 
     opened = given.output and Destination(given.output).replacement(keep_old=False)
     with opened or nullcontext() as picture:
-        before, after = (reading.open_reader(given, path) for path in (given.before, given.after))
-        floor_pct = FLOOR_PCT if given.noise is None else given.noise
-        comparison = Comparison(before, after, question, floor_pct)
-        diff = comparison.result(given.fail_above)
+        sides = [[partial(reading.open_reader, given, path) for path in side] for side in paths]
+        is_one_pair = sum(map(len, paths)) == 2
+        if is_one_pair or picture:  # which is of the first run on each side
+            before, after = (side[0]() for side in sides)
+            comparison = Comparison(before, after, question, given.noise)
+            diff = comparison.result(given.fail_above, gate)
+        if not is_one_pair:
+            diff = compare_runs(sides, question, given.noise, given.fail_above, gate)
         if picture:
             from gatorpy.output.exports.svg import write_differential
 
@@ -70,7 +90,17 @@ def run(given: Namespace) -> int:
     return _tell_gate(diff["gate"]) if diff["gate"] else 0
 
 
-def _check_picture(path: str, captures: tuple[str, str]) -> None:
+def _runs(side: str) -> list[str]:
+    if os.path.isdir(side) and not os.path.exists(os.path.join(side, "data")):  # unless perf's
+        if not (found := glob.glob(os.path.join(glob.escape(side), "*.gpy"))):
+            raise UsageError(
+                f"{side} has no captures.", f"Try: gatorpy record --repeat 5 -o {side}"
+            )
+        return sorted(found)
+    return [side] if os.path.lexists(side) else sorted(glob.glob(side)) or [side]
+
+
+def _check_picture(path: str, captures: list[str]) -> None:
     if not path.lower().endswith(".svg"):
         raise UsageError(
             f"-o draws a flame graph, and {path} does not end in .svg.",
@@ -96,5 +126,5 @@ def _tell_gate(gate: dict[str, Any]) -> int:
         "fail": ("failed", 1),
         "unknown": ("failed, since it can't tell", 1),
     }[gate["result"]]
-    terminal.say(f"{opening}: {gate['reason']}.")
+    (terminal.complain if status else terminal.say)(f"{opening}: {gate['reason']}.")
     return status

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from argparse import Namespace
 from dataclasses import asdict
+from typing import Any
 
 from gatorpy.cli import arguments, terminal
-from gatorpy.errors import GatorpyError
-from gatorpy.linux.machine import read_machine
+from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.sensors.choice import machine_root
 from gatorpy.output.doctor import format_doctor
 from gatorpy.record.sensing.survey import survey_sensors
@@ -18,11 +19,15 @@ def parser() -> arguments.Parser:
     parser.add_argument(
         "--sysroot", metavar="DIR", help="describe the machine whose proc/ and sys/ lie in DIR"
     )
+    help_text = "record and count a workload with a known answer, on each cluster"
+    parser.add_argument("--self-test", action="store_true", help=help_text)
     parser.add_json()
     return parser
 
 
 def run(given: Namespace) -> int:
+    if given.self_test and given.sysroot is not None:
+        raise UsageError("--self-test tries this machine.", "Leave out --sysroot.")
     machine = read_machine(given.sysroot or "")
     sensors = survey_sensors(given.sysroot or machine_root())
     if given.sysroot is not None and not (machine.cpus or sensors):
@@ -40,6 +45,16 @@ def run(given: Namespace) -> int:
         "cpus": machine.cpu_values(),
         "checks": checks,
         "sensors": sensors,
+        "self_test": (tried := _self_test(given, machine)),
     }
     terminal.show([terminal.json_text(result)] if given.json else format_doctor(result))
-    return 0
+    return int(any(one["agrees"] is False for one in tried or ()))
+
+
+def _self_test(given: Namespace, machine: Machine) -> list[dict[str, Any]] | None:
+    if not given.self_test:
+        return None
+    from gatorpy.cli.repeating import own_command
+    from gatorpy.cli.self_test import self_test
+
+    return self_test(machine, own_command(given))

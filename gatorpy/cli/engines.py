@@ -12,6 +12,7 @@ from gatorpy.formats.perf_abi import LARGEST_COPY, USUAL_COPY
 from gatorpy.formats.roles import CallGraph
 from gatorpy.record.options import (
     DEFAULT_RATE_HZ,
+    HIGHEST_RATE_HZ,
     PtraceOptions,
     Target,
 )
@@ -134,6 +135,7 @@ def _rate_hz(given: Namespace) -> float:
     if given.interval and given.freq is not None:
         raise UsageError("-F and --interval both set how often to sample.", "Leave one out.")
     rate_hz: float = DEFAULT_RATE_HZ if given.freq is None else given.freq
+    rate_hz = _FASTEST_HZ if rate_hz == HIGHEST_RATE_HZ else rate_hz
     rate_hz = round(1 / given.interval, 12) if given.interval else rate_hz
     if (rate_hz or given.interval) and not _SLOWEST_HZ <= rate_hz <= _FASTEST_HZ:
         raise UsageError("ptrace can sample from once a day to 100,000 times a second.")

@@ -9,7 +9,8 @@ import sys
 from types import ModuleType
 
 from gatorpy import __version__
-from gatorpy.cli.terminal import say
+from gatorpy.cli import terminal
+from gatorpy.cli.terminal import complain
 from gatorpy.errors import GatorpyError, LaunchError, UsageError
 
 _COMMANDS = {
@@ -57,6 +58,9 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
         command = _load(argv[0], is_bundle)
         arguments = command.parser().parse_args(argv[1:])
         vars(arguments).update(fixed or {}, typed=argv[1:])
+        if getattr(arguments, "input", None):
+            arguments.capture = arguments.input
+        terminal.is_quiet = arguments.quiet
         failed = FAILED_WITH_WORKLOAD if getattr(arguments, "command", None) else FAILED
         for flag in ("pack", "remote") if is_bundle else ():
             if getattr(arguments, flag, None):
@@ -74,7 +78,7 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
             sys.stdout.flush()
         return status
     except GatorpyError as error:
-        say(error.cause, *error.fixes)
+        complain(error.cause, *error.fixes)
         if isinstance(error, LaunchError):
             return error.status
         return BAD_USAGE if isinstance(error, UsageError) else failed
@@ -88,7 +92,7 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if isinstance(error, BrokenPipeError):  # as in `| head`
             return 0
-        say(f"{argv[0]} failed: {error}.")
+        complain(f"{argv[0]} failed: {error}.")
         return failed
 
 
@@ -137,7 +141,7 @@ def _load(name: str, is_bundle: bool) -> ModuleType:
 def _say_missing(command: str, module: str) -> None:
     package = module.partition(".")[0]
     elsewhere = [] if command in _RECORDING else ["Or copy the capture to a machine that has it."]
-    say(
+    complain(
         f"{command} needs {package}, which is not installed.",
         f"Try: pip install {package}",
         *elsewhere,

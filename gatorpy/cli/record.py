@@ -16,6 +16,7 @@ from gatorpy.cli import (
     live,
     record_view,
     remote,
+    repeating,
     sensors,
     targets,
     terminal,
@@ -30,6 +31,7 @@ from gatorpy.record.lean_start import import_trio
 from gatorpy.record.options import (
     DEFAULT_RATE_HZ,
     DEFAULT_STACK_BYTES,
+    HIGHEST_RATE_HZ,
     LARGEST_RING_BYTES,
     LiveOptions,
     RecordOptions,
@@ -55,8 +57,8 @@ def parser() -> arguments.Parser:
     add("-e", "--event", action="append", default=[], metavar="EVENTS",
         help="count these, and sample on the first (default: cycles,instructions)")
     add("--sample", metavar="EVENT", help="sample on this event instead")
-    add("-F", "--freq", type=arguments.rate_hz, metavar="HZ",
-        help=f"samples a second (default: {DEFAULT_RATE_HZ}); 0 for none")
+    add("-F", "--freq", type=_rate_hz, metavar="HZ",
+        help=f"samples a second (default: {DEFAULT_RATE_HZ}); 0 for none, or max")
     add("-c", "--count", type=arguments.positive_count, metavar="PERIOD",
         help="take a sample every PERIOD events instead")
     add("--call-graph", type=arguments.call_graph, metavar="auto|fp|dwarf[,SIZE]|none",
@@ -74,6 +76,8 @@ def parser() -> arguments.Parser:
     add = parser.add_argument_group("the capture").add_argument
     add("-o", "--output", metavar="FILE",
         help=f"- for standard output (default: {arguments.DEFAULT_CAPTURE})")
+    add("--repeat", type=arguments.positive_count, default=1, metavar="N",
+        help="record N runs into the folder that -o names, for diff")
     add("--raw", action="store_true",
         help="leave the capture as it was recorded, with its copies of stacks")
     add("--pack", action="store_true",
@@ -102,6 +106,8 @@ def parser() -> arguments.Parser:
 def run(given: Namespace) -> int:
     _check(given)
     flight.check(given)
+    if given.repeat > 1:
+        return repeating.run(given)
     is_viewed = record_view.is_asked(given)
     live.settle_output(given)
     return record_view.with_viewer(given, _record) if is_viewed else _record(given)
@@ -203,6 +209,10 @@ def _check(given: Namespace) -> None:
             f"-m must be from 4K to 1G, not {format_size(given.ring_size)}.",
             "It is a size with a unit, such as 512K or 4M, and not a number of pages.",
         )
+
+
+def _rate_hz(typed: str) -> float:
+    return HIGHEST_RATE_HZ if arguments.word(typed) == "max" else arguments.rate_hz(typed)
 
 
 def _registers(typed: str | None) -> int:

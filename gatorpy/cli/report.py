@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import SUPPRESS, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
 from gatorpy.cli import arguments, reading, terminal
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from gatorpy.analysis.capture import Capture
 
 _BY = ("function", "binary", "line", "thread", "process", "cpu", "cluster")
+# perf's keys. Of several, the first here decides, since its rows show the most of the others.
+_SORT_KEYS = {"srcline": "line", "symbol": "function", "sym": "function", "dso": "binary"}
+_SORT_KEYS |= {"tid": "thread", "pid": "thread", "comm": "thread", "cpu": "cpu"}
 _ROWS, _PERCENT_LIMIT = 30, 0.5
 _NARROWEST, _LOWEST = 40, 24
 
@@ -21,11 +24,14 @@ def parser() -> arguments.Parser:
     parser.add_capture()
     view = parser.add_mutually_exclusive_group().add_argument
     view("--by", type=arguments.word, choices=_BY, help="a table with a row for each")
+    view("-s", "--sort", dest="by", type=_sort_keys, metavar="KEYS", help="--by, in perf's words")
     view("--tree", action="store_true", help="the call graph, from the top down")
     view("--callers", metavar="FUNCTION", help="what calls it, and what calls those")
     view("--callees", metavar="FUNCTION", help="what it calls, and what those call")
     add = parser.add_argument
     add("--no-children", action="store_true", help="self shares only, which is faster")
+    add("--children", dest="no_children", action="store_false", default=False, help=SUPPRESS)
+    add("--stdio", action="store_true", help="a table, as from perf report --stdio")
     reading.add_no_inline(parser)
     help_text = f"rows to show; 0 for all (default in a table: {_ROWS})"
     add("--limit", type=arguments.count, metavar="N", help=help_text)
@@ -64,8 +70,16 @@ def run(given: Namespace) -> int:
     return 0
 
 
+def _sort_keys(typed: str) -> str:
+    keys = set(map(arguments.word, arguments.names(typed))) - {"overhead"}
+    known = _SORT_KEYS | {by: by for by in _BY}
+    if not keys or keys - known.keys():
+        raise ArgumentTypeError(f"{typed!r} is not a list of {', '.join(_SORT_KEYS)}")
+    return next(by for key, by in known.items() if key in keys)
+
+
 def _report(capture: Capture, given: Namespace) -> dict[str, Any]:
-    is_table = given.by or given.csv or given.wide or given.limit is not None
+    is_table = given.by or given.stdio or given.csv or given.wide or given.limit is not None
     return capture.report(
         given.by or "function",
         children=not given.no_children,

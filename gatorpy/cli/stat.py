@@ -41,6 +41,7 @@ def parser() -> arguments.Parser:
         help="print the counts every T, as in 500ms or 2s")
     add("-r", "--repeat", type=arguments.positive_count, default=1, metavar="N",
         help="run N times, and show the mean and its spread")
+    add("-d", "--detailed", action="count", default=0, help="add cache events; up to three times")
     add("-o", "--output", metavar="FILE", help="- for standard output (default: standard error)")
     add = group.add_mutually_exclusive_group().add_argument
     add("--per-cpu", "-A", dest="split", action="store_const", const=Split.CPU, default=Split.NONE,
@@ -49,6 +50,7 @@ def parser() -> arguments.Parser:
         help="a row for each cluster")
     add = group.add_mutually_exclusive_group().add_argument
     add("--csv", action="store_true", help="print CSV")
+    add("-x", "--field-separator", metavar="SEP", help="print perf's columns, with SEP between")
     add("--json", action="store_true", help="print one JSON value")
     # fmt: on
     sensors.add_sensor_options(parser, has_model=False)
@@ -61,7 +63,8 @@ def run(given: Namespace) -> int:
         raise UsageError("--repeat and -I can't be used together.", "Leave one out.")
     if given.repeat > 1 and not (target.command or target.duration_s):
         raise UsageError("--repeat needs a command or --duration.", "Add: -- COMMAND")
-    options = StatOptions(target, tuple(given.event), given.split, given.interval, given.repeat)
+    events, detail = tuple(given.event), given.detailed
+    options = StatOptions(target, events, given.split, given.interval, given.repeat, detail)
     sensor = sensors.sensor_options(given)
     if sensor.spec == MODEL:
         raise UsageError(
@@ -134,11 +137,14 @@ class _Results(AbstractContextManager["_Results"]):
             raise self._error(self._failure)
 
     def warn(self, message: str) -> None:
-        if self._given.output or not self._given.json:  # else the JSON has that stream to itself
+        is_for_a_program = self._given.json or self._given.field_separator is not None
+        if self._given.output or not is_for_a_program:  # else that has the stream to itself
             terminal.say(message)
 
     def interval(self, interval: dict[str, Any], scope: Scope) -> None:
-        if self._given.csv:
+        if (separator := self._given.field_separator) is not None:
+            self._write(text.perf_rows(interval, separator))
+        elif self._given.csv:
             self._write(text.csv_rows(interval["counts"], interval["time_s"], interval["energy"]))
         elif not self._given.json:
             self._write(text.format_interval(interval, scope is Scope.SYSTEM))
@@ -147,6 +153,8 @@ class _Results(AbstractContextManager["_Results"]):
         usage = targets.format_usage(result["rusage"]) if result["rusage"] else []
         if self._given.json:
             self._write([terminal.json_text(result)])
+        elif (separator := self._given.field_separator) is not None:
+            self._write([] if result["intervals"] else text.perf_rows(result, separator))
         elif self._given.csv:
             self._write(text.csv_rows(result["counts"], None, result["energy"]))
             terminal.tell(usage)

@@ -27,6 +27,8 @@ def add_target_options(parser: arguments.Parser) -> None:
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a command to run")
     add("-p", "--pid", type=arguments.pids, action="extend", default=[], metavar="PID[,PID]",
         help="running processes, with their threads and children")  # fmt: skip
+    add("-t", "--tid", type=arguments.pids, action="extend", default=[], metavar="TID[,TID]",
+        help="only these running threads, and what they start")  # fmt: skip
     add("-a", "--all-cpus", action="store_true", help="the whole system, or fail")
     add("--workload-only", action="store_true", help="only the command and what it starts")
     add("-C", "--cpu", type=arguments.cpus, metavar="LIST", help="only these CPUs, as in 0,2-3")
@@ -47,6 +49,9 @@ def add_target_options(parser: arguments.Parser) -> None:
 def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
     """`default` is the scope for a command when no flag gives one."""
     argv = given.command[1:] if given.command[:1] == ["--"] else given.command
+    if given.tid and (given.pid or given.all_cpus):
+        raise UsageError("-t can't go with -p or -a.", "To see one thread later: report --tid")
+    given.pid = given.pid or given.tid
     _check(given, argv)
     if given.output in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"):
         given.output = "-"
@@ -63,7 +68,7 @@ def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
     # A command keeps the keyboard.
     enter_stops = not command and os.isatty(0)
     rest = (given.delay, given.duration, given.paused, enter_stops, given.rusage)
-    return Target(command, tuple(given.pid), scope, given.cpu, *rest)
+    return Target(command, tuple(given.pid), scope, given.cpu, *rest, frozenset(given.tid))
 
 
 @contextmanager
@@ -113,10 +118,9 @@ def _mark_pipe() -> MarkPipe:
 def _check(given: argparse.Namespace, argv: list[str]) -> None:
     if given.command and not argv:
         raise UsageError("there is no command after --.", "Name one, or leave out the --.")
-    if given.pid and (argv or given.all_cpus):
-        other = "a command" if argv else "-a"
+    if given.pid and argv:
         raise UsageError(
-            f"-p and {other} can't be used together.", "To limit the time, use --duration."
+            "-p and a command can't be used together.", "To limit the time, use --duration."
         )
     if given.all_cpus and given.workload_only:
         raise UsageError("-a and --workload-only contradict each other.", "Leave one out.")

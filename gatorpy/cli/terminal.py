@@ -8,8 +8,16 @@ from contextlib import suppress
 
 from gatorpy.formats.text import printable
 
+is_quiet = False  # by -q
+
 
 def say(message: str, *details: str) -> None:
+    if not is_quiet:
+        complain(message, *details)
+
+
+def complain(message: str, *details: str) -> None:
+    """For an error, which -q does not silence."""
     tell([f"gatorpy: {printable(message)}", *(f"  {printable(detail)}" for detail in details)])
 
 

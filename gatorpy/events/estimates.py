@@ -37,6 +37,7 @@ class Estimate:
     running_pct: float | None = None
     only_on: frozenset[int] | None = None  # where only some of the place's CPUs have the event
     stddev: float | None = None
+    running_s: float | None = None
 
 
 def estimate(
@@ -59,7 +60,8 @@ def estimate(
             value += count.value
     share = min(1.0, whole.running_ns / whole.enabled_ns) if whole.enabled_ns else 1.0
     scaled = value if event.scale == 1 else value * event.scale
-    return Estimate(event, place, Status.COUNTED, scaled, round(100 * share, 2))
+    running_pct, running_s = round(100 * share, 2), whole.running_ns / 1e9
+    return Estimate(event, place, Status.COUNTED, scaled, running_pct, running_s=running_s)
 
 
 def sum_of_intervals(total: Estimate, parts: Sequence[Estimate]) -> Estimate:

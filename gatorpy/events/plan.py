@@ -49,6 +49,8 @@ class Sampling:
     user_registers: int = 0  # for the reader to unwind by
     stack_sizes: tuple[int, ...] = ()  # of the copy of the user's stack; an event for each
     precise: int = 0  # the level to ask the kernel for
+    most_rate_hz: int = 0  # to which it may be raised for brief threads
+    fast: tuple[int, int] | None = None  # that rate, and the size of its copies
 
     @property
     def highest_rate_hz(self) -> float:
@@ -76,6 +78,7 @@ class Recording:
     interrupts: dict[str, Tracepoint] = field(default_factory=dict)
     strings: dict[int, str] = field(default_factory=dict)  # that their payloads can point to
     starts_late: bool = False  # counting is off at first
+    crowded_out: frozenset[tuple[str, int]] = frozenset()  # counters, with the cluster that is full
 
     @property
     def sees_kernel(self) -> bool:
@@ -99,6 +102,7 @@ class Planned:
     event: Event | None = None
     tracepoint: Tracepoint | None = None
     condition: str | None = None  # spares the ring the firings that readers would pass over
+    is_fast: bool = False  # the sampler at its rate for brief threads
 
     @property
     def is_hardware(self) -> bool:
@@ -156,11 +160,18 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
         event = sampling.event
         if found := event.attr_on(machine, cpu):
             attr = sampler_attr(sampling, found)
+            if event.is_hardware:  # so that it has its counter before any other event of ours
+                attr = replace(attr, flags=attr.flags | Flag.PINNED)
             sampler = Planned(event.text, Role.SAMPLER, attr, event, event.tracepoint)
             separate += _in_each_size(sampler, sampling)
+            if sampling.fast:
+                attr = replace(attr, period=sampling.fast[0], stack_user=sampling.fast[1])
+                separate.append(replace(sampler, attr=attr, is_fast=True))
         else:
             lacking.append(event)
     for event in recording.counters:
+        if (event.text, machine.cpus[cpu].cluster) in recording.crowded_out:
+            continue
         found = event.attr_on(machine, cpu)
         if found and event.uncore:
             attr = replace(found, flags=Flag.DISABLED, read_format=TIMES)

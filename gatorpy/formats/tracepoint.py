@@ -11,6 +11,7 @@ _FIELD = re.compile(
     r"^[ \t]*field:([^;\n]*);\s*offset:(\d{1,5});\s*size:(\d{1,5});(?:\s*signed:(\d);)?",
     re.MULTILINE,
 )
+_STATE = re.compile(r'\{ ?(0x[0-9a-f]{1,8}|[1-9][0-9]{0,8}), ?"([A-Za-z])" ?\}')
 _INTEGER_SIZES = (1, 2, 4, 8)
 
 
@@ -46,6 +47,11 @@ class Tracepoint:
     id: int
     text: str
     fields: dict[str, Field]
+
+    def task_states(self) -> dict[int, str]:
+        """The letter of each bit of `prev_state`, by the table that it is printed with."""
+        table = self.text.partition("print fmt:")[2]
+        return {int(bit, 0): letter for bit, letter in _STATE.findall(table)}
 
 
 def parse(name: str, text: str) -> Tracepoint:

@@ -12,6 +12,7 @@ from gatorpy.linux.clocks import now_ns
 
 PIECE_BYTES = 1 << 20
 _TAIL_BYTES = 1024
+_BUFFER_BYTES = 4096
 _TICK_NS = 10_000_000  # a file's time lags by up to this
 _OLD_NS = 10_000_000_000
 
@@ -45,6 +46,16 @@ class JitMap:
         with suppress(OSError):
             # What is open comes first: it may have been unlinked since its last lines.
             return self._read_on() or (self._read_on() if self._open_new() else b"")
+        return b""
+
+    def last_line(self) -> bytes:
+        """What follows the last newline, once all else is read, unless a buffer ended there."""
+        with suppress(OSError):
+            rest = b"" if self._fd is None else os.pread(self._fd, PIECE_BYTES, self._offset)
+            if rest and b"\n" not in rest and (self._offset + len(rest)) % _BUFFER_BYTES:
+                self._offset += len(rest)
+                self._tail = (self._tail + rest)[-_TAIL_BYTES:]
+                return rest + b"\n"
         return b""
 
     def _read_on(self) -> bytes:

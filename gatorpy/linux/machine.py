@@ -106,3 +106,13 @@ def idle_state_names(cpu: int) -> list[str]:
 
 def frequency_khz(cpu: int) -> int | None:
     return read_int(f"{_CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq")
+
+
+def announced_khz(cpu: int) -> int | None:
+    """None where the hardware chooses, unannounced, so that a reading is only one instant's."""
+    driver, governor = (
+        read_text(f"{_CPUS}/cpu{cpu}/cpufreq/scaling_{name}") for name in ("driver", "governor")
+    )
+    is_left_to_it = driver in ("intel_cpufreq", "amd-pstate") and governor == "schedutil"
+    is_left_to_it |= driver in ("intel_pstate", "amd-pstate-epp")
+    return None if is_left_to_it else frequency_khz(cpu)

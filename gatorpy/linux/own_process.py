@@ -15,7 +15,20 @@ from gatorpy.linux.processes import proc_is_ours, status_field
 from gatorpy.linux.syscalls import syscall
 
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-_KEEP_DISPOSITIONS = ["sh", "dash", "bash", "busybox", "ksh", "mksh", "zsh", "make", "time", "timeout", "xargs", "flock"]
+_KEEP_DISPOSITIONS = [
+    "sh",
+    "dash",
+    "bash",
+    "busybox",
+    "ksh",
+    "mksh",
+    "zsh",
+    "make",
+    "time",
+    "timeout",
+    "xargs",
+    "flock",
+]
 _RESTORE_DISPOSITIONS = ("sudo",)  # it gives the command those that it was started with
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
 import os
 import struct
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
-from gatorpy.formats.perf_abi import USUAL_CHAIN_FRAMES, Attr
+from gatorpy.formats.perf_abi import USUAL_CHAIN_FRAMES, Attr, Flag
 from gatorpy.frozen import frozen
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.syscalls import syscall
@@ -43,10 +45,14 @@ class Count:
 
 class PerfEvent(AbstractContextManager["PerfEvent"]):
     def __init__(self, attr: Attr, pid: int, cpu: int, leader: PerfEvent | None = None) -> None:
-        # A writable copy: the kernel writes its own size back when it refuses ours.
-        packed = ctypes.create_string_buffer(attr.pack())
-        group = leader.fd if leader else -1
-        self.fd: int = syscall("perf_event_open", packed, pid, cpu, group, _FD_CLOEXEC)
+        try:
+            self.fd = _open(attr, pid, cpu, leader)
+        except OSError as failure:
+            if failure.errno != errno.EOPNOTSUPP or attr.flags & Flag.EXCLUDE_GUEST:
+                raise
+            # Apple's PMUs can't count in a guest, and refuse any event that does not say so.
+            attr = replace(attr, flags=attr.flags | Flag.EXCLUDE_GUEST)
+            self.fd = _open(attr, pid, cpu, leader)
         self.attr = attr
 
     def __exit__(self, *_: object) -> None:
@@ -78,7 +84,7 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
         fcntl.ioctl(self.fd, IOC_SET_OUTPUT, ring_owner.fd)
 
     def read_count(self) -> Count:
-        """For an event opened with both times in its read format."""
+        """For an event with both times in its read format. 0 if pinned and given no counter."""
         return Count(*self._read())
 
     def is_dead(self) -> bool:
@@ -92,6 +98,12 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
     def _read(self) -> tuple[int, ...]:
         data = os.read(self.fd, 16384)
         return struct.unpack(f"={len(data) // 8}Q", data)
+
+
+def _open(attr: Attr, pid: int, cpu: int, leader: PerfEvent | None) -> int:
+    # A writable copy: the kernel writes its own size back when it refuses ours.
+    packed = ctypes.create_string_buffer(attr.pack())
+    return syscall("perf_event_open", packed, pid, cpu, leader.fd if leader else -1, _FD_CLOEXEC)
 
 
 def deepest_chain() -> int:

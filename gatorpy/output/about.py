@@ -8,7 +8,7 @@ from collections import Counter
 from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.marks import Mark
 from gatorpy.analysis.reader import Reader
-from gatorpy.analysis.reporting.shares import CLOCKS
+from gatorpy.analysis.weights import CLOCKS
 from gatorpy.formats.text import count_of, printable
 from gatorpy.output.heading import format_command
 

@@ -56,7 +56,10 @@ def format_diff(diff: Row, limit: int, width: int | None) -> list[str]:
     """With a `limit`, rows that are small and unchanged are left out too."""
     rows = [row for row in diff["rows"] if any(row[side]["self_cost"] for side in _SIDES)]
     shown = [row for row in rows if row["changed"] or not limit or _is_large(row)][: limit or None]
-    lines = [*(_describe(diff, side, width) for side in _SIDES), *_prose(summary(diff))]
+    lines = [
+        *(_describe(diff, side, width) for side in _SIDES),
+        *_prose(f"{summary(diff)}{_elapsed(diff)}"),
+    ]
     if shown:
         lines += ["", *_table(diff, shown, "self", width)]
     if len(rows) > len(shown):
@@ -76,6 +79,13 @@ def summary(diff: Row) -> str:
     return f"In all{filters}: {change}, {_SUMMARIES[diff['verdict']]}."
 
 
+def _elapsed(diff: Row) -> str:
+    if diff["elapsed_change_pct"] is None:
+        return ""
+    old, new = (diff[side]["duration_s"] for side in _SIDES)
+    return f" Elapsed: {old:,.3f} s, then {new:,.3f} s ({diff['elapsed_change_pct']:+,.1f}%)."
+
+
 def _describe(diff: Row, side: str, width: int | None) -> str:
     one = diff[side]
     cost = "no samples"
@@ -84,6 +94,7 @@ def _describe(diff: Row, side: str, width: int | None) -> str:
         per = " a second" * diff["per_second"]
         cost = f"{_amount(one['cost'] / scale)} {unit}".strip()
         cost += f" of {printable(one['weight'])}{per}, {count_of(one['samples'], 'sample')}"
+        cost += f" in {one['runs']} runs" if one["runs"] > 1 else ""
     subject = "the whole system" if one["scope"] == "system" else shlex.join(one["argv"] or [])
     text = f"{side.title() + ':':<8}{cost}"
     if not subject:
@@ -120,6 +131,11 @@ def _table(diff: Row, rows: list[Row], kind: str, width: int | None) -> list[str
 
 
 def _assumptions(diff: Row) -> str:
+    if any(diff[side]["runs"] > 1 for side in _SIDES):
+        return (
+            "Costs are the means of the faster runs. Noise is from the spread of the runs"
+            f" ({diff['confidence_pct']:g}% sure over all rows), plus {diff['floor_pct']:g}%."
+        )
     drift = ""
     if diff["drift_pct"] is not None and abs(diff["drift_pct"]) >= 1:
         drift = f" Rows are judged against the {diff['drift_pct']:+.1f}% that most of them share."

@@ -21,4 +21,16 @@ def format_doctor(result: dict[str, Any]) -> list[str]:
         else:
             lines.append(printable(f"NO  {check['name']}: {check['cause']}."))
             lines.append(printable(f"      {check['fix']}"))
-    return [*lines, "", *(format_sensors(result["sensors"]) or [_NO_SENSOR])]
+    lines += ["", *(format_sensors(result["sensors"]) or [_NO_SENSOR])]
+    return lines + (_self_test(result["self_test"]) if result["self_test"] else [])
+
+
+def _self_test(results: list[dict[str, Any]]) -> list[str]:
+    lines = ["", "A workload with known answers:"]
+    for one in results:
+        mark, found = {True: "ok", False: "NO", None: "--"}[one["agrees"]], one["cause"]
+        found = found or f"{one['measured']:,.0f}, where {one['expected']:,.0f} was expected"
+        lines.append(printable(f"{mark}  CPU {one['cpu']}, {one['name']}: {found}."))
+    if any(one["agrees"] is False for one in results):
+        return [*lines, "Don't rely on what disagrees. If the machine was busy, try again."]
+    return [*lines, "All that could be measured agrees."]

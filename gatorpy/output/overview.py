@@ -31,7 +31,7 @@ _WARNING = "gatorpy: warning: "
 # Where there is no room for all, these warnings are shown first, and the slight ones not at all.
 _GRAVE = re.compile(
     r"^lost |cut short|are damaged|stacks (are broken|have callers)|no sample|ever found|shows only"
-    r"|user space only|stand for only|^-"  # the last is a filter that matches nothing
+    r"|user space only|^-"  # the last is a filter that matches nothing
 )
 _SLIGHT = re.compile(r"^no names for .* \([0-4]\.\d% of|^the machine was throttled|pass through")
 _BRIEF_NO_WAKEUPS = "(no wake-ups recorded: blocked includes the wait for a CPU after each)"
@@ -202,6 +202,8 @@ def _quality(report: Row) -> Iterator[str]:
         yield f"recorder used {brief_time(quality['recorder_cpu_s'])} of CPU"
     if (unnamed_pct := sum(one["self_pct"] or 0 for one in report["unnamed"])) >= 0.5:
         yield f"{unnamed_pct:.0f}% unnamed"
+    if (report["unsampled_pct"] or 0) >= 0.5:
+        yield f"{report['unsampled_pct']:.0f}% unsampled"
     if count := len(report["warnings"]):
         yield count_of(count, "warning")
 

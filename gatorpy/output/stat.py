@@ -62,6 +62,26 @@ def csv_rows(counts: list[Value], time_s: float | None, energy: Value | None = N
     return text.getvalue().splitlines()
 
 
+def perf_rows(result: Value, separator: str) -> list[str]:
+    """The columns of `perf stat -x`: value, unit, event, run time, its percentage, and a metric."""
+    rows = []
+    for count in result["counts"]:
+        value, unit, running_pct = count["value"], count["unit"] or "", count["running_pct"]
+        amount = f"<{count['status']}>" if value is None else f"{value:.{2 if unit else 0}f}"
+        if unit == "ns":
+            amount, unit = amount if value is None else f"{value / 1e6:.2f}", "msec"
+        first = [f"{result['time_s']:.9f}"] if "time_s" in result else []
+        first += [] if count["cpu"] is None else [f"CPU{count['cpu']}"]
+        spread = (
+            [f"{(count['stddev'] or 0) / (value or 1):.2%}"] if result.get("runs", 1) > 1 else []
+        )
+        ran = [f"{(count['running_s'] or 0) * 1e9:.0f}", f"{running_pct or 0:.2f}"]
+        metric = next(([f"{v:.3f}", name] for name, v in count["derived"].items()), ["", ""])
+        cells = [*first, amount, unit, printable(count["event"]), *spread, *ran, *metric]
+        rows.append(separator.replace("\\t", "\t").join(cells))
+    return rows
+
+
 def _as_text(cell: object) -> object:
     """A spreadsheet would run text that begins like a formula."""
     if not isinstance(cell, str):

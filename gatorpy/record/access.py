@@ -39,14 +39,16 @@ def settle_access(target: Target, machine: Machine, notices: Notices, verb: str)
         raise GatorpyError(f"can't use perf_event: {refusal.cause}.", refusal.fix)
     for pid in target.pids:
         _check_attachable(pid)
-    scope = Scope.WORKLOAD if target.pids else target.scope or Scope.SYSTEM
+    scope = target.scope or (Scope.WORKLOAD if target.pids else Scope.SYSTEM)
     if scope is Scope.SYSTEM and (refusal := rights.system):
         if target.scope or not target.command:
             other = f"To {verb} only your command, leave out -a."
             raise GatorpyError(
                 f"can't {verb} the whole system: {refusal.cause}.",
                 refusal.fix,
-                other if target.command else f"Or {verb} one command: gatorpy ... -- COMMAND",
+                other
+                if target.command or target.pids
+                else f"Or {verb} one command: gatorpy ... -- COMMAND",
             )
         scope = Scope.WORKLOAD
         notices.add(

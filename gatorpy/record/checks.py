@@ -98,6 +98,10 @@ def _hardware(
             if cause == NO_PMU:
                 fix = "Samples use cpu-clock. A board needs a PMU in its device tree; a VM, a vPMU."
             yield name + where, Refusal(cause, fix) if cause else held.own_tasks
+            if name == "cycles" and not (cause or held.own_tasks):
+                cause = prober.silence(event, cpu)
+                fix = "Samples use cpu-clock. Check the PMU's interrupts in the device tree."
+                yield "sampling on cycles" + where, Refusal(cause, fix) if cause else None
 
 
 def _ptrace() -> Iterator[tuple[str, Refusal | None]]:

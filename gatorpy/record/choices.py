@@ -20,12 +20,14 @@ from gatorpy.linux.machine import Machine
 from gatorpy.linux.rights import Refusal, open_tracepoint_probe, tracefs_refusal
 from gatorpy.linux.tracefs import Tracefs
 from gatorpy.record.access import Access
+from gatorpy.record.fitting import fit_to_counters
 from gatorpy.record.notices import Notices
-from gatorpy.record.options import DEFAULT_RATE_HZ, RecordOptions
+from gatorpy.record.options import DEFAULT_RATE_HZ, HIGHEST_RATE_HZ, RecordOptions
 from gatorpy.record.probing import Prober
 from gatorpy.record.tracing import interrupt_tracepoints, sleep_event
 
 _SHORTEST_TIMER_NS = 10_000
+_USUAL_LIMIT_HZ = 100_000
 _DEFAULT_EVENTS = ("cycles,instructions",)
 _IPI = "ipi:ipi_entry"  # which gives its reason as the address of a string
 
@@ -73,7 +75,8 @@ class Choices:
         target, names = options.target, tuple(refusals)
         starts_late = bool(target.delay_s or target.paused)
         further = sleeps, interrupts, strings, starts_late
-        return Recording(scope, sampling, counters, target.cpus, tracepoints, names, *further)
+        wanted = Recording(scope, sampling, counters, target.cpus, tracepoints, names, *further)
+        return fit_to_counters(wanted, self._prober, self._notices)
 
     def _allowed(self, event: Event) -> Event:
         if event.is_always_zero:
@@ -133,6 +136,13 @@ class Choices:
                 event, rate_hz, period, options.call_graph, options.registers, options.data_address
             )
         )
+        # A recording of the whole system does not miss brief threads.
+        is_alone = self._access.scope is Scope.WORKLOAD and self._access.target.command
+        if is_alone and rate_hz and not options.rate_hz:
+            wanted = replace(wanted, most_rate_hz=(_rate_limit() or 10 * rate_hz) // 2)
+        if event.is_hardware:
+            cycles = self._allowed(self._names.one("cycles"))
+            dead = {cpu: why or self._prober.silence(cycles, cpu) for cpu, why in dead.items()}
         reasons = {cpu: self._sampler_refusal(wanted, cpu, why) for cpu, why in dead.items()}
         failed = {cpu: why for cpu, why in reasons.items() if why}
         # Left to us, every cluster is sampled on one event, so that their weights can be added.
@@ -217,8 +227,8 @@ class Choices:
 
     def _limited_rate(self) -> int:
         rate_hz = self._options.rate_hz or DEFAULT_RATE_HZ
-        limit = kernel_setting("perf_event_max_sample_rate") or rate_hz
-        if rate_hz > limit:
+        limit = _rate_limit() or min(rate_hz, _USUAL_LIMIT_HZ)
+        if limit < rate_hz != HIGHEST_RATE_HZ:
             self._notices.add(
                 "rate_lowered",
                 f"sampling at {limit} Hz, not {rate_hz}: that is the limit in"
@@ -237,3 +247,7 @@ class Choices:
             # Unless the user chose the events, it is how this machine always records.
             code = "no_event" if self._options.events or self._options.sample else "no_pmu"
             self._notices.add(code, f"{', and '.join(effects)}: {why}.")
+
+
+def _rate_limit() -> int | None:
+    return kernel_setting("perf_event_max_sample_rate")

@@ -3,6 +3,7 @@
 An event's size is fixed when it is opened, and inherited events can't be replaced. So the sampler
 is opened once for each of a few sizes, and one of them is enabled at a time. A larger copy reaches
 the root of a deeper stack, but fewer samples fit in the ring while the recorder waits for a CPU.
+A further event has a higher rate, for `brief_threads`.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ _LATENESS_S = 0.03  # a ring should hold this long of samples
 _LEAST_SAMPLES = 32  # and this many
 _FIRST_PATIENCE_NS = 1_000_000_000
 _HEADROOM = 1.25
+_SPEEDUPS = {10: 6 << 10, 4: 4 << 10}  # of the rate, each with the least copy that it must allow
 
 
 @dataclass
@@ -79,14 +81,17 @@ class CopySizes:
         samplings = filter(None, (recording.sampling, recording.sleeps))
         # Whether it is left to us, and not given by the user:
         self.are_ours = any(s.call_graph is CallGraph.AUTO and s.stack_sizes for s in samplings)
+        self.speedup = 1  # of the fast sampler, if there is one
+        self.is_fast = False
         self._is_blocking = is_blocking
         self._ladders: dict[Role, _Ladder] = {}
 
     def fitted(self, recording: Recording, ring_bytes: int) -> Recording:
         """With the sizes that rings of this size allow."""
+        sampling = self._fit(Role.SAMPLER, recording.sampling, ring_bytes)
         return replace(
             recording,
-            sampling=self._fit(Role.SAMPLER, recording.sampling, ring_bytes),
+            sampling=sampling and self._with_fast(sampling, ring_bytes),
             sleeps=self._fit(Role.SLEEP, recording.sleeps, ring_bytes),
         )
 
@@ -95,17 +100,40 @@ class CopySizes:
         chosen = []
         for planned, event in events:
             ladder = self._ladders.get(planned.role)
-            if ladder and ladder.size != planned.attr.stack_user:
+            is_other = ladder and ladder.size != planned.attr.stack_user
+            if planned.role is Role.SAMPLER and (self.is_fast or planned.is_fast):
+                is_other = self.is_fast != planned.is_fast
+            if is_other:
                 event.disable()
             else:
                 chosen.append(event)
         for event in chosen:
             event.enable()
 
+    def set_fast(self, is_fast: bool) -> None:
+        if self.is_fast != (is_fast := is_fast and self.speedup > 1):
+            self.is_fast = is_fast
+            self.on_change()
+
     def note(self, demands: dict[Role, Demand], is_crowded: bool) -> None:
         for role, demand in demands.items():
+            if role is Role.SAMPLER and self.is_fast:
+                continue
             if role in self._ladders and self._ladders[role].note(demand, is_crowded):
                 self.on_change()
+
+    def _with_fast(self, sampling: Sampling, ring_bytes: int) -> Sampling:
+        usual = min(max(sampling.stack_sizes, default=0), USUAL_COPY)
+        for speedup, least in _SPEEDUPS.items():
+            rate_hz = speedup * sampling.rate_hz
+            if not 0 < rate_hz <= sampling.most_rate_hz or sampling.call_graph is CallGraph.DWARF:
+                continue
+            if (room := int(ring_bytes / (rate_hz * _LATENESS_S)) & ~7) >= min(
+                least, usual + LEAF_BYTES
+            ):
+                self.speedup = speedup
+                return replace(sampling, fast=(rate_hz, min(room, usual)))
+        return sampling
 
     def _fit(self, role: Role, sampling: Sampling | None, ring_bytes: int) -> Sampling | None:
         if not (sampling and self.are_ours):

@@ -33,6 +33,7 @@ class Counting:
     groups: list[Group]
     cpus: frozenset[int] | None
     by_cpu: bool  # whether the results must be told apart by CPU
+    tids: frozenset[int] = frozenset()  # as in `Target`
 
 
 @frozen
@@ -74,7 +75,7 @@ class Counters(AbstractContextManager["Counters"]):
                 self._open_group(outside, ANY, cpu)
         if self._counting.scope is Scope.WORKLOAD and running:
             each = sum(len(group) for group, _ in self._task_groups())
-            attach_to_threads(pids, each, self._attach, None, self._notices)
+            attach_to_threads(pids, each, self._attach, None, self._notices, self._counting.tids)
         elif self._counting.scope is Scope.WORKLOAD:
             self._attach(*pids)
         self._notices.flush()

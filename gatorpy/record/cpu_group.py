@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from gatorpy.events.plan import CpuPlan, Planned
 from gatorpy.formats.perf_abi import TIMES, Attr, Flag
-from gatorpy.formats.roles import Role
 from gatorpy.formats.stream import Kind
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.files import kernel_setting
@@ -141,17 +140,8 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
         leader = self._group.enter_context(open_event(self._plan.leader.attr, ANY, self._cpu))
         leader.write_to(self._rings.data.owner)
         self._members = []
-        with ExitStack() as placeholder:
-            # The kernel refuses a member that won't fit in the PMU. With a stand-in for the
-            # sampler among them, our own pinned group can't take the sampler's counter.
-            for planned, event in self.separate:
-                if planned.role is Role.SAMPLER and planned.is_hardware:
-                    attr = replace(event.attr, flags=event.attr.flags & ~Flag.DISABLED)
-                    with suppress(OSError):
-                        placeholder.enter_context(open_event(attr, ANY, self._cpu, leader))
-                    break  # the others are for other sizes of copy
-            for member in members:
-                self._join(member, leader)
+        for member in members:
+            self._join(member, leader)
         self._leader = leader
         names = [member.name for member in self._members]
         describe_event(self._writer, self._plan.leader, self._cpu, [leader.id()], members=names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -12,6 +13,7 @@ from functools import cached_property, partial
 from gatorpy.events.plan import CpuPlan, Planned, Recording, plan_cpu
 from gatorpy.formats.roles import Role, Scope
 from gatorpy.formats.stream import Kind
+from gatorpy.linux import processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.ordering import memory_order
@@ -51,7 +53,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         self.on_blind_spell: Callable[[int], None] = lambda _: None  # a CPU ran unwatched since
         self._seen: set[int] = set()
         self._recording = recording
-        self._sizes = sizes
+        self._sizes, self._tids = sizes, options.target.tids
         self._is_ring_size_given = bool(options.ring_bytes)
         self._machine = machine
         self._table = table
@@ -91,7 +93,7 @@ class Cpus(AbstractContextManager["Cpus"]):
     @cached_property
     def recording(self) -> Recording:
         """With the sizes of its stack copies. Ask only once the first rings are made."""
-        return self._sizes.fitted(self._recording, self._rings.stacks_size)
+        return self._sizes.fitted(self._recording, self.sample_ring_bytes)
 
     @property
     def sample_ring_bytes(self) -> int:
@@ -114,7 +116,8 @@ class Cpus(AbstractContextManager["Cpus"]):
     def follow(self, pids: list[int], running: bool) -> None:
         """Opens a workload's own events, where the system's are not wanted or not allowed."""
         if self._system:
-            for pid in pids:
+            family = processes.with_descendants(pids) if running else pids
+            for pid in (pid for pid in family if pid != os.getpid()):
                 self._table.add_workload(pid)
             for cpu in self._absent:
                 self._bridges.open(cpu)
@@ -132,9 +135,8 @@ class Cpus(AbstractContextManager["Cpus"]):
                 return self._table.knows
 
             if running:
-                attach_to_threads(
-                    pids, tasks.descriptors_each, tasks.attach, inherited, self._notices
-                )
+                each = tasks.descriptors_each
+                attach_to_threads(pids, each, tasks.attach, inherited, self._notices, self._tids)
             else:
                 tasks.attach(*pids)
             tasks.describe()

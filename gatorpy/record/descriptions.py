@@ -12,7 +12,7 @@ from gatorpy.formats.roles import CallGraph
 from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, Body, Kind
 from gatorpy.linux import own_process, processes
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.machine import Machine, frequency_khz, idle_state_names
+from gatorpy.linux.machine import Machine, announced_khz, idle_state_names
 from gatorpy.linux.perf_event import deepest_chain
 from gatorpy.linux.ring import PAGE_BYTES
 from gatorpy.record.workload import Workload
@@ -94,7 +94,7 @@ def describe_cpu(writer: Writer, machine: Machine, number: int, starting: bool) 
     body: Body = {"time_ns": now_ns(), "cpu": number, "name": cpu.name, "pmu": cpu.pmu}
     body |= {"capacity": cpu.capacity, "cluster": cpu.cluster}
     if starting:
-        body |= {"idle_states": idle_state_names(number), "khz": frequency_khz(number)}
+        body |= {"idle_states": idle_state_names(number), "khz": announced_khz(number)}
     writer.put(Kind.CPU, body)
 
 

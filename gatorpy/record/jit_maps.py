@@ -135,7 +135,7 @@ class JitMaps:
         while self._bytes[pid] <= _PROCESS_BYTES:
             if not is_last and self._writer.room <= 0:
                 return False
-            lines = jit_map.read()
+            lines = jit_map.read() or (jit_map.last_line() if is_last else b"")
             if not lines:
                 break
             self._bytes[pid] += len(lines)

@@ -7,7 +7,7 @@ import resource
 from dataclasses import replace
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.perf_abi import Attr, EventType, Flag
+from gatorpy.formats.perf_abi import Attr, EventType
 from gatorpy.linux.perf_event import PerfEvent
 from gatorpy.linux.syscalls import abi
 
@@ -28,10 +28,7 @@ def open_event(attr: Attr, pid: int, cpu: int, leader: PerfEvent | None = None) 
     except OSError as failure:
         if failure.errno in (errno.EMFILE, errno.ENFILE):
             raise out_of_descriptors() from None
-        if failure.errno != errno.EOPNOTSUPP:
-            raise
-    # Apple's PMUs can't count in a guest, and refuse any event that does not say so.
-    return PerfEvent(replace(attr, flags=attr.flags | Flag.EXCLUDE_GUEST), pid, cpu, leader)
+        raise
 
 
 def out_of_descriptors() -> GatorpyError:

@@ -13,6 +13,7 @@ from gatorpy.record.sensing.options import SensorOptions
 from gatorpy.tracer.command import Command
 
 DEFAULT_RATE_HZ = 997  # a prime, so as not to run in step with timers
+HIGHEST_RATE_HZ = 1 << 62  # stands for whatever the engine allows
 DEFAULT_RING_BYTES = 4 << 20
 LARGEST_RING_BYTES = 1 << 30
 DEFAULT_STACK_BYTES = 8 << 10
@@ -45,6 +46,7 @@ class Target:
     paused: bool = False
     enter_stops: bool = False
     rusage: bool = False
+    tids: frozenset[int] = frozenset()  # of `pids`, only these threads and what they start
 
 
 @frozen
@@ -133,3 +135,4 @@ class StatOptions:
     split: Split = Split.NONE
     interval_s: float | None = None
     repeat: int = 1
+    detail: int = 0

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import errno
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from gatorpy.events.event import Event
-from gatorpy.formats.perf_abi import TIMES, Attr, Flag
+from gatorpy.formats.perf_abi import TIMES, Attr, Flag, Sample
 from gatorpy.frozen import frozen
 from gatorpy.linux import own_process
 from gatorpy.linux.machine import Machine
 from gatorpy.linux.perf_event import ANY, SELF
+from gatorpy.linux.ring import PAGE_BYTES, Ring
 from gatorpy.record.opening import open_event, why_not
 
 NO_PMU = "this machine has no PMU"
+HELD = "another program holds the PMU's counters"
+TOO_MANY = "there are more events than counters"
+NO_INTERRUPTS = "the PMU counts but never interrupts"
+_PROBE_PERIOD, _PROBE_PERIODS, _PROBE_NS = 200_000, 100, 100_000_000
 
 
 @frozen
@@ -95,4 +100,22 @@ class Prober:
             return None
         if count.running_ns:
             return "the PMU opens but never counts"
-        return "another program holds the PMU's counters"
+        return HELD
+
+    def silence(self, cycles: Event, cpu: int) -> str | None:
+        """Why a PMU that counts takes no samples, as with a wrong interrupt in the device tree."""
+        if not (attr := cycles.attr_on(self.machine, cpu)):
+            return None
+        attr = replace(attr, period=_PROBE_PERIOD, sample_type=Sample.IP, read_format=TIMES)
+        with (
+            own_process.running_on(cpu) as there,
+            suppress(OSError),
+            open_event(attr, SELF, cpu) as event,
+            Ring(event.fd, PAGE_BYTES) as ring,
+        ):
+            while (
+                there and ring.is_empty() and (count := event.read_count()).enabled_ns < _PROBE_NS
+            ):
+                if count.value > _PROBE_PERIODS * _PROBE_PERIOD and ring.is_empty():
+                    return NO_INTERRUPTS
+        return None

@@ -6,6 +6,8 @@ import math
 import threading
 from collections.abc import Callable, Iterable
 
+import trio
+
 from gatorpy.formats.sideband import Comm, Exit, Fork, Mapping, SideBand
 from gatorpy.linux.clocks import now_ns
 
@@ -15,6 +17,8 @@ class ProcessTable:
         self.on_mappings: Callable[[list[Mapping]], None] = lambda _: None
         self.on_fork: Callable[[Fork], None] = lambda _: None  # of a process, not a thread
         self.on_end: list[Callable[[SideBand], None]] = []  # a last exit, or an exec
+        self.exits = 0  # of threads
+        self._has_exit = trio.Event()
         self._threads: dict[int, set[int]] = {}
         self._workload: set[int] = set()
         # The workload with its dead, which are asked about late: each one's fork and exit.
@@ -24,6 +28,10 @@ class ProcessTable:
 
     def __len__(self) -> int:
         return len(self._threads)
+
+    async def await_exit(self) -> None:
+        await self._has_exit.wait()
+        self._has_exit = trio.Event()
 
     def knows(self, pid: int, tid: int) -> bool:
         return tid in self._threads.get(pid, ())
@@ -89,7 +97,8 @@ class ProcessTable:
         self._tell_end(comm)
 
     def _remove(self, record: Exit) -> None:
-        pid = record.pid
+        pid, self.exits = record.pid, self.exits + 1
+        self._has_exit.set()
         with self._lock:
             threads = self._threads.get(pid, set())
             threads.discard(record.tid)

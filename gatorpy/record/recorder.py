@@ -17,9 +17,10 @@ from gatorpy.formats.roles import CallGraph, Scope
 from gatorpy.formats.stream import Kind
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.machine import frequency_khz, read_machine
+from gatorpy.linux.machine import announced_khz, read_machine
 from gatorpy.record.access import settle_access
 from gatorpy.record.blocking import Blocking, plan_brake
+from gatorpy.record.brief_threads import follow_brief_threads
 from gatorpy.record.choices import Choices
 from gatorpy.record.clock_sync import sync_clocks
 from gatorpy.record.control import Control, Interrupts
@@ -89,7 +90,7 @@ class _Recorder:
         self._table = ProcessTable()
         self._marks = Marks(target.command, writer, notices)
         self._pass_s = pass_s = options.live.pass_s if options.live else None
-        sizes = CopySizes(recording, is_blocking=options.block)
+        self._sizes = sizes = CopySizes(recording, is_blocking=options.block)
         sizes.on_change = self._resize_copies
         keeps_everyone = not is_system or options.call_graph is CallGraph.DWARF
         copies = StackCopies(os.uname().machine, self._table, sizes, keeps_everyone)
@@ -130,6 +131,7 @@ class _Recorder:
                 # After the events are on, so that no process falls between the two.
                 everything = self._recording.scope is Scope.SYSTEM
                 tasks.start_soon(self._snapshot.run, None if everything else roots)
+                tasks.start_soon(follow_brief_threads, self._table, self._drain, self._sizes)
                 tasks.start_soon(self._sensing.run, self._pass_s)
                 tasks.start_soon(self._serving.run, self._cut, self._snapshot)
                 tasks.start_soon(show_progress, self._console, control, self._progress)
@@ -186,7 +188,7 @@ class _Recorder:
     def _cut(self, pass_on: Callable[[Cut], None]) -> None:
         start_ns = now_ns()
         self._cpus.read()
-        khz = {cpu: frequency_khz(cpu) for cpu in self._drain.rings if cpu in self._machine.cpus}
+        khz = {cpu: announced_khz(cpu) for cpu in self._drain.rings if cpu in self._machine.cpus}
         pass_on(Cut(start_ns, now_ns(), khz))
         if self._control.counting:
             self._snapshot.note_running_threads()

@@ -6,7 +6,7 @@ from gatorpy.events.event import Event
 from gatorpy.events.plan import Planned
 from gatorpy.formats.roles import Role
 from gatorpy.record.notices import Notices
-from gatorpy.record.probing import Prober
+from gatorpy.record.probing import HELD, TOO_MANY, Prober
 
 _VERBS = {Role.SAMPLER: "sampling", Role.COUNTER: "counting"}
 WHOLE_SHARE = 0.99  # of its time; enabling and disabling blur the last fraction
@@ -25,8 +25,7 @@ class Shortfalls:
         self._missing("recording", event.text, cpu, "the PMU there has no such event")
 
     def crowded_out(self, planned: Planned, cpu: int, by_us: bool) -> None:
-        why = "there are more events than counters" if by_us else "another program holds the PMU"
-        self._missing("counting", planned.name, cpu, why + ("" if by_us else "'s counters"))
+        self._missing("counting", planned.name, cpu, TOO_MANY if by_us else HELD)
 
     def rate_lowered(self, cpu: int) -> None:
         text = "the kernel has lowered its perf_event_max_sample_rate, and with it that of {cpus}."

@@ -38,6 +38,11 @@ from gatorpy.tracer.messages import Exited
 _DEFAULT_EVENTS = (
     "{clock},context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
 )
+_DETAILS = (  # what each -d adds
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+)
 
 
 @frozen
@@ -73,14 +78,17 @@ class Stat:
         clock = "cpu-clock" if self.scope is Scope.SYSTEM else "task-clock"
         with Tracefs() as tracefs:
             self._names = EventNames(self.machine, tracefs, tracefs_refusal(tracefs))
-            typed = self._names.groups(options.events or [_DEFAULT_EVENTS.format(clock=clock)])
+            named = options.events or [_DEFAULT_EVENTS.format(clock=clock)]
+            typed = self._names.groups([*named, *_DETAILS[: options.detail]])
         events = [access.limited(event) or event for group in typed for event in group]
         numbered = iter(enumerate(events))
         groups: list[Group] = [[next(numbered) for _ in group] for group in typed]
         ruled_out = self._rule_out(groups)
         groups = [[member for member in group if member[0] not in ruled_out] for group in groups]
         by_cpu = options.split is not Split.NONE
-        self._counting = Counting(self.scope, groups, options.target.cpus, by_cpu)
+        self._counting = Counting(
+            self.scope, groups, options.target.cpus, by_cpu, options.target.tids
+        )
         self._tally = Tally(options, events, ruled_out)
 
     def run(

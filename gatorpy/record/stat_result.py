@@ -77,6 +77,7 @@ def _counts(rows: list[Estimate], elapsed_s: float, scope: Scope) -> list[Value]
             "value": row.value,
             "unit": row.event.unit or None,
             "running_pct": row.running_pct,
+            "running_s": row.running_s,
             "stddev": row.stddev,
             "derived": {figure.name: figure.value} if (figure := derived.get(id(row))) else {},
         }

@@ -118,7 +118,7 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         for (role, name), group in alike.items():
             counts = [(opened, opened.event.read_count()) for opened in group]
             # An event is enabled while its task runs anywhere, and runs only on its own CPU.
-            enabled = {(o.tid, o.planned.attr.stack_user): count.enabled_ns for o, count in counts}
+            enabled = {(o.tid, _variant(o.planned)): count.enabled_ns for o, count in counts}
             running_ns = sum(count.running_ns for _, count in counts)
             everywhere = {opened.cpu for opened in group} == set(self._plans)
             whole = not everywhere or self._shortfalls.check_share(
@@ -144,3 +144,8 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
             with suppress(OSError):
                 stack.enter_context(open_event(hardware.planned.attr, tid, hardware.cpu))
             break
+
+
+def _variant(planned: Planned) -> tuple[int, bool]:
+    """Tells apart the events of one sampler, of which one is enabled at a time."""
+    return planned.attr.stack_user, planned.is_fast

@@ -20,6 +20,7 @@ def attach_to_threads(
     attach: Callable[[int], None],
     inherited: Callable[[], Callable[[int, int], bool]] | None,
     notices: Notices,
+    only: frozenset[int] = frozenset(),
 ) -> None:
     """A thread made by one that is already attached inherits its events, and must not be attached
     again. `inherited` gives a test for that; without one, any later thread is taken to have."""
@@ -34,6 +35,7 @@ def attach_to_threads(
         # We are ourselves a descendant of the shell in `-p $$`.
         pids = [pid for pid in processes.with_descendants(roots) if pid != os.getpid()]
         found = [(pid, thread) for pid in pids for thread in processes.read_threads(pid)]
+        found = [(pid, thread) for pid, thread in found if not only or thread.tid in only]
         if not first_look:
             first_look.update(thread.tid for _, thread in found)
         is_changing |= any(thread.tid not in first_look for _, thread in found)

@@ -86,17 +86,19 @@ def _serve(
     while packet := recorder.recv(MAX_BYTES):
         request = pickle.loads(packet)
         if not isinstance(request, Spawn):
-            _sample_running(recorder, request.pids)
+            _sample_running(recorder, request.pids, request.tids)
         assert command
         _run_once(recorder, command, inheritance, request.must_trace)
 
 
-def _sample_running(recorder: socket.socket, pids: tuple[int, ...]) -> NoReturn:
+def _sample_running(
+    recorder: socket.socket, pids: tuple[int, ...], tids: frozenset[int]
+) -> NoReturn:
     from gatorpy.tracer.sampling.attach import seize_trees
     from gatorpy.tracer.sampling.messages import Attached
     from gatorpy.tracer.sampling.session import Session
 
-    seized, refused = seize_trees(pids)
+    seized, refused = seize_trees(pids, tids)
     recorder.send(pickle.dumps(Attached(refused)))
     Session(recorder, pickle.loads(recorder.recv(MAX_BYTES))).run_attached(seized)
 

@@ -215,6 +215,18 @@ def test_time_when_counting_was_off_has_no_energy():
     assert report(made)["energy"]["total_j"] == pytest.approx(0.6)
 
 
+def test_a_power_that_is_read_often_but_changes_seldom_is_too_slow():
+    def board_with(period_ms):
+        made = board(length=1000)
+        for ms in range(0, 1000, period_ms):
+            run(made, 10, ms + 1, ms + period_ms - 1, ms // period_ms % 2)
+        sensor(made, {ms: 1 + ms // 250 % 2 for ms in range(0, 1001, 5)})
+        return report(made)
+
+    assert warned(board_with(50), "changed only every")
+    assert not warned(board_with(250), "too slow")
+
+
 def test_a_slow_sensor_is_told_whether_it_is_polled_slowly_or_functions_alternate():
     made = board(length=1000)
     run(made, 10, 1, 999, 1)

@@ -25,3 +25,15 @@ def test_stat_is_exact_under_every_name_for_the_event(exact):
         (name, EXACT_INSTRUCTIONS, 0, 100) for name in names
     ]
     assert counts[0]["derived"] == {"ipc": EXACT_INSTRUCTIONS / cycles["value"]}
+
+
+def test_samples_add_up_to_the_counted_cycles_and_like_loops_get_like_shares(exact):
+    install(exact, "two_loops")
+    recorded = record(exact, "-a -F 997 -- ./two_loops")
+    [process] = recorded.rows("process", "name").values()
+    samples = [one for one in recorded.events("sample") if one["name"] == "two_loops"]
+    assert sum(one["weight"] for one in samples) == pytest.approx(
+        process["counts"]["cycles"], rel=0.1
+    )
+    rows = recorded.rows("function", "function")
+    assert rows["first"]["self_pct"] == pytest.approx(rows["second"]["self_pct"], abs=6)

@@ -14,8 +14,7 @@ def profiled(suffix):
 
 
 def provoked(suffix):
-    """AArch64 hides a failed call's first argument, so there only some can be made again."""
-    waits = f"./impatient{suffix} 0.5 {'' if suffix else 'plain'}"
+    waits = f"./impatient{suffix} 0.5"
     return f"{waits} >waits{suffix}; ./signalled{suffix} 20 apart >signals{suffix}"
 
 
@@ -33,7 +32,7 @@ def assert_profiled(recorded, suffix):
 
 def assert_undisturbed(guest, suffix):
     waits = [line.split() for line in (guest.dir / f"waits{suffix}").read_text().splitlines()]
-    assert len(waits) == (9 if suffix else 6)
+    assert len(waits) == 9
     assert [(name, early) for name, made, early in waits if int(early) or not int(made)] == []
     assert (guest.dir / f"signals{suffix}").read_text().splitlines() == [
         "traps 40, others 20",
@@ -59,6 +58,20 @@ def test_at_paranoid_level_3_a_user_gets_a_profile_of_either_word_size(board):
     assert "kernel.perf_event_paranoid is 3" in recorded.said
     assert_profiled(recorded, "")
     assert_profiled(recorded, 32)
+
+
+@pytest.mark.parametrize(("name", "bits"), [("big_little", 64), ("armhf", 32)])
+def test_no_transfer_is_cut_and_no_wait_fails(request, name, bits):
+    guest = request.getfixturevalue(name)
+    program = install(guest, "transfers", bits).name
+    work = f"./{program} 1 40; ./{program} 2 20 noisy; dd if=/dev/urandom bs=1M count=5 | wc -c"
+    (guest.dir / "transfers.sh").write_text(work)
+    alone = run(guest, "sh transfers.sh", PARANOID, user=True).stdout
+    done = run(
+        guest, "timeout 90 gatorpy record --raw -o t.gpy -- sh transfers.sh", PARANOID, user=True
+    )
+    assert "using the ptrace engine" in done.stderr
+    assert alone.endswith(f"\n{5 << 20}\n") and done.stdout == alone
 
 
 @pytest.mark.thorough

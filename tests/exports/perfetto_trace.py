@@ -1,14 +1,22 @@
-"""Reads a trace with Perfetto's own classes, by the rules of its trace processor."""
+"""A trace as Perfetto's trace_processor reads it, and its packets for what has no table there."""
 
 from collections import Counter, defaultdict
-from itertools import pairwise
+from typing import NamedTuple
 
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
 
+from tests.exports.trace_processor import trace_processor
 from tests.support.made_up import START_NS
 
 NOT_IDLE = 0xFFFFFFFF
-_STATES = {0: "R", 0x100: "R", 1: "S", 2: "D"}
+
+
+class Slice(NamedTuple):
+    start_ns: int
+    end_ns: int
+    tid: int
+    name: str
+    state: str
 
 
 def ms(time_ns):
@@ -17,16 +25,18 @@ def ms(time_ns):
 
 class Trace:
     def __init__(self, path):
-        data = path.read_bytes()
+        self._path, data = path, path.read_bytes()
         trace = protos.Trace.FromString(data)
         trace.DiscardUnknownFields()
         assert trace.ByteSize() == len(data), "it has fields that Perfetto doesn't know"
         self.packets = list(trace.packet)
-        assert self.packets[0].sequence_flags & protos.TracePacket.SEQ_INCREMENTAL_STATE_CLEARED
-        assert len({packet.trusted_packet_sequence_id for packet in self.packets} - {0}) == 1
+        errors = self.query("select name, value from stats where severity = 'error' and value > 0")
+        assert not errors
+
+    def query(self, sql):
+        return trace_processor().query(self._path, sql)
 
     def of(self, kind):
-        """In order of time, which is how they are parsed."""
         found = [(p.timestamp, getattr(p, kind)) for p in self.packets if p.HasField(kind)]
         return sorted(found, key=lambda pair: pair[0])
 
@@ -37,68 +47,68 @@ class Trace:
         return sorted(found, key=lambda entry: entry[1].timestamp)
 
     def slices(self, cpu):
-        """start_ns, end_ns, and the switch that ends each."""
-        switches = [(e.timestamp, s) for at, e, s in self.kernel("sched_switch") if at == cpu]
-        for (start_ns, first), (end_ns, second) in pairwise(switches):
-            assert first.next_pid == second.prev_pid, "Perfetto would leave this slice open"
-            yield start_ns, end_ns, second
-        assert not switches or switches[-1][1].next_comm == "[not recorded]"
+        """But the last, which stays open."""
+        rows = self.query(
+            "select ts, ts + dur, tid, name, end_state from sched join thread using (utid)"
+            f" where cpu = {cpu} order by ts"
+        )
+        assert not rows or rows[-1][3] == "[not recorded]"
+        return [Slice(*row) for row in rows[:-1]]
 
     def turns(self, cpu):
         return [
-            (ms(start_ns), ms(end_ns), left.prev_comm if left.prev_pid else "[idle]")
-            for start_ns, end_ns, left in self.slices(cpu)
+            (ms(one.start_ns), ms(one.end_ns), one.name if one.tid else "[idle]")
+            for one in self.slices(cpu)
         ]
 
     def states(self, cpu):
-        return [_STATES.get(left.prev_state) for _, _, left in self.slices(cpu)]
+        return [one.state.rstrip("+") for one in self.slices(cpu)]
 
     def changes(self, kind, cpu):
-        return [(ms(e.timestamp), c.state) for _, e, c in self.kernel(kind) if c.cpu_id == cpu]
+        rows = self.query(
+            "select ts, value from counter join cpu_counter_track t on track_id = t.id"
+            f" where name = '{kind.replace('_frequency', 'freq').replace('_', '')}'"
+            f" and cpu = {cpu} order by ts"
+        )
+        return [(ms(time_ns), int(value)) for time_ns, value in rows]
 
     def threads(self):
-        """By tid: its process's name and its own, as they are last given."""
-        processes, threads = {}, {}
-        for _, tree in self.of("process_tree"):
-            processes |= {one.pid: one.cmdline[0] for one in tree.processes}
-            threads |= {one.tid: one for one in tree.threads}
-        return {tid: (processes[one.tgid], one.name) for tid, one in threads.items()}
+        """By tid: its process's name and its own."""
+        rows = self.query(
+            "select tid, p.name as process, t.name from thread t join process p using (upid)"
+            " order by utid"
+        )
+        return {tid: (process, name) for tid, process, name in rows}
 
     def tracks(self):
         """By path: (ms, value) for a counter, (start, end, name) for slices."""
-        paths, found, begun = {}, defaultdict(list), {}
-        for _, track in self.of("track_descriptor"):
-            parent = f"{paths[track.parent_uuid][0]}/" if track.parent_uuid else ""
-            paths[track.uuid] = parent + track.name, track.HasField("counter")
-        for time_ns, event in self.of("track_event"):
-            path, is_counter = paths[event.track_uuid]
-            assert is_counter == (event.type == event.TYPE_COUNTER)
-            if is_counter:
-                found[path].append((ms(time_ns), round(event.double_counter_value, 6)))
-            elif event.type == event.TYPE_SLICE_BEGIN:
-                assert begun.setdefault(path, (time_ns, event)) == (time_ns, event)
-            else:
-                start_ns, first = begun.pop(path)
-                found[path].append((ms(start_ns), ms(time_ns), first.name))
-        assert not begun
+        paths, found = {}, defaultdict(list)
+        for track, parent, name in self.query("select id, parent_id, name from track order by id"):
+            paths[track] = name if parent is None else f"{paths[parent]}/{name}"
+        for track, time_ns, value in self.query(
+            "select track_id, ts, value from counter order by ts"
+        ):
+            found[paths[track]].append((ms(time_ns), round(value, 6)))
+        for track, time_ns, length_ns, name in self.query(
+            "select track_id, ts, dur, name from slice order by ts"
+        ):
+            assert length_ns >= 0
+            found[paths[track]].append((ms(time_ns), ms(time_ns + length_ns), name))
         return dict(found)
 
     def samples(self):
-        """Each with its stack of (function, binary), from the root."""
-        known = defaultdict(dict)
-        for packet in self.packets:
-            for field, entries in packet.interned_data.ListFields():
-                known[field.name] |= {entry.iid: entry for entry in entries}
-            if packet.HasField("perf_sample"):
-                stack = known["callstacks"][packet.perf_sample.callstack_iid].frame_ids
-                yield packet.perf_sample, [_frame(known, known["frames"][n]) for n in stack]
+        """Each one's packet, with its stack of (function, binary), from the root."""
+        stacks = {None: []}
+        for site, parent, *frame in self.query(
+            "select c.id, parent_id, f.name, m.name as binary from stack_profile_callsite c"
+            " join stack_profile_frame f on frame_id = f.id"
+            " join stack_profile_mapping m on mapping = m.id order by c.id"
+        ):
+            stacks[site] = [*stacks[parent], tuple(frame)]
+        rows = self.query("select callsite_id from perf_sample order by id")
+        packets = (sample for _, sample in self.of("perf_sample"))
+        return [(packet, stacks[site]) for packet, (site,) in zip(packets, rows, strict=True)]
 
     def shares(self):
         counts = Counter(stack[-1][0] for _, stack in self.samples())
         return {name: 100 * count / counts.total() for name, count in counts.items()}
-
-
-def _frame(known, frame):
-    [path] = known["mappings"][frame.mapping_id].path_string_ids
-    name = known["function_names"][frame.function_name_id]
-    return name.str.decode(), known["mapping_paths"][path].str.decode()

@@ -1,9 +1,12 @@
 """What pprof, callgrind and speedscope hold besides shares."""
 
+import gzip
 import re
 from unittest import mock
 
 import pytest
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from gatorpy.output.exports import speedscope
 from tests.exports import captures, consumers
@@ -27,6 +30,16 @@ def test_pprof_has_mappings_and_the_number_of_samples(export, shapes_capture):
     text = consumers.pprof(export(shapes_capture, "pprof"), "-top", "-sample_index=samples")
     assert f"File: app\nBuild ID: {BUILD_ID.hex()}\n" in text
     assert "Duration: 100ms, Total samples = 10 " in text
+
+
+def test_pprof_keeps_the_rules_of_parca_and_pyroscope(export, split_capture):
+    path = export(split_capture, "pprof", "--system")
+    raw = consumers.pprof(path, "-raw")
+    assert re.search(r"^PeriodType: \w+ \w+\nPeriod: [1-9]\d*\nTime: 20\d\d-", raw, re.MULTILINE)
+    assert re.search(r"^samples/count \w+/\w+\[dflt\]$", raw, re.MULTILINE)
+    fields = UnknownFieldSet(Empty.FromString(gzip.decompress(path.read_bytes())))
+    mappings = [UnknownFieldSet(Empty.FromString(f.data)) for f in fields if f.field_number == 3]
+    assert [mapping[0].data for mapping in mappings] == [*range(1, max(3, len(mappings) + 1))]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The Perfetto export, read with Perfetto's protobuf classes."""
+"""The Perfetto export, read by Perfetto's own trace_processor."""
 
 from collections import Counter
 
@@ -183,6 +183,13 @@ def test_an_id_is_let_go_before_it_is_used_again(trace, tmp_path):
     assert found.threads()[11] == ("second", "second")
 
 
+def test_a_process_keeps_a_name_with_a_space(trace):
+    made = MadeUp()
+    made.process(10, b"Web Content")
+    made.turns(0, 10, 10, 20, 0)
+    assert trace(made).threads()[10] == ("Web\N{NO-BREAK SPACE}Content", "Web Content")
+
+
 def test_a_jit_map_that_comes_last_names_the_samples(trace, tmp_path):
     assert trace(timelines.late_jit(tmp_path / "jit.gpy")).shares() == {"hot": 100}
 
@@ -195,10 +202,9 @@ def test_real_captures_have_the_reports_times(export, name, split_capture):
     assert len(list(found.samples())) == cpus["samples"]
     for row in cpus["rows"]:
         times_s = Counter()
-        for start_ns, end_ns, left in found.slices(row["cpu"]):
-            is_made_up = left.prev_pid > 2**22 and "outside" not in left.prev_comm
-            is_made_up &= left.prev_comm != "[unknown]"
-            kind = left.prev_comm if is_made_up else "busy" if left.prev_pid else "idle"
+        for start_ns, end_ns, tid, thread, _ in found.slices(row["cpu"]):
+            is_made_up = tid > 2**22 and "outside" not in thread and thread != "[unknown]"
+            kind = thread if is_made_up else "busy" if tid else "idle"
             times_s[kind] += (end_ns - start_ns) / 1e9
         assert times_s["busy"] == pytest.approx(row["busy_s"] or row["workload_s"] or 0)
         assert times_s["[offline]"] == pytest.approx(row["offline_s"] or 0)

@@ -1,7 +1,6 @@
-/* Usage: impatient SECONDS [plain]
+/* Usage: impatient SECONDS
  * A thread for each kind of wait makes it over and over, while children exit now and then.
  * Prints, for each: its name, how many waits it made, and how many of them returned early.
- * With `plain` it has a single epoll set, and no wait that fails for having a timeout.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -18,7 +17,7 @@
 
 static const struct timespec BRIEF = {0, 3000000};
 static volatile int is_over;
-static int empty_set, slow[2], sockets[2], there[2], back[2], there_set, is_plain;
+static int empty_set, slow[2], sockets[2], there[2], back[2], there_set;
 
 /* Each returns whether it ended as it should. */
 static int in_nanosleep(void) { return !nanosleep(&BRIEF, NULL); }
@@ -75,8 +74,7 @@ static int outlive_a_child(void) {
         nanosleep(&BRIEF, NULL);
         _exit(0);
     }
-    int is_whole = is_plain ? !poll(NULL, 0, 20)
-                            : !epoll_wait(empty_set, &(struct epoll_event){0}, 1, 20);
+    int is_whole = !epoll_wait(empty_set, &(struct epoll_event){0}, 1, 20);
     wait(NULL);
     return is_whole;
 }
@@ -86,14 +84,13 @@ int main(int argc, char **argv) {
         return 1;
     setsockopt(sockets[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 5000},
                sizeof(struct timeval));
-    is_plain = argc > 2;
     there_set = watching(there[0]);
-    empty_set = is_plain ? -1 : epoll_create1(0);
+    empty_set = epoll_create1(0);
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    int count = is_plain ? 5 : sizeof kinds / sizeof *kinds;
+    int count = sizeof kinds / sizeof *kinds;
     for (int i = 0; i < count; i++)
         pthread_create(&(pthread_t){0}, NULL, repeat, &kinds[i]);
     sigprocmask(SIG_UNBLOCK, &children, NULL);

@@ -63,7 +63,7 @@ int main(int argc, char **argv) {
     if (argc > 3 && !fork()) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         close(1), close(2);
-        while (!kill(parent, SIGWINCH)) usleep(700);
+        while (!kill(parent, SIGWINCH)) usleep(2000);
         _exit(0);
     }
     int piped[2], sent[2], fed[2], quiet[2], set = epoll_create1(0), file = memfd_create("f", 0);

@@ -69,6 +69,16 @@ def test_a_containers_map_is_found_by_its_own_pid_in_its_own_tmp(root_cli, progr
     assert "contained" in busy_functions(root_cli)
 
 
+def test_a_last_line_needs_no_newline(cli):
+    script = (
+        "import mmap, os; code = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, 7);"
+        "path = f'/tmp/perf-{os.getpid()}.map';"
+        "print(path); open(path, 'w').write('1000 10 first\\n2000 10 last')"
+    )
+    remove_maps(cli(*RECORD, sys.executable, "-c", script).stdout)
+    assert names_written(cli) == [["first\n", "last\n"]]
+
+
 def test_a_huge_map_is_cut_with_a_notice(cli, program):
     result = cli(*RECORD, program("jit"), "huge", "first")
     remove_maps(result.stdout)

@@ -208,3 +208,39 @@ def test_what_explains_a_slow_board(tmp_path):
         ("network", "eth0 received"): (11, None),
         ("network", "eth0 sent"): (22, None),
     }
+
+
+def test_with_no_rail_for_the_whole_board_the_cpus_rail_is_taken(tmp_path):
+    rails = {"in1_label": "VDD_GPU_SOC", "in2_label": "VDD_CPU_CV", "name": "ina3221"}
+    rails |= {"in1_input": 5000, "in2_input": 5000, "curr1_input": 900, "curr2_input": 200}
+    meter = choose_automatically(write_tree(tmp_path, folder(HWMON, **rails)))
+    assert (meter.name, total(meter)) == ("hwmon:ina3221/VDD_CPU_CV", pytest.approx(1))
+
+
+@pytest.mark.parametrize(
+    ("kind", "throttles"),
+    [
+        *((kind, False) for kind in ("PCIe_Port_Link_Speed_0000:00:01.0", "edp-panel", "cpu-fan")),
+        *((kind, True) for kind in ("Processor", "cpufreq-cpu4", "devfreq-fb000000.gpu")),
+    ],
+)
+def test_only_a_device_that_slows_a_processor_is_throttling(tmp_path, kind, throttles):
+    device = folder("sys/class/thermal/cooling_device0", type=kind, cur_state=2)
+    [sensor] = health.find_throttles(write_tree(tmp_path, device))
+    assert (sensor.normal == 0) == throttles
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [
+        ("1250.5\n1250.5\n12", ""),
+        ("1250.5", ""),
+        ("power\n1250.5", ""),
+        ("12:00:01,5.01,1250.5\n12:00:02,5.0", ":3"),
+        ("t V mW\n1 5.01 1250.5\n", ":-1"),
+        ('\ufeff"Time";"Power"\r\n' + "0;7\r\n" * 2000 + "1;1250,5\r\n", ":power"),
+    ],
+)
+def test_a_log_gives_its_last_whole_line_and_the_column_that_is_named(tmp_path, text, ending):
+    (tmp_path / "log").write_bytes(text.encode())
+    assert total(choose(f"file:{tmp_path}/log:mW{ending}", "")) == pytest.approx(1.2505)

@@ -79,5 +79,6 @@ class Bench:
         except OSError as failure:
             raise BenchError(f"can't run {words[0]}: {failure.strerror}") from None
         if done.returncode:
-            raise BenchError(f"{' '.join(words)} failed:\n{done.stderr.rstrip()}")
+            said = (done.stderr or done.stdout or f"status {done.returncode}").rstrip()
+            raise BenchError(f"{' '.join(words)} failed:\n{said}")
         return done.stdout or ""

@@ -6,13 +6,14 @@ import hashlib
 import json
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .bench import Bench, BenchError
 
 _SOURCE = Path(__file__).with_name("calls.c")
 _FLAGS = ("-O1", "-fno-omit-frame-pointer")
+_TRIAL_S = 1
 _ALIKE = 0.1  # how far a count of samples may be from the one that was asked for
 
 
@@ -44,6 +45,7 @@ class Capture:
 
 
 def by_gatorpy(bench: Bench, recipe: Recipe) -> Capture:
+    recipe = _within_reach(bench, recipe)
     path, workload = _places(bench, recipe, "gpy")
     if not path.exists():
         own = ("--raw", "--workload-only", "--compress", "zstd", "--sensor", "none")
@@ -55,6 +57,7 @@ def by_gatorpy(bench: Bench, recipe: Recipe) -> Capture:
 
 
 def by_perf(bench: Bench, recipe: Recipe) -> Capture:
+    recipe = _within_reach(bench, recipe)
     path, workload = _places(bench, recipe, "data")
     if not path.exists():
         own = ("--compression-level=1", "--no-buildid-cache")
@@ -64,6 +67,19 @@ def by_perf(bench: Bench, recipe: Recipe) -> Capture:
         said = bench.run("perf", "report", "--stats", "-i", path)
         count.write_text(max(re.findall(r"\bSAMPLE events: +(\d+)", said), default="0"))
     return _checked(path, int(count.read_text()), recipe)
+
+
+def _within_reach(bench: Bench, recipe: Recipe) -> Recipe:
+    """With a period that this machine's timer can keep. It is found once, for both tools."""
+    path, (program, _) = _places(bench, recipe, "period")
+    while not path.exists():
+        own = ("--raw", "--workload-only", "-o", "trial.gpy", *recipe.options)
+        bench.gatorpy("record", *own, "--", program, _TRIAL_S)
+        samples = json.loads(bench.gatorpy("info", "--json", "trial.gpy"))["samples"]
+        if samples * recipe.period_ns > (1 - _ALIKE / 3) * _TRIAL_S * 1e9 or recipe.period_ns > 1e6:
+            path.write_text(str(recipe.period_ns))
+        recipe = replace(recipe, period_ns=recipe.period_ns * 3 // 2)
+    return replace(recipe, period_ns=int(path.read_text()))
 
 
 def _places(bench: Bench, recipe: Recipe, ending: str) -> tuple[Path, list[object]]:

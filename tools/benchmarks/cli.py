@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import ptrace, reading, recording, view
+from . import alarms, ptrace, reading, recording, view
 from .bench import Bench, BenchError
 
 # What comes before a hyphen names the group.
@@ -25,7 +25,9 @@ MEASURES = {
     "read-tenfold": reading.tenfold,
     "read-help": reading.start,
     "view": view.large,
+    "diff": alarms.gate,
     "ptrace-rate": ptrace.one_busy_thread,
+    "ptrace-calls": ptrace.many_calls,
     "ptrace-crowd": ptrace.among_sleepers,
 }
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .bench import Bench
+from .bench import GATORPY, Bench
 from .figures import Figure
+
+_CALLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,21 @@ def among_sleepers(bench: Bench) -> Iterator[Figure]:
     yield Figure("slowed by", "%", [pair.slowed_pct for pair in pairs], under=5)
     yield Figure("gaps in its clock, sampled", "%", [pair.gaps_pct for pair in pairs])
     yield Figure("gaps in its clock, alone", "%", [pair.alone_gaps_pct for pair in pairs])
+
+
+def many_calls(bench: Bench) -> Iterator[Figure]:
+    """what each system call costs, in 20,000 reads and writes of a byte, beside strace"""
+    copy = ("dd", "if=/dev/zero", "of=/dev/null", "bs=1", f"count={_CALLS // 2}")
+    timed = (bench.build("cost"), "workload.txt", *copy)
+    sides = {"gatorpy": (*GATORPY, "record", "--engine", "ptrace", "--raw", "--")}
+    sides |= {"strace": ("strace", "-f", "-o", "/dev/null")} if shutil.which("strace") else {}
+    for name, side in sides.items():
+        added_us = []
+        for _ in range(bench.runs):
+            bench.run(*side, *timed)
+            wall_s = float((bench.folder / "workload.txt").read_text().split()[0])
+            added_us.append((wall_s - bench.cost(*copy).wall_s) * 1e6 / _CALLS)
+        yield Figure(f"added to each call by {name}", "µs", added_us, digits=0)
 
 
 def _compare(bench: Bench, rate_hz: int, sleepers: int) -> list[_Pair]:

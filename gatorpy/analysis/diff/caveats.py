@@ -9,7 +9,7 @@ from gatorpy.analysis.diff.costs import Costs
 from gatorpy.analysis.reporting.quality import Quality
 from gatorpy.analysis.weights import is_narrowed
 from gatorpy.formats.perf_abi import Flag
-from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.roles import Scope
 
 SIDES = ("before", "after")
 _ALIASES = {"task-clock": "cpu-clock", "cpu-cycles": "cycles"}
@@ -89,6 +89,11 @@ def duration_s(side: Costs) -> float | None:
     return reader.windows.between(0, reader.end_ns) / 1e9 if has_times else None
 
 
+def ran_to_its_end(side: Costs) -> bool:
+    trailer = side.reader.facts.trailer
+    return bool(trailer and trailer.reason != "failure" and not _was_stopped(side))
+
+
 def scope(side: Costs) -> Scope:
     is_part = is_narrowed(side.reader, side.weighing.question)
     return Scope.WORKLOAD if is_part else side.reader.facts.scope
@@ -134,10 +139,9 @@ def _subject(side: Costs) -> str:
 
 def _modes(side: Costs) -> str:
     event, modes = side.weighing.finish().event, {"user", "kernel"}
-    for one in side.reader.facts.descriptions:
-        if one.role == Role.SAMPLER and one.name == event:
-            modes -= {"kernel"} if one.attr.flags & Flag.EXCLUDE_KERNEL else set()
-            modes -= {"user"} if one.attr.flags & Flag.EXCLUDE_USER else set()
+    for one in side.reader.facts.samplers_of(event):
+        modes -= {"kernel"} if one.attr.flags & Flag.EXCLUDE_KERNEL else set()
+        modes -= {"user"} if one.attr.flags & Flag.EXCLUDE_USER else set()
     if mode := side.reader.selection.filters.mode:
         modes &= {mode}
     return " and ".join(sorted(modes, reverse=True)) + " code"

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
 from gatorpy.analysis.diff.builds import is_kernel
-from gatorpy.analysis.diff.caveats import SIDES, Caveats, duration_s, has_callers, scope
+from gatorpy.analysis.diff.caveats import (
+    SIDES,
+    Caveats,
+    duration_s,
+    has_callers,
+    ran_to_its_end,
+    scope,
+)
 from gatorpy.analysis.diff.costs import Costs
 from gatorpy.analysis.diff.matching import Stacks, match, named_stacks
-from gatorpy.analysis.diff.noise import FALSE_ALARMS, Judgement, Noise, Side, Verdict
+from gatorpy.analysis.diff.noise import FALSE_ALARMS, Judgement, Noise, Side, Verdict, pace_limit
 from gatorpy.analysis.diff.over_time import course
 from gatorpy.analysis.profile import Row
 from gatorpy.analysis.question import FLOOR_PCT, Question
@@ -19,15 +27,22 @@ from gatorpy.analysis.weighing import Weighing
 from gatorpy.formats.records import Array
 
 _VAGUE_PCT = 10.0  # a gate whose total is known no better than this, or its limit, has not passed
+_START_AND_END_S = 0.005  # by which the recorder's own moments around a workload can differ
+_ONE_PAIR = (
+    "but one pair of runs can't tell that from the machine's pace. Compare runs from record"
+    " --repeat 5, or lower or raise --noise to what you have measured"
+)
 
 
 class Comparison:
     """Reads both captures to their ends."""
 
     def __init__(
-        self, before: Reader, after: Reader, question: Question, floor_pct: float = FLOOR_PCT
+        self, before: Reader, after: Reader, question: Question, floor_pct: float | None = None
     ) -> None:
-        self._question, self._floor_pct = question, floor_pct
+        """`floor_pct` is how far two runs differ, if the user has said."""
+        self._question, self._floor_pct = question, FLOOR_PCT if floor_pct is None else floor_pct
+        self._is_floor_given = floor_pct is not None
         self._costs = costs = [Costs(Weighing(reader, question)) for reader in (before, after)]
         self._caveats = caveats = Caveats(*costs)
         self._keys = [side.keys() for side in costs]
@@ -51,25 +66,31 @@ class Comparison:
             self._course = course(*slices)
             binaries = (heading.get("binary", "") for heading in self._matching.headings)
             in_kernel = np.array(list(map(is_kernel, binaries)), bool)
-            self._noise = Noise(self._own[0], self._own[1], self._course, floor_pct, in_kernel)
+            is_pace_known = self._is_floor_given or not _follows_pace(costs[0])
+            before_side, after_side = self._own
+            self._noise = Noise(
+                before_side, after_side, self._course, self._floor_pct, in_kernel, is_pace_known
+            )
 
-    def result(self, fail_above_pct: float | None = None) -> Row:
+    def result(self, fail_above_pct: float | None = None, gate: str = "cost") -> Row:
         noise, (before, after) = self._noise, self._own
         verdict, margin, _ = noise.of_whole() if noise else (Verdict.UNKNOWN, None, None)
         drift = noise.drift() if noise else None
+        judge = self._gate if gate == "cost" else self._gate_elapsed
         return {
             "by": self._question.by,
             "filters": self._costs[0].reader.selection.filters.typed(),
             **{name: self._describe(place) for place, name in enumerate(SIDES)},
             "per_second": self._caveats.per_second,
-            "change_pct": _change_pct(before.cost, after.cost) if noise else None,
+            "change_pct": change_pct(before.cost, after.cost) if noise else None,
+            "elapsed_change_pct": change_pct(*self._elapsed_s()),
             "noise_pct": _noise_pct(margin, before.cost, after.cost),
             "verdict": verdict.value,
             "changed": verdict.is_change,
-            "drift_pct": _pct(drift),
+            "drift_pct": to_pct(drift),
             "floor_pct": self._floor_pct,
             "confidence_pct": 100 * (1 - FALSE_ALARMS),
-            "gate": None if fail_above_pct is None else self._gate(fail_above_pct),
+            "gate": None if fail_above_pct is None else judge(fail_above_pct),
             "rows": self._rows(),
             "warnings": self._warnings(),
         }
@@ -154,7 +175,7 @@ class Comparison:
             is_judged = judged and number not in self._matching.unsure
             verdict = judged.verdicts[number] if judged and is_judged else Verdict.UNKNOWN
             old, new = (row[name][f"{kind}_cost"] for name in SIDES)
-            row[f"{prefix}change_pct"] = _change_pct(old, new) if is_judged else None
+            row[f"{prefix}change_pct"] = change_pct(old, new) if is_judged else None
             row[f"{prefix}noise_pct"] = _noise_pct(margin, old, new) if is_judged else None
             row[f"{prefix}verdict"], row[f"{prefix}changed"] = verdict.value, verdict.is_change
 
@@ -162,6 +183,7 @@ class Comparison:
         side = self._costs[place]
         workload = side.reader.facts.workload
         return {
+            "runs": 1,
             "argv": workload.argv if workload else None,
             "scope": scope(side).value,
             "duration_s": duration_s(side),
@@ -174,12 +196,30 @@ class Comparison:
     def _unit(self, place: int) -> str:
         return self._costs[place].weighing.unit.removeprefix("nano")
 
-    def _gate(self, limit_pct: float) -> Row:
-        def outcome(result: str, reason: str, ends: tuple[float, ...] = (math.inf,) * 2) -> Row:
-            low, high = (_pct(end) if math.isfinite(end) else None for end in ends)
-            bounds = {"low_pct": low, "high_pct": high}
-            return {"limit_pct": limit_pct, "result": result, **bounds, "reason": reason}
+    def _elapsed_s(self) -> tuple[float | None, float | None]:
+        """A recording that was stopped or cut short did not time its workload."""
+        old, new = (duration_s(side) if ran_to_its_end(side) else None for side in self._costs)
+        return old, new
 
+    def _gate_elapsed(self, limit_pct: float) -> Row:
+        outcome, (old, new) = partial(gate_outcome, limit_pct), self._elapsed_s()
+        if not (old and new):
+            return outcome("unknown", "a recording did not last until its workload ended")
+        margin = pace_limit(self._floor_pct)
+        margin = math.log1p(self._floor_pct / 100) if self._is_floor_given else margin
+        margin = math.hypot(margin, _START_AND_END_S / min(old, new))
+        ends = math.log(new / old) - margin, math.log(new / old) + margin
+        change, limit = f"the elapsed time changed by {change_pct(old, new):+.1f}%", limit_pct / 100
+        if ends[0] > math.log1p(limit):
+            return outcome("fail", f"{change}, which is above {limit_pct:g}% beyond noise", ends)
+        if doubt := self._caveats.doubt():
+            return outcome("unknown", doubt, ends)
+        if ends[1] <= math.log1p(limit):
+            return outcome("pass", f"{change}, which is not above {limit_pct:g}%", ends)
+        return outcome("close", f"{change}, {_ONE_PAIR}", ends)
+
+    def _gate(self, limit_pct: float) -> Row:
+        outcome = partial(gate_outcome, limit_pct)
         caveats, (before, after) = self._caveats, self._own
         if not self._noise:
             return outcome("unknown", str(caveats.unlike))
@@ -187,7 +227,9 @@ class Comparison:
         least = math.log(after.cost) - math.log(before.cost + before.missing)
         most = math.log(after.cost + after.missing) - math.log(before.cost)
         ends, limit = (least - margin, most + margin), math.log1p(limit_pct / 100)
-        change = f"the total cost changed by {_change_pct(before.cost, after.cost):+.1f}%"
+        change = f"the total cost changed by {change_pct(before.cost, after.cost):+.1f}%"
+        if ends[0] - self._noise.possible_pace() <= limit < ends[0]:
+            return outcome("close", f"{change}, {_ONE_PAIR}", ends)
         if ends[0] > limit:
             reason = f"{change}, which is above {limit_pct:g}% beyond noise"
             hint = "; no row stands out, so if the machine's pace varies, raise --noise"
@@ -202,7 +244,9 @@ class Comparison:
         if sampling + most - least > vague:
             gaps = (f"{name}: {gap}" for name, gap in zip(SIDES, caveats.gaps, strict=True) if gap)
             return outcome("unknown", f"too much may be missing ({'; '.join(gaps)})", ends)
-        return outcome("close", f"{change}, but noise could hide up to {_pct(ends[1]):+.1f}%", ends)
+        return outcome(
+            "close", f"{change}, but noise could hide up to {to_pct(ends[1]):+.1f}%", ends
+        )
 
     def _warnings(self) -> list[str]:
         old, new = (side.weighing.warnings() for side in self._costs)
@@ -212,12 +256,25 @@ class Comparison:
         if self._noise and self._noise.unsteadiness > max(self._noise.floor, 0.01):
             found.append(
                 "shares moved unevenly within the captures, so the machine may be noisier than"
-                " is allowed for. To see, compare two runs of one build; then set --noise."
+                " is allowed for. To see, compare runs from record --repeat 5."
             )
         return found
 
 
-def _change_pct(before: float | None, after: float | None) -> float | None:
+def gate_outcome(
+    limit_pct: float, result: str, reason: str, ends: tuple[float, ...] = (math.inf,) * 2
+) -> Row:
+    low, high = (to_pct(end) if math.isfinite(end) else None for end in ends)
+    bounds = {"low_pct": low, "high_pct": high}
+    return {"limit_pct": limit_pct, "result": result, **bounds, "reason": reason}
+
+
+def _follows_pace(side: Costs) -> bool:
+    """Time, energy and cycles vary with the machine's state. A count of instructions doesn't."""
+    return side.weighing.unit != "count" or "cycles" in side.weighing.name.lower()
+
+
+def change_pct(before: float | None, after: float | None) -> float | None:
     return round(100 * (after / before - 1), 2) if before and after is not None else None
 
 
@@ -225,8 +282,8 @@ def _noise_pct(margin: float | None, before: float | None, after: float | None) 
     """In the direction of the change: what doubles one way halves the other."""
     if margin is None or not (before and after):
         return None
-    return abs(_pct(math.copysign(margin, after - before)) or 0)
+    return abs(to_pct(math.copysign(margin, after - before)) or 0)
 
 
-def _pct(logarithm: float | None) -> float | None:
+def to_pct(logarithm: float | None) -> float | None:
     return None if logarithm is None else round(100 * math.expm1(min(logarithm, 20)), 2)

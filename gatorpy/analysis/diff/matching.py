@@ -26,6 +26,7 @@ _FIELDS = {
     "cpu": ("cpu",),
     "cluster": ("cluster", "name"),
 }
+_NO_CODE = ("[cut]", "[missing frames]", "[unsampled]")  # these change with the recording
 Stacks = dict[tuple[str, ...], float]
 
 
@@ -99,6 +100,7 @@ def _match_code(sides: list[Costs], keys: list[Table]) -> Matching:
     if by == "line":
         unsure = _edited(code, of_sites, lone)
     unsure = {row for row in unsure if headings[row][-1] in code.rebuilt}
+    unsure |= {row for row, heading in enumerate(headings) if heading[-1] in _NO_CODE}
     return Matching(_spelt(by, headings), rows, under, unsure, code.warnings)
 
 

@@ -89,12 +89,15 @@ class Noise:
         course: Course,
         floor_pct: float,
         in_kernel: Array | bool = False,
+        is_pace_known: bool = True,
     ) -> None:
+        """Unless the pace is known, a change that it could explain needs rows that stood still."""
+        self._is_pace_known = is_pace_known
         self._before, self._after = before, after
         # Interrupts are charged to whatever they interrupt, and come from the rest of the machine.
         self._foreign = in_kernel * _INTERRUPTS_IN_FLOORS * floor_pct / 100 * before.cost
         self.floor = math.log1p(floor_pct / 100)
-        self._limit = math.log1p(_FLOORS_OF_DRIFT * floor_pct / 100)
+        self._limit = pace_limit(floor_pct)
         self._course = course
         self._is_whole = not (before.missing or after.missing)
         self._witnesses = self._steady_rows()
@@ -115,6 +118,15 @@ class Noise:
             return None
         before, after = (side.costs[self._witnesses].sum() for side in (self._before, self._after))
         return math.log(after / before)
+
+    def possible_pace(self) -> float:
+        """How much of a rise in the whole may be the machine's, beyond the floor."""
+        if self._is_pace_known:
+            return 0
+        if (drift := self.drift()) is not None:
+            return min(max(drift, 0), self._limit - self.floor)
+        has_risen_alone = any(verdict in _UP for verdict in self.rows.verdicts)
+        return 0 if has_risen_alone else self._limit - self.floor
 
     def of_totals(self, before: Side, after: Side, unsteadiness: Array) -> Judgement:
         """For the same rows with their callees."""
@@ -152,6 +164,10 @@ class Noise:
         rose, fell = low - drift > margins, drift - high > margins
         strong = self._strong_witnesses()
         has_witnesses = (strong.sum() - strong >= 2) & self._is_whole
+        # With no other row to go by, any change that the pace can make may be the pace's.
+        is_alone = (strong.sum() - strong == 0) & (shares > 0.5) & (not self._is_pace_known)
+        is_pace = is_alone & (np.maximum(low, -high) <= self._limit)
+        rose, fell = rose & ~is_pace, fell & ~is_pace
         lacks_much = any(side.missing > _MUCH_MISSING * side.cost for side in (before, after))
         cases = {
             Verdict.NEW: rose & (low > alone) & (before.costs == 0),
@@ -164,7 +180,7 @@ class Noise:
             Verdict.UNKNOWN: (high - low > margins) | lacks_much,
             Verdict.NOISE: np.ones(len(low), bool),
         }
-        cases[Verdict.DRIFT] &= np.abs(drift) > self.floor / 2
+        cases[Verdict.DRIFT] &= is_pace | (np.abs(drift) > self.floor / 2)
         verdicts = list(cases)
         firsts = np.argmax(list(cases.values()), axis=0).tolist()
         return Judgement([verdicts[first] for first in firsts], margins)
@@ -204,6 +220,11 @@ class Noise:
         likely = shown.clip((_PACE_IN_FLOORS * self.floor) ** 2, self._limit**2)
         trust = likely / (likely + variance)
         return (trust * seen).clip(-self._limit, self._limit), trust, trust * variance
+
+
+def pace_limit(floor_pct: float) -> float:
+    """The most that the machine's pace is taken to differ between two runs."""
+    return math.log1p(_FLOORS_OF_DRIFT * floor_pct / 100)
 
 
 def _shares(side: Side) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -59,6 +60,10 @@ class Ledger:
         self.total_j = 0.0
         self.measured_ns = 0
         self.intervals = 0
+        # A sensor may give each value many times over. Of the stretches in which it held one:
+        self.holds = self.held_samples = 0
+        self.held_unmixed = 0  # the samples of the main function of each thread and stretch
+        self._last_power = math.nan
         self.unsampled_j = 0.0  # of threads that had no sample near
         self.sampled_j = 0.0
         self.unmixed_j = 0.0  # of that, the part of the main function of each thread and interval
@@ -130,6 +135,7 @@ class Ledger:
         self.total_j += float(joules.sum())
         self.measured_ns += int(lengths_ns[is_measured].sum())
         self.intervals += int(is_measured.sum())
+        self._note_changes(joules / lengths_ns.clip(min=1), is_measured, stretch.samples)
         baseline_j = np.minimum(joules, (self._question.idle_power_w or 0) * lengths_ns / 1e9)
         joules = joules - baseline_j
         self._set_apart(BASELINE, baseline_j, lengths_ns * is_measured)
@@ -146,6 +152,26 @@ class Ledger:
         per_ns = (joules - empty_j) / running_ns.clip(min=1)
         self._set_apart(UNSAMPLED, per_ns * stretch.unknown_ns, stretch.unknown_ns * is_measured)
         self._credit(busy, per_ns[busy.interval] * busy_ns, stretch.samples)
+
+    def _note_changes(self, powers: Array, is_measured: Array, samples: Table) -> None:
+        is_new = ~np.isclose(powers, np.append(self._last_power, powers[:-1]), rtol=1e-9, atol=0)
+        self.holds += int((is_new & is_measured).sum())
+        self._last_power, reader = float(powers[-1]), self._reader
+        samples = samples[(samples.interval >= 0) & (samples.interval < len(powers))]
+        if is_narrowed(reader, self._question):
+            samples = samples[reader.selection.subject(samples.label)]
+        keys = (np.cumsum(is_new)[samples.interval] << 32) + samples.label
+        keys, owners = np.unique(keys, return_inverse=True)
+        self.held_samples += len(samples)
+        self.held_unmixed += int(self._most_alike(owners, samples.stack, len(keys)).sum())
+
+    def _most_alike(self, owners: Array, stacks: Array, count: int) -> Array:
+        """For each of `count` owners of samples, how many are in its main function."""
+        functions = self._reader.names.functions_of(self._reader.stacks.leaves_of(stacks))
+        pairs, alike = np.unique((owners << 32) + functions, return_counts=True)
+        most = np.zeros(count, np.int64)
+        np.maximum.at(most, pairs >> 32, alike)
+        return most
 
     def _estimate(self, model: Model, stretch: Stretch, lengths_ns: Array) -> None:
         """Each piece has the power of its own CPU, so a little core's work is not a big one's."""
@@ -197,10 +223,7 @@ class Ledger:
             places = Table(time_ns=middles_ns[bare], cpu=cpus[bare], label=labels, stack=near)
             self._credit_code(places, joules[bare], busy_ns[bare], 0)
 
-        functions = reader.names.functions_of(reader.stacks.leaves_of(owned.stack))
-        pairs, alike = np.unique((owners << 32) + functions, return_counts=True)
-        most = np.zeros(len(keys), np.int64)
-        np.maximum.at(most, pairs >> 32, alike)
+        most = self._most_alike(owners, owned.stack, len(keys))
         self.sampled_j += float(joules[~bare].sum())
         self.unmixed_j += float((joules * most / counts.clip(min=1)).sum())
 

@@ -18,6 +18,7 @@ _KEYS = {
     BASELINE: "baseline_j",
 }
 _SLOW_S = 0.1
+_REPEATS = 3  # of one value, on average, from which a sensor is slower than it is read
 _UNMIXED_ENOUGH = 0.8
 _MUCH = 0.1
 _NOTABLE = 0.01  # of the time or the energy
@@ -109,7 +110,15 @@ def _blind_spots(reader: Reader, ledger: Ledger, question: Question) -> list[str
 def _too_slow(name: str, ledger: Ledger) -> list[str]:
     interval_s = ledger.measured_ns / 1e9 / max(1, ledger.intervals)
     if interval_s <= _SLOW_S and ledger.unmixed_j >= _UNMIXED_ENOUGH * ledger.sampled_j:
-        return []
+        hold_s = ledger.measured_ns / 1e9 / max(1, ledger.holds)
+        is_mixed = ledger.held_unmixed < _UNMIXED_ENOUGH * ledger.held_samples
+        if not (ledger.holds > 1 and is_mixed and hold_s > _REPEATS * interval_s):
+            return []
+        return [
+            f"{name} is too slow to tell these functions apart: its value changed only every"
+            f" {hold_s * 1e3:.0f} ms, and all that ran meanwhile is shown at the same power."
+            " Run each phase for longer, or have the sensor average less."
+        ]
     return [
         f"{name} is too slow to tell these functions apart: it gave a value every"
         f" {interval_s * 1e3:.0f} ms, and all that ran within one is shown at the same power."

@@ -66,7 +66,7 @@ class Packer:
         self._hider = next((cut for cut in cuts if isinstance(cut, WorkloadCut)), None)
         if self._hider:
             self._hider.follow(reader)
-        self._profiles = Profiles(reader, Question("function"))
+        self._profiles = Profiles(reader, Question("function"), is_whole=False)
         self._frames: Array = np.zeros(0, np.int8)  # of stacks: `_NEEDED`, `_NAMED` or 0
         self._omitted_chains: dict[int, Array] = {}  # by thread: its last, if that was left out
         self._written = 0

@@ -86,8 +86,22 @@ def cpus(metadata: Metadata, numbers: Iterable[int]) -> Iterator[Draft]:
         yield Kind.CPU, body | {"pmu": pmu, "cluster": pmus.index(pmu) if pmu else 0}
 
 
-def shortfalls(events: list[Event]) -> Iterator[Draft]:
+def shortfalls(metadata: Metadata) -> Iterator[Draft]:
     """What perf recorded, and would show, that is left out here."""
+    events = metadata.events
+    if metadata.is_stat:
+        yield notice(
+            "other_contents",
+            "this file holds the counts of perf stat record, and no samples. Read it with perf stat"
+            " report.",
+        )
+        return
+    if metadata.has_trace:
+        yield notice(
+            "other_contents",
+            "this file holds a hardware trace, such as CoreSight's, SPE's or Intel PT's, which"
+            " gatorpy does not decode. To make samples of it: perf inject --itrace --strip.",
+        )
     if not any(one.has(Field.TIME) for one in events):
         yield notice(
             "no_times",

@@ -107,7 +107,8 @@ class PerfFrames:
                         yield mapped.file
 
     def _translate(self, columns: Columns) -> Iterator[Draft]:
-        times_ns = self._timeline.advance(columns)
+        # simpleperf dates the maps that it finds in /proc long before the recording.
+        times_ns = self._timeline.advance(columns, self._metadata.is_simpleperf)
         is_wanted = np.isin(columns.type, tasks.TYPES)
         is_sample = columns.type == Record.SAMPLE
         self._perf.is_damaged |= bool((~columns.is_sound & (is_wanted | is_sample)).any())
@@ -187,7 +188,7 @@ class PerfFrames:
         yield from self._start_counting()
         if self._is_counting:
             yield Kind.COUNTING, {"time_ns": end_ns, "on": False}
-        yield from describe.shortfalls(self._metadata.events)
+        yield from describe.shortfalls(self._metadata)
         yield from self._binaries.notices()
         if not perf.is_finished:
             yield describe.notice(

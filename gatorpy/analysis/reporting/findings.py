@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from gatorpy.analysis.facts import Facts
 from gatorpy.analysis.profile import Row
-from gatorpy.analysis.reporting.shares import CLOCKS
+from gatorpy.analysis.weights import CLOCKS
 from gatorpy.formats.cpu_list import name_cpus
 from gatorpy.formats.roles import Scope
 
@@ -30,6 +30,7 @@ def findings(report: Row, facts: Facts) -> list[Row]:
         "kernel": _kernel,
         "idle_samples": _idle_samples,
         "held": _held,
+        "unsampled": lambda report: _unsampled(report, facts),
     }
     return [{"code": code, "text": text} for code, find in kinds.items() for text in find(report)]
 
@@ -142,6 +143,17 @@ def _held(report: Row) -> Iterator[str]:
     held_s, length_s = report["overview"]["quality"]["held_s"], report["duration_s"]
     if held_s and length_s and held_s >= _NOTABLE * length_s:
         yield f"The recorder held its threads for {held_s:.2f} s in all, which slowed it."
+
+
+def _unsampled(report: Row, facts: Facts) -> Iterator[str]:
+    if (pct := report["unsampled_pct"] or 0) < 100 * _NOTABLE or report["weight"] == "energy":
+        return
+    cause = "brief threads, lost records or a throttled sampler"
+    if facts.is_ptrace:
+        cause = "the ends of brief threads, or code between calls that come microseconds apart"
+    elif "no_kernel" in facts.notice_codes and report["weight"].startswith(CLOCKS):
+        cause = "time in the kernel, which only root may sample here, or brief threads"
+    yield f"{pct:.0f}% is [unsampled]: {cause}."
 
 
 def brief_time(time_s: float) -> str:

@@ -13,17 +13,21 @@ from gatorpy.analysis.profile import Profile, Row
 from gatorpy.analysis.reader import Reader
 from gatorpy.analysis.reporting.cpu_rows import CpuRows
 from gatorpy.analysis.reporting.folds import Folds
-from gatorpy.analysis.reporting.shares import AMOUNTS, CLOCKS, Shares
+from gatorpy.analysis.reporting.shares import AMOUNTS, Shares
 from gatorpy.analysis.reporting.task_rows import task_rows
 from gatorpy.analysis.table import Sums, Table
 from gatorpy.analysis.tasks import IDLE, Process
+from gatorpy.analysis.weights import CLOCKS
 from gatorpy.formats.perf_abi import Flag
 from gatorpy.formats.records import Array
-from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.roles import Scope
 
 _LISTED = 10
 _MACHINE = ("busy_s", "idle_s", "offline_s", "unknown_s")
 _OF_A_CLUSTER = ("cluster", "name", "cpus", "self_pct", "self_low_pct", "self_high_pct")
+_OF_TIME = re.compile(
+    r"(?:^|/)(?:(?:cpu|task)-clock|(?:cpu[-_]|ref-)?cycles)(?![\w-])", re.IGNORECASE
+)
 _RUNTIME = re.compile(r"\[|(ld|libc|libpthread|libstdc\+\+|libc\+\+|libgomp)[-.]")
 
 
@@ -83,13 +87,14 @@ class Overview:
     def _kernel(self, idle_weight: float) -> Row:
         """Of the samples' weight, leaving out that of idle CPUs, which is all in the kernel."""
         reader, stacks = self._reader, self._shares.stacks
-        samplers = [d for d in reader.facts.descriptions if d.role == Role.SAMPLER]
         in_kernel = reader.stacks.places_of(reader.stacks.leaves_of(stacks.stack)).binary == KERNEL
         parts = Table(**{name: stacks[name][in_kernel].sum(keepdims=True) for name in AMOUNTS})
         parts.weight[:] = parts.sampled[:] = max(0.0, float(parts.weight[0]) - idle_weight)
         [fields] = self._shares.fields("kernel", parts)
-        own = [d.attr for d in samplers if d.name == self._profile.event]
+        own = [d.attr for d in reader.facts.samplers_of(self._profile.event)]
         is_partial = any(attr.flags & (Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_USER) for attr in own)
+        # A share of page faults or of instructions is no share of time.
+        is_partial |= not _OF_TIME.search(self._profile.event or "")
         if is_partial or reader.facts.is_ptrace or reader.selection.filters.by_code:
             return dict.fromkeys(fields)
         return fields

@@ -198,7 +198,7 @@ def why_no_samples(reader: Reader, profile: Profile, time: Time) -> list[str]:
         return [] if profile.weight else ["no thread was ever found waiting."]
     if not reader.facts.sampling:
         return ["there are no samples, since this was recorded with -F 0. Try --by thread."]
-    if profile.samples:
+    if profile.samples or "other_contents" in reader.facts.notice_codes:
         return []
     if reader.selection.filters and reader.tally["samples"]:
         return [f"no sample passes {' '.join(reader.selection.filters.typed())}."]

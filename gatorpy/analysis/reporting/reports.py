@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
+from gatorpy.analysis.code.spaces import UNSAMPLED
 from gatorpy.analysis.energy.ledger import Ledger
 from gatorpy.analysis.energy.summary import energy_summary, energy_warnings, has_energy
 from gatorpy.analysis.profile import Profile, Row
@@ -17,12 +18,10 @@ from gatorpy.analysis.reporting.folds import Folds
 from gatorpy.analysis.reporting.overview import Overview
 from gatorpy.analysis.reporting.phases import Phases
 from gatorpy.analysis.reporting.quality import Quality, why_no_samples
-from gatorpy.analysis.reporting.shares import CLOCKS, Shares
+from gatorpy.analysis.reporting.shares import Shares
 from gatorpy.analysis.reporting.task_rows import task_rows, with_energy_apart
 from gatorpy.errors import CaptureError
 from gatorpy.formats.roles import CallGraph, Role, Scope
-
-_MISSED_SAMPLES = 100  # more than chance explains
 
 
 def make_info(reader: Reader) -> Row:
@@ -128,6 +127,7 @@ def make_report(reader: Reader, question: Question, view: Graph | bool = False) 
         "weight": "energy" if question.by_energy else profile.event and weight,
         "samples": profile.samples,
         "effective_samples": shares.effective_samples,
+        "unsampled_pct": _unsampled_pct(reader, profile),
         "rows": rows,
         **found,
         "throttled": reader.throttling.summary(reader.end_ns),
@@ -137,7 +137,6 @@ def make_report(reader: Reader, question: Question, view: Graph | bool = False) 
     if view is True:
         overview = report["overview"] = Overview(reader, folds, profile, shares).figures()
         overview["findings"] = findings(report, facts)
-        warnings += _why_time_is_unsampled(reader, profile, overview)
     return report
 
 
@@ -170,18 +169,10 @@ def _energy(
     return None
 
 
-def _why_time_is_unsampled(reader: Reader, profile: Profile, overview: Row) -> list[str]:
-    """A clock's samples should add up to the scheduler's time. Ticks that come late are dropped."""
-    cpu_s, sampled_s = (overview["threads"] or {}).get("cpu_s"), profile.weight / 1e9
-    is_whole = overview["kernel_pct"] is not None and not reader.selection.filters.by_code
-    if not (cpu_s and profile.samples and is_whole and (profile.event or "").startswith(CLOCKS)):
-        return []
-    if cpu_s - sampled_s < max(cpu_s / 4, _MISSED_SAMPLES * sampled_s / profile.samples):
-        return []
-    return [
-        f"the samples stand for only {sampled_s / cpu_s:.0%} of the CPU time, so shares may be"
-        " skewed. That comes of losses, very brief threads, or an overloaded virtual machine."
-    ]
+def _unsampled_pct(reader: Reader, profile: Profile) -> float | None:
+    stacks = profile.stacks(len(reader.stacks))
+    leaves = reader.stacks.places_of(reader.stacks.leaves_of(stacks.stack))
+    return profile.share(float(stacks.weight[leaves.binary == UNSAMPLED].sum()))
 
 
 def _why_no_callers(reader: Reader) -> list[str]:

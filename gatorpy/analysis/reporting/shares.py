@@ -17,7 +17,6 @@ from gatorpy.formats.records import Array
 # Of any part of a profile: its weight, how much of that was sampled and not measured, and the
 # sum of the squares of those samples' weights.
 AMOUNTS = ["weight", "sampled", "squares"]
-CLOCKS = ("cpu-clock", "task-clock", "cpu-time")  # the events whose weight is time
 _Z = 1.959964  # for 95%
 _ROUNDING = 1e-9
 

@@ -99,11 +99,12 @@ class Recent:
         reader = self._reader
         table = weighed(reader, self._question, batch)
         if self._event is None and (len(table) or batch.block.end_ns is None):
-            profiles = Profiles(reader, self._question)
+            profiles = Profiles(reader, self._question, is_whole=False)
             profiles.add(batch)
             self._event = profiles.chosen().event
         if len(reader.facts.sampled_events) > 1:
-            is_ours = np.array([one.name == self._event for one in batch.block.descriptions])
+            samplers = reader.facts.samplers_of(self._event)
+            is_ours = np.array([one in samplers for one in batch.block.descriptions])
             table = table[is_ours[table.event]]
         return table
 

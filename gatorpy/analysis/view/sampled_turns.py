@@ -6,10 +6,10 @@ import numpy as np
 
 from gatorpy.analysis.batches import Batch
 from gatorpy.analysis.facts import Facts
-from gatorpy.analysis.reporting.shares import CLOCKS
 from gatorpy.analysis.samples import RUNNING
 from gatorpy.analysis.scheduling.thread_states import State
 from gatorpy.analysis.table import Table, joined
+from gatorpy.analysis.weights import CLOCKS
 from gatorpy.formats.records import Array
 
 _LONGEST_NS = 100_000_000

@@ -18,6 +18,7 @@ NO_CPU = -1
 NO_TIME = -1
 NO_TASK = 2**64 - 1  # a pid and a tid of -1
 _TIMES_END_NS = 2**62
+_OFF_CPU_NS = -(2**32)  # perf record --off-cpu dates its sums of waits from here, to sort them last
 # perf notes the first and last samples' times. Any far outside them has had its time damaged.
 _SPAN_SLACK_NS = 60 * 10**9
 
@@ -79,6 +80,7 @@ class Layouts:
             events = np.where(is_known, self._ids[1, at].astype(np.int64), 0)
             is_sound &= is_known | ~is_sample
         times = take(Field.TIME, NO_TIME).view(np.int64)
+        times[is_sample & (times >= _OFF_CPU_NS) & (times < 0)] = NO_TIME
         cpus = low_half(take(Field.CPU, NO_CPU))
         tasks = take(Field.TID, NO_TASK)
         is_sound &= (times >= NO_TIME) & (times < _TIMES_END_NS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ MAX_EVENTS = 1 << 14
 MAX_IDS = 1 << 22
 _HAS_BUILD_ID_SIZE = 1 << 15
 _NAME_UPDATE = 2
+_LISTED_EVENT = re.compile(rb"(?m)^([^,\n]+),(\d{1,10}),(\d{1,20})$")
 _EVERY_TASK = (2**32 - 1, 2**64 - 1)
 
 
@@ -28,9 +30,11 @@ class Feature(IntEnum):
     CPU_COUNT = 7
     CPU_NAME = 8
     EVENT_NAMES = 12
+    STAT = 19
     SAMPLE_TIMES = 21
     DIRECTORY = 24
     HYBRID_TOPOLOGY = 30
+    SIMPLEPERF_INFO = 129
 
 
 class _Cursor:
@@ -72,13 +76,18 @@ class Metadata:
     build_ids: dict[bytes, set[bytes]] = field(default_factory=dict)  # by path
     kernel_build_ids: dict[bytes, bytes] = field(default_factory=dict)  # its modules' too
     is_damaged: bool = False
+    is_simpleperf: bool = False
+    has_trace: bool = False  # from hardware, such as CoreSight's or SPE's
+    is_stat: bool = False
+    _listed_names: dict[tuple[int, int], str] = field(default_factory=dict)  # by type and config
     _names: dict[int, str] = field(default_factory=dict)
     _tracepoint_names: dict[int, str] = field(default_factory=dict)
 
     def name(self, index: int) -> str:
         event = self.events[index]
         traced = event.type == EventType.TRACEPOINT and self._tracepoint_names.get(event.config)
-        return self._names.get(index) or traced or event.default_name()
+        listed = self._listed_names.get((event.type, event.config))
+        return self._names.get(index) or traced or listed or event.default_name()
 
     def add_event(self, attr: bytes, ids: bytes) -> None:
         is_full = len(self.events) >= MAX_EVENTS or len(self.ids) + len(ids) // 8 > MAX_IDS
@@ -106,6 +115,8 @@ class Metadata:
             self._build_id(data)
             return
         data.take(HEADER.size)
+        self.has_trace |= kind in (Tool.AUXTRACE_INFO, Tool.AUXTRACE)
+        self.is_stat |= kind in (Tool.STAT_CONFIG, Tool.STAT)
         if kind == Tool.ATTR:
             body = data.rest()
             size = int.from_bytes(body[4:8], "little") or SMALLEST_ATTR_BYTES
@@ -122,6 +133,7 @@ class Metadata:
             self.is_system_wide = data.number(8) in _EVERY_TASK
 
     def _feature(self, feature: int, data: _Cursor) -> None:
+        self.is_stat |= feature == Feature.STAT
         if not data:  # perf could not find it out
             return
         if feature == Feature.BUILD_ID:
@@ -145,6 +157,11 @@ class Metadata:
         elif feature == Feature.SAMPLE_TIMES:
             first_ns, last_ns = data.number(8), data.number(8)
             self.sample_times_ns = (first_ns, last_ns) if 0 < first_ns <= last_ns else None
+        elif feature == Feature.SIMPLEPERF_INFO:
+            self.is_simpleperf = True
+            events = data.rest().partition(b"event_type_info\0")[2].partition(b"\0")[0]
+            for name, kind, config in _LISTED_EVENT.findall(events)[:MAX_EVENTS]:
+                self._listed_names[int(kind), int(config)] = decode_name(name)
         elif feature == Feature.HYBRID_TOPOLOGY:
             for _ in range(min(data.number(4), 16)):
                 pmu = data.text()

@@ -33,8 +33,11 @@ class Tool(IntEnum):
     TRACING_DATA = 66
     BUILD_ID = 67
     FINISHED_ROUND = 68
+    AUXTRACE_INFO = 70
     AUXTRACE = 71
     THREAD_MAP = 73
+    STAT_CONFIG = 75
+    STAT = 76
     EVENT_UPDATE = 78
     FEATURE = 80
     COMPRESSED = 81

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.linux.sensors import battery, hwmon, iio, rapl
@@ -12,6 +13,7 @@ ENTRY_POINTS = "gatorpy.sensors"
 _FINDERS = {"hwmon": hwmon.find_rails, "iio": iio.find_rails, "battery": battery.find_rails}
 # The labels that boards give to the rail that feeds all the others.
 _WHOLE = {"vdd_in", "pom_5v_in", "vin", "dc_in", "pin", "total", "total power"}
+_CPU_RAIL = re.compile(r"cpu|(?<![a-z])(arm|core|apu)(?![a-z])", re.IGNORECASE)
 _SEE_LIST = "`gatorpy list sensor` shows those that are here."
 
 
@@ -77,13 +79,17 @@ def _is_whole(rail: Rail) -> bool:
     return any(label.lower() in _WHOLE for label in rail.labels)
 
 
+def _feeds_the_cpus(rail: Rail) -> bool:
+    return any(_CPU_RAIL.search(label) for label in rail.labels)
+
+
 def _is_battery(rail: Rail) -> bool:
     return rail.sensor.name.startswith("battery:")
 
 
 def _meter(rails: list[Rail], is_named: bool, beside: list[Rail] | None = None) -> Meter:
     """Nothing says which rails contain which, so one alone is the total."""
-    total = next(filter(_is_whole, rails), rails[0])
+    total = next(filter(_is_whole, rails), next(filter(_feeds_the_cpus, rails), rails[0]))
     name = total.sensor.name
     if not _is_readable(total):
         raise GatorpyError(f"this user may not read the sensor {name}.", "Run with sudo.")
@@ -93,7 +99,7 @@ def _meter(rails: list[Rail], is_named: bool, beside: list[Rail] | None = None) 
     remark = None
     if rivals and not _is_whole(total):
         remark = (
-            f"energy is that of {name} alone, the first of {len(rails)} sensors, which may not be"
+            f"energy is that of {name} alone, one of {len(rails)} sensors, which may not be"
             f" the whole machine. Choose another as in --sensor {rivals[0].sensor.name}."
         )
     elif not (is_named or _is_whole(total) or _is_battery(total)):

@@ -12,8 +12,10 @@ from gatorpy.linux.files import list_directory, read_bytes, read_int, read_text
 from gatorpy.linux.sensors.hwmon import chips
 from gatorpy.linux.sensors.sensor import Sensor, in_number_order, read_number
 
-# These cool without slowing anything, or rest at some other state than 0.
-_NOT_THROTTLING = re.compile(r"fan|tfn|blower|lcd|backlight|tcc|charger|battery", re.IGNORECASE)
+# Others, such as a fan, a display or a PCIe link, cool without slowing a processor.
+_THROTTLING = re.compile(
+    r"(?!.*(fan|blower)).*(processor|cpu|powerclamp|idle|devfreq|gpu|balanced)", re.IGNORECASE
+)
 _CPU_THERMOMETERS = ("coretemp", "k10temp")  # which have no thermal zone
 _SECTOR_BYTES = 512  # whatever the disk's own
 
@@ -43,7 +45,7 @@ def _thermal(root: str) -> Iterator[Sensor]:
             if prefix == "thermal_zone":
                 yield Sensor(name, "temperature", partial(read_number, f"{folder}/temp"), 1e-3)
             else:
-                normal = None if _NOT_THROTTLING.search(kind) else 0
+                normal = 0 if _THROTTLING.match(kind) else None
                 yield Sensor(name, "cooling_state", partial(_cooling_state, folder), normal=normal)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import BinaryIO
 
 import numpy as np
@@ -61,9 +62,12 @@ def write(weighing: Weighing, out: BinaryIO) -> None:
 
 
 def _write_kernel(reader: Reader, packets: Packets) -> None:
-    """Perfetto reads a thread's state by the kernel's version."""
+    """Perfetto reads a thread's state by the kernel's version, and ours are as since 4.14."""
     host = reader.facts.host
-    names = {"sysname": "Linux", "release": host["kernel"], "machine": host["machine"]}
+    release = str(host["kernel"])
+    if tuple(map(int, re.findall(r"[0-9]{1,4}", release)[:2])) < (4, 14):
+        release = f"4.14 for its states; recorded on {release}"
+    names = {"sysname": "Linux", "release": release, "machine": host["machine"]}
     packets.one(
         sequence_flags=protos.TracePacket.SEQ_INCREMENTAL_STATE_CLEARED,
         first_packet_on_sequence=True,

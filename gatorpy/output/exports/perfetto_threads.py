@@ -21,7 +21,7 @@ from gatorpy.output.exports.perfetto_packets import Packets, fields
 # a process for each reason, with a thread for each CPU. Linux has no ids this high.
 _FIRST_MADE_UP_ID, _IDS_EACH = 5_000_000, 10_000
 _RUNNABLE, _SLEEPING = 0, 1
-_NO_STATE = 0x8000  # no kernel's, so Perfetto leaves the state empty
+_NO_STATE = 0x40  # parked, which no workload's thread ever is; Perfetto has no unknown state
 _USUAL_PRIORITY = 120  # without one, Perfetto draws a thread as real-time
 
 
@@ -97,7 +97,10 @@ class Threads:
         process, name = (who, who) if isinstance(who, str) else (who.process.name, who.name)
         if pid > 0:
             tree = {
-                "processes": [{"pid": pid, "cmdline": [process]}],
+                # Perfetto would take a space for the end of the name.
+                "processes": [
+                    {"pid": pid, "cmdline": [process.replace(" ", "\N{NO-BREAK SPACE}")]}
+                ],
                 "threads": [{"tid": tid, "tgid": pid, "name": name}],
             }
             self._packets.one(timestamp=time_ns, process_tree=tree)

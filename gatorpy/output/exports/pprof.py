@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import re
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
@@ -22,6 +23,7 @@ from gatorpy.output.exports.pprof_wire import field, message, packed, varint
 
 # A file lies at another address in each process, so each is given one place of its own here.
 _FILE_SPACING = 1 << 40
+_CPU = ("_clock", "cpu_time")
 
 
 class _Profile(IntEnum):
@@ -31,7 +33,10 @@ class _Profile(IntEnum):
     LOCATION = 4
     FUNCTION = 5
     STRING = 6
+    TIME_NS = 9
     DURATION_NS = 10
+    PERIOD_TYPE = 11
+    PERIOD = 12
     COMMENT = 13
     DEFAULT_SAMPLE_TYPE = 14
 
@@ -59,10 +64,22 @@ class _Encoder:
 
     def fields(self) -> Iterator[tuple[int, int | bytes]]:
         weighing, reader, text = self._weighing, self._reader, self._text
-        name, unit = captions.weight_name(weighing), captions.whole_unit(weighing)
+        # Pyroscope makes a metric's name of this.
+        name = re.sub(r"[^A-Za-z0-9]+", "_", captions.weight_name(weighing)).strip("_")
+        unit, rows = captions.whole_unit(weighing), self._rows
         yield _Profile.SAMPLE_TYPE, message(text("samples"), text("count"))
         yield _Profile.SAMPLE_TYPE, message(text(name), text(unit))
         yield _Profile.DEFAULT_SAMPLE_TYPE, text(name)
+        yield (
+            _Profile.PERIOD_TYPE,
+            message(text("cpu" if name.endswith(_CPU) else name), text(unit)),
+        )
+        whole = int(captions.whole_weights(weighing, rows.weight[rows["count"] > 0]).sum())
+        yield _Profile.PERIOD, max(1, whole // max(1, int(rows["count"].sum())))
+        if (
+            began_ns := weighing.clocks.wall(np.array([reader.counting.start_ns or 0]))
+        ) is not None:
+            yield _Profile.TIME_NS, max(0, int(began_ns[0]))
 
         stacks, of_rows = np.unique(self._rows.stack, return_inverse=True)
         frames, lengths = reader.stacks.frames_of(stacks)
@@ -104,8 +121,9 @@ class _Encoder:
         keys = zip(places.binary.tolist(), (sites[0].binary for sites in of_frames), strict=True)
         binaries, numbers = numbered(keys)  # the kernel's modules share its number
         addresses = places.offset.copy()
-        for number, indices in self._program_first(places, numbers):
-            binary, title = binaries[number]
+        # Parca wants each mapping's id to be its place in the list.
+        for number, (found, indices) in enumerate(self._program_first(places, numbers)):
+            (binary, title), numbers[indices] = binaries[found], number
             start, build_id = int(addresses[indices].min()), reader.lookup.binary(binary).build_id
             if binary != KERNEL and reader.lookup.binary(binary).pid is None:
                 start = (number + 1) * _FILE_SPACING

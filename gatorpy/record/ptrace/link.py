@@ -78,8 +78,8 @@ class Link:
         so_far_ns = now_ns() - self._on_since_ns if self._on_since_ns else 0
         return (self._counted_ns + so_far_ns) / 1e9
 
-    async def attach(self, pids: tuple[int, ...]) -> None:
-        self._send(messages.Attach(pids))
+    async def attach(self, pids: tuple[int, ...], tids: frozenset[int]) -> None:
+        self._send(messages.Attach(pids, tids))
         attached = await self._receive()
         if not isinstance(attached, messages.Attached):
             raise GatorpyError("the helper process was killed while it was attaching.")

@@ -129,7 +129,7 @@ class _Recorder:
             await command.reach_start()
             pids = [command.pid]
         else:
-            await self._link.attach(self._target.pids)
+            await self._link.attach(self._target.pids, self._target.tids)
         for pid in pids:
             self._table.add_workload(pid)
         descriptions.describe_workload(self._writer, pids, command)

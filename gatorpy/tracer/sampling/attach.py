@@ -8,7 +8,9 @@ import os
 from gatorpy.linux import processes, ptrace
 
 
-def seize_trees(roots: tuple[int, ...]) -> tuple[dict[int, int], dict[int, int]]:
+def seize_trees(
+    roots: tuple[int, ...], only: frozenset[int]
+) -> tuple[dict[int, int], dict[int, int]]:
     """Returns the process of each seized thread, and the errno of each refused process.
 
     A task that a seized one starts is seized by the kernel, but any other can start one unseen, so
@@ -22,7 +24,7 @@ def seize_trees(roots: tuple[int, ...]) -> tuple[dict[int, int], dict[int, int]]
         known = len(seized)
         for pid in processes.with_descendants(roots):
             tids = [] if pid in ours or pid in refused else processes.thread_ids(pid)
-            for tid in (tid for tid in tids if tid not in seized):
+            for tid in (tid for tid in tids if tid not in seized and (not only or tid in only)):
                 try:
                     ptrace.seize_for_life(tid)
                     seized[tid] = pid

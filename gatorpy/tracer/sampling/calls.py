@@ -36,7 +36,7 @@ _ERESTARTNOHAND = 514  # the kernel makes the call again, unless a handler runs
 _CUT_SHORT = (-errno.EINTR, -512, -513, -_ERESTARTNOHAND, -516)
 _LATENESS, _LEAST_LATENESS_NS = 0.01, 2_000_000  # how much a first stop may add to a timeout
 _CALM_NS = 30_000_000
-_RECENT_NS = 10_000_000  # within this, another thread's signal may be what woke one
+_RECENT_NS = 1_000_000_000  # within this, a process that ignores one signal is likely to get more
 _LONGEST_PATH = 4096
 _CLONE_UNTRACED = 0x800000
 _TRACEME, _ATTACH, _SEIZE = 0, 16, 0x4206
@@ -85,6 +85,7 @@ class Calls:
         return Call(layout, words, number, layout.calls.get(number), time_ns)
 
     def enter(self, thread: Thread, call: Call, was_interrupted: bool) -> None:
+        thread.is_reentering = False
         if thread.restarted[0] == call.sp:
             call.deadline_ns, thread.restarted = thread.restarted[1], (0, 0)
             self.deadlines[thread] = call.deadline_ns
@@ -109,6 +110,7 @@ class Calls:
         if left and (left.number, left.arguments) == (call.number, call.arguments):
             return self._go_on(thread, call, left, result)
         if result in _CUT_SHORT:
+            thread.is_reentering = result != -errno.EINTR
             self.true_call(thread, layout, call.number, call.sp)
         if result == -errno.EINTR:
             return self._restart(thread, call, words)
@@ -128,7 +130,7 @@ class Calls:
         if is_ignored := bool(thread.files.signals().ignored >> number - 1 & 1):
             thread.process.ignored_ns = now_ns()
         else:
-            thread.restarted = (0, 0)
+            thread.restarted, thread.is_reentering = (0, 0), False
         return is_ignored
 
     def is_changed(self, thread: Thread) -> bool:
@@ -231,6 +233,7 @@ class Calls:
             result = 0 if call.known and call.known.name.startswith("epoll") else -errno.EAGAIN
         else:
             thread.restarted = (call.sp, deadline_ns) if deadline_ns else (0, 0)
+            thread.is_reentering = True
             ptrace.interrupt(thread.tid)  # so that the kernel is sure to look at that result
         ptrace.write_registers(thread.tid, layout.with_word(words, layout.result, result))
         return True
@@ -270,10 +273,13 @@ class Calls:
         pending, ignored = thread.files.signals()
         if pending & ~ignored:
             return False
-        if pending or call.is_interrupted or now_ns() - thread.process.ignored_ns < _RECENT_NS:
+        if pending or call.is_interrupted:
             return True
         # A signal for the whole process can wake one thread, and be taken by another.
-        changes = filter(None, map(ptrace.next_change, processes.thread_ids(thread.process.pid)))
+        tids = processes.thread_ids(thread.process.pid)
+        if tids[1:] and thread.process.ignored_ns > call.entered_ns - _RECENT_NS:
+            return True
+        changes = filter(None, map(ptrace.next_change, tids))
         numbers = (ptrace.signal_of(status) for _, status in changes if status)
         return any(ignored >> number - 1 & 1 for number in numbers if number)
 

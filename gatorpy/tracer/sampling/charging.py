@@ -16,10 +16,10 @@ import random
 from gatorpy.linux.thread_files import Times
 
 _FIRST_PROBES, _CALLS_PER_PROBE = 4, 64
-_LONGEST_WAIT_NS = 200_000  # a thread that waits for longer has a rival for its CPU
+_LONGEST_WAIT = 20  # times a stop's CPU time; a thread that waits for longer has a rival
 _FIRST_SHARE = 8  # a new thread's threshold is the interval divided by this
-_RETRY_NS = 40_000  # on average, for a sample that is overdue
-_MOST_MISSES = 400  # stretches of its own code, in a row, that ended before we could stop it
+_LEAST_RETRY_NS = 20_000
+_MOST_MISSES = 50  # stretches of its own code, in a row, that ended before we could stop it
 _SLACK_NS = 50_000  # by how much too high an estimate of our cost can be made up for later
 
 
@@ -37,8 +37,9 @@ class StopCost:
     def note(self, spent: Times, wall_ns: int) -> None:
         self._probes += 1
         self.cpu_ns = self._blend(self.cpu_ns, spent.cpu_ns)
-        self.runnable_ns = self._blend(self.runnable_ns, min(spent.runnable_ns, _LONGEST_WAIT_NS))
-        self.wall_ns = self._blend(self.wall_ns, min(wall_ns, _LONGEST_WAIT_NS))
+        longest_ns = _LONGEST_WAIT * max(self.cpu_ns, 10_000)
+        self.runnable_ns = self._blend(self.runnable_ns, min(spent.runnable_ns, longest_ns))
+        self.wall_ns = self._blend(self.wall_ns, min(wall_ns, longest_ns))
 
     def _blend(self, old: int, new: int) -> int:
         if self._probes <= _FIRST_PROBES:  # caches are cold at first
@@ -111,18 +112,19 @@ class Meter:
             self._calls_ns += spent_ns
         return spent_ns > 0 and self._calls_ns >= self._threshold_ns > 0
 
-    def aim(self, is_after_sample: bool) -> int | None:
+    def aim(self, is_after_sample: bool, cost: StopCost) -> int | None:
         """How soon a thread that goes back to its own code is due a sample, if ticks won't do."""
         if not self._interval_ns or (is_after_sample and self._charged_ns >= 2 * self._interval_ns):
             return None
+        retry_ns = _LEAST_RETRY_NS + cost.wall_ns  # about as long as it takes to get going
         if self._user_ns < self._threshold_ns:
-            return self._threshold_ns - self._user_ns + _RETRY_NS
+            return self._threshold_ns - self._user_ns + retry_ns
         self._misses += 1
         if self._misses > _MOST_MISSES and self._user_ns > 4 * self._interval_ns:
             # Time in stretches that are too short to be stopped in must not go to a later one.
             self._lost_ns += self._user_ns
             self._user_ns = self._misses = 0
-        return int(random.expovariate(1 / _RETRY_NS))
+        return int(random.expovariate(1 / retry_ns))
 
     def _next_threshold_ns(self) -> int:
         """It varies, or a periodic program would always be met at one place."""

@@ -10,6 +10,7 @@ class Attach:
     """In place of `Spawn`: seize these processes and their descendants. Then comes a `Plan`."""
 
     pids: tuple[int, ...]
+    tids: frozenset[int]  # only these threads, if any are named
 
 
 @frozen

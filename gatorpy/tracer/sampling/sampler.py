@@ -121,12 +121,17 @@ class Sampler:
             thread.still_schedstat = schedstat if blocked and not thread.pending else None
         elif blocked:
             return self._look_at_blocked(thread, layout, blocked, schedstat, retries)
-        elif stat and not (was_asked or is_held):
+        elif stat and not (was_asked or is_held or self._is_setting_out(thread)):
             thread.place = None
             if self._calls.may_interrupt(thread, layout, stat):
                 return True
             self._ledger.give_up(thread)
         return False
+
+    def _is_setting_out(self, thread: Thread) -> bool:
+        """From a call. Stopped now it would get nowhere, and on a slow machine it never would."""
+        is_fresh = now_ns() < thread.resumed_ns + 2 * self._stop_cost.wall_ns
+        return (thread.is_reentering and thread.is_watched) or (is_fresh and not thread.pending[1:])
 
     def warm_up(self, thread: Thread) -> None:
         """After a sleep the caches are cold. Better to pay for that before a thread is held."""
@@ -171,6 +176,7 @@ class Sampler:
         thread.call = thread.place = None
         thread.resumed_at = words[layout.pc], words[layout.sp]
         is_over = layout is not call.layout or self._calls.leave(thread, call, words)
+        thread.is_reentering |= not is_over
         if self._stop_cost.is_due() and is_over and layout.signed(words[layout.result]) >= 0:
             self._ledger.measure(thread, thread.files.schedstat())
             ptrace.interrupt(thread.tid)
@@ -186,11 +192,13 @@ class Sampler:
         self.awaited.discard(thread)
         if is_at_call := status == ptrace.AT_CALL:
             self._add_hold(self.last_call_ns - self._stop_cost.wall_ns, time_ns)
-        if thread.call or thread.probed_ns or thread.is_in_job_stop or not self._ledger.is_on:
+            thread.resumed_ns = time_ns
+        is_bound = thread.call or thread.probed_ns or thread.is_reentering or thread.is_in_job_stop
+        if is_bound or not self._ledger.is_on:
             return
-        if (left_ns := thread.meter.aim(not is_at_call)) is not None:
+        if (left_ns := thread.meter.aim(not is_at_call, self._stop_cost)) is not None:
             self.aims[thread] = self.soonest_ns = time_ns + left_ns
-            if self.may_spin and left_ns < SPIN_NS // 2:
+            if self.may_spin and left_ns < SPIN_NS // 2 + 2 * self._stop_cost.wall_ns:
                 self._hit(thread)
 
     def _hit(self, thread: Thread) -> None:
@@ -218,8 +226,16 @@ class Sampler:
             cpu_ns = self._ledger.times(thread, schedstat).cpu_ns
             thread.meter.advance(cpu_ns, bool(thread.call), self._stop_cost)
         times, number = self._ledger.measure(thread, schedstat), NO_SYSCALL
-        if event not in (0, ptrace.EVENT_STOP):  # a fork, an exec or an exit
-            thread.call = thread.call or Calls.of(layout, words, noticed_ns)
+        is_in_call = event not in (0, ptrace.EVENT_STOP)  # a fork, an exec or an exit
+        if is_in_call and not thread.call:
+            thread.call = Calls.of(layout, words, noticed_ns)
+            if event == ptrace.EVENT_EXEC:  # the registers are the new program's
+                thread.call.number, thread.call.known = NO_SYSCALL, None
+            # A 32-bit ARM kernel stops at a call's exit only if it stopped at the entry.
+            ptrace.interrupt(thread.tid)
+        elif thread.call and not is_in_call:
+            thread.call, thread.resumed_at = None, (words[layout.pc], words[layout.sp])
+        if thread.call:
             number = thread.call.number
         elif not thread.is_watched:
             stopped = Stopped(thread.tid, layout, raw, self._memory)

@@ -113,6 +113,8 @@ class Thread:
     is_watched: bool = False  # it stops at each
     call: Call | None = None
     resumed_at: tuple[int, int] = (0, 0)  # the pc and sp with which it left the last
+    resumed_ns: int = 0
+    is_reentering: bool = False  # it is on its way to make a call again
     remainders: dict[int, Remainder] = field(default_factory=dict)  # by sp
     restarted: tuple[int, int] = (0, 0)  # the sp and deadline of a wait that is to start again
     seen_wait: tuple[Blocked, int] | None = None  # and its slices then; before it is watched
