@@ -17,7 +17,7 @@ from gatorpy.analysis.unsampled import Unsampled, can_be_unsampled
 from gatorpy.analysis.weights import is_narrowed, weighed
 from gatorpy.errors import CaptureError
 from gatorpy.formats.records import Array
-from gatorpy.formats.ticks import TickFlag
+from gatorpy.formats.ticks import NO_SYSCALL, TickFlag
 
 Row = dict[str, Any]
 _PERF_OFF_CPU = "offcpu-time"
@@ -73,6 +73,11 @@ class Profile:
         totals = np.bincount(repeats.ravel(), ticks.seen_ns, len(distinct))
         for key, total in zip(distinct.tolist(), totals.tolist(), strict=True):
             self.waits_ns[tuple(key)] += int(total)
+
+    def add_sums(self, rows: Table) -> None:
+        """Blocked time of which no state or system call is known."""
+        for stack, time_ns in zip(rows.stack.tolist(), rows.weight.tolist(), strict=True):
+            self.waits_ns[stack, 0, NO_SYSCALL, False] += int(time_ns)
 
     def share(self, weight: float) -> float | None:
         return round(100 * weight / self.weight, 4) if self.weight else None
@@ -132,6 +137,8 @@ class Profiles:
             tables = {events[place]: table[indices] for place, indices in by_event}
         for event, rows in tables.items():
             self._of(event).add(rows)
+            if event == _PERF_OFF_CPU:
+                self._of(event).add_sums(rows)
         return tables
 
     def check(self) -> None:

@@ -58,7 +58,7 @@ def format_diff(diff: Row, limit: int, width: int | None) -> list[str]:
     shown = [row for row in rows if row["changed"] or not limit or _is_large(row)][: limit or None]
     lines = [
         *(_describe(diff, side, width) for side in _SIDES),
-        *_prose(f"{summary(diff)}{_elapsed(diff)}"),
+        *_prose(summary(diff)),
     ]
     if shown:
         lines += ["", *_table(diff, shown, "self", width)]
@@ -68,7 +68,9 @@ def format_diff(diff: Row, limit: int, width: int | None) -> list[str]:
         most = min(limit, _MOST_TOTALS) or len(callers)
         lines += ["", "With their callees:", *_table(diff, callers[:most], "total", width)]
         lines += [f"... and {count_of(len(callers) - most, 'more row')}"] * (len(callers) > most)
-    return lines + ["", *_prose(_assumptions(diff))] * (diff["change_pct"] is not None)
+    closing = [*_prose(_elapsed(diff))]
+    closing += _prose(_assumptions(diff)) if diff["change_pct"] is not None else []
+    return lines + ["", *closing] * bool(closing)
 
 
 def summary(diff: Row) -> str:
@@ -83,7 +85,7 @@ def _elapsed(diff: Row) -> str:
     if diff["elapsed_change_pct"] is None:
         return ""
     old, new = (diff[side]["duration_s"] for side in _SIDES)
-    return f" Elapsed: {old:,.3f} s, then {new:,.3f} s ({diff['elapsed_change_pct']:+,.1f}%)."
+    return f"Elapsed: {old:,.3f} s, then {new:,.3f} s ({diff['elapsed_change_pct']:+,.1f}%)."
 
 
 def _describe(diff: Row, side: str, width: int | None) -> str:

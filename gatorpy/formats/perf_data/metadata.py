@@ -115,7 +115,7 @@ class Metadata:
             self._build_id(data)
             return
         data.take(HEADER.size)
-        self.has_trace |= kind in (Tool.AUXTRACE_INFO, Tool.AUXTRACE)
+        self.has_trace |= kind == Tool.AUXTRACE_INFO
         self.is_stat |= kind in (Tool.STAT_CONFIG, Tool.STAT)
         if kind == Tool.ATTR:
             body = data.rest()

@@ -18,7 +18,7 @@ class Timeline:
         self._latest_ns = 0
         self._round_ns = self._previous_round_ns = 0
 
-    def advance(self, columns: Columns, starts_at_a_sample: bool = False) -> Array:
+    def advance(self, columns: Columns, spans_its_samples: bool = False) -> Array:
         """A time for each record. One that has none comes just after the one before it."""
         own = columns.time_ns
         is_timed = own > 0
@@ -26,9 +26,9 @@ class Timeline:
         anchors = np.maximum.accumulate(np.where(is_timed, places, -1))
         times = np.where(anchors >= 0, own[anchors], self._latest_ns) + places - anchors
         self._latest_ns = int(times[-1])
-        self.last_ns = max(self.last_ns, int(own.max()))
-        is_timed &= (columns.type == Record.SAMPLE) | (not starts_at_a_sample)
+        is_timed &= (columns.type == Record.SAMPLE) | (not spans_its_samples)
         if is_timed.any():
+            self.last_ns = max(self.last_ns, int(own[is_timed].max()))
             earliest_ns = int(own[is_timed].min())
             self.first_ns = min(self.first_ns or earliest_ns, earliest_ns)
         self._pass_rounds(np.where(own == 0, 0, times), columns.type == Tool.FINISHED_ROUND)

@@ -40,7 +40,7 @@ _RECENT_NS = 1_000_000_000  # within this, a process that ignores one signal is 
 _LONGEST_PATH = 4096
 _CLONE_UNTRACED = 0x800000
 _TRACEME, _ATTACH, _SEIZE = 0, 16, 0x4206
-_SIZED = ("read", "write", "pread64", "sendto", "recvfrom")
+_SIZED = ("read", "write", "pread64", "send", "sendto", "recv", "recvfrom")
 _SOCKET_TIMEOUTS = {
     CallKind.READS: socket.SO_RCVTIMEO,
     CallKind.RECEIVES: socket.SO_RCVTIMEO,

@@ -15,6 +15,7 @@ from gatorpy.tracer.sampling.threads import Call, Remainder, Thread
 _MEMORY_DEVICES, _NULL = 1, 3  # the major number of /dev/zero and /dev/urandom; a minor one
 _BLOCK_BYTES = 64  # those devices stop only at a multiple of this
 _MOST_PIECES = 1024
+_VECTORED = ("readv", "writev", "preadv")
 _STREAMS = (b"TCP", b"TCPv6", b"MPTCP", b"MPTCPv6", b"UNIX-STREAM")
 # The call that moves one piece of each kind of transfer.
 _PLAIN = {
@@ -114,4 +115,4 @@ def _pieces(thread: Thread, call: Call, memory: RemoteMemory) -> list[tuple[int,
         if not header or (name == "recvmsg" and header[2][0]):  # that can end a message early
             return []
         return pairs(*header[1])[::-1]
-    return pairs(address, count)[::-1] if name.endswith("v") else [(address, count)]
+    return pairs(address, count)[::-1] if name in _VECTORED else [(address, count)]
