@@ -61,7 +61,7 @@ int main(int argc, char **argv) {
         fputs("10 1 in two ", map);
         fflush(map);
         while (getchar() != EOF) {}
-        fputs("halves\n20 1 never finish", map);
+        fputs("halves\n20 1 with no newline", map);
     }
     return 0;
 }

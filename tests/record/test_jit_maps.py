@@ -52,7 +52,7 @@ def test_a_map_is_followed_as_it_grows_and_only_if_it_is_the_processs_own(each_c
     with each_cli.start(*words, stdin=PIPE) as recorder:
         wait_for(lambda: ["at once\n"] in names_written(each_cli))
         remove_maps(finish(recorder).stdout)
-    written = [["appended\n"], ["at exit\n"], ["at once\n", "in two halves\n"]]
+    written = [["appended\n"], ["at exit\n"], ["at once\n", "in two halves\n", "with no newline\n"]]
     assert names_written(each_cli) == written
     assert {"appended", "at exit", "at once"} <= busy_functions(each_cli)
 
@@ -65,7 +65,7 @@ def test_a_containers_map_is_found_by_its_own_pid_in_its_own_tmp(root_cli, progr
     with root_cli.start(*RECORD, *container, script, stdin=PIPE) as recorder:
         wait_for(lambda: names_written(root_cli))
         assert finish(recorder).stdout == "/tmp/perf-1.map\n"
-    assert names_written(root_cli) == [["contained\n", "in two halves\n"]]
+    assert names_written(root_cli) == [["contained\n", "in two halves\n", "with no newline\n"]]
     assert "contained" in busy_functions(root_cli)
 
 

@@ -17,6 +17,8 @@ from gatorpy.frozen import frozen
 # By then each CPU has been read, and any loss has been told.
 _LAG_NS = 2_500_000_000
 _PERIODS_OF_REACH = 1.5
+_TRACED_REACH_NS = 250_000_000
+_LIGHT = 4  # a sample that weighs less than a period divided by this
 
 
 @frozen
@@ -36,6 +38,10 @@ class Activity:
         rate_hz = (reader.facts.sampling or {}).get("rate_hz")
         # How far a sample may be from the time that it stands for.
         self.reach_ns = int(min(_PERIODS_OF_REACH * 1e9 / rate_hz, _LAG_NS)) if rate_hz else 0
+        self._period_ns = max(1, int(self.reach_ns / _PERIODS_OF_REACH))
+        self._light_ns = 0
+        if reader.facts.is_ptrace:  # its samples follow CPU time, which a busy machine spreads out
+            self.reach_ns = max(self.reach_ns, _TRACED_REACH_NS)
         self._reader = reader
         self._schedule = schedule
         self._turns = [empty_table(TURN_COLUMNS)]
@@ -50,7 +56,7 @@ class Activity:
                 self._add_turns(_turns_of(ticks[ticks.cpu_ns > 0]))
             last_ns = int(samples.time_ns.max(initial=0))
             self.known_ns = max(self.known_ns, last_ns - self.reach_ns)
-            samples = samples[samples.state == RUNNING]
+            samples = self._evened(samples[samples.state == RUNNING])
         else:
             self.known_ns = max(0, end_ns - _LAG_NS)
         selection, samples = self._reader.selection, samples[["time_ns", "cpu", "label", "stack"]]
@@ -80,6 +86,14 @@ class Activity:
         known_ns = np.bincount(pieces.interval, pieces.end_ns - pieces.start_ns, count)
         empty_ns = _covered(pieces[pieces.tid == IDLE], cpus, edges_ns)
         return Stretch(busy, samples, empty_ns, (cpus * lengths_ns - known_ns).clip(min=0))
+
+    def _evened(self, ticks: Table) -> Table:
+        """Samples share energy evenly, but one in a brief call stands for next to no CPU time.
+        Of those, one is kept for each period that they add up to."""
+        is_light = ticks.weight < self._period_ns // _LIGHT
+        sums_ns = self._light_ns + np.cumsum(np.append(0, ticks.weight * is_light))
+        self._light_ns = int(sums_ns[-1])
+        return ticks[~is_light | (np.diff(sums_ns // self._period_ns) > 0)]
 
     def _add_turns(self, turns: Table) -> None:
         self._turns.append(self._counted(turns))
