@@ -5,7 +5,7 @@ comes of threads that are briefer than a period, of lost records, of a sampler t
 has no counter, and of time in the kernel where only user space may be sampled.
 
 Chance gives one thread too many samples and another too few, so only a shortfall of all of them
-together counts. It is shared among those that fall short, at the times when they ran,
+together counts. It is shared among those that fall short, at the times when they do,
 once the whole capture is read.
 """
 
@@ -24,7 +24,7 @@ from gatorpy.analysis.table import Sums, Table, empty_table, joined
 from gatorpy.analysis.tasks import IDLE
 from gatorpy.analysis.weights import CLOCKS, is_narrowed
 from gatorpy.formats.perf_abi import Flag
-from gatorpy.formats.records import Array
+from gatorpy.formats.records import Array, ragged
 from gatorpy.formats.roles import Role, Scope
 
 _LEAST_SHARE, _LEAST_PERIODS, _SIGMAS = 0.02, 10, 4
@@ -32,7 +32,8 @@ _FEW_PERIODS = 200  # a shorter run is too brief to judge
 _STEP_NS = 20_000_000  # rows are this far apart, or in a long capture some doubling of it
 _LONGEST_STEPS = 1000  # of one time slice
 _MOST_ROWS = 100_000
-_STEPS = "time_ns cpu label length_ns"
+_MOST_GHZ = 8  # a counter that seems faster has jumped, as an emulator's does
+_STEPS = "time_ns cpu label due weight"  # `due` is in proportion to what its samples should weigh
 
 
 def can_be_unsampled(reader: Reader, question: Question) -> bool:
@@ -46,33 +47,54 @@ class Unsampled:
     def __init__(self, reader: Reader, question: Question) -> None:
         self._reader, self._question = reader, question
         self._schedule = Schedule(reader)
-        self._schedule.listeners.append(self._note_turns)
         self._steps, self._step_ns = [empty_table(_STEPS)], _STEP_NS  # who ran when
-        self._sampled = Sums(np.float64)  # by label
-        self._samples = 0
+        self._sampled, self._samples = Sums(np.float64), Sums()  # by label
+        self._jumped = Sums()  # cycles that can't have been
+        self._is_listening = False
 
     def add(self, batch: Batch, rows: Table) -> Table | None:
         """Takes the batch's rows from `weighed`, and with the last gives further ones."""
         self._sampled.add(rows.label, rows.weight)
-        self._samples += len(rows)
+        self._samples.add(rows.label)
+        self._listen()
+        self._keep(Table(**rows[["time_ns", "cpu", "label", "weight"]], due=0 * rows.weight))
         self._schedule.add(batch)
         if batch.block.end_ns is not None:
             return None
         self._schedule.finish()
-        shortfalls = self._shortfalls() if self._samples else None
-        return None if shortfalls is None else self._rows(shortfalls)
+        return self._rows(self._shortfalls())
 
-    def _note_turns(self, turns: Table) -> None:
-        selection = self._reader.selection
-        turns = turns[["start_ns", "end_ns", "cpu", "label"]][turns.tid != IDLE]
-        counts = ((turns.end_ns - turns.start_ns) // _STEP_NS + 1).clip(1, _LONGEST_STEPS)
-        steps = turns[np.repeat(np.arange(len(turns)), counts)]
-        places = np.arange(len(steps)) - np.repeat(np.cumsum(counts) - counts, counts)
-        each_ns = (steps.end_ns - steps.start_ns) // np.repeat(counts, counts)
-        times_ns = steps.start_ns + each_ns * places + each_ns // 2
-        steps = Table(time_ns=times_ns, cpu=steps.cpu, label=steps.label, length_ns=each_ns)
+    def _listen(self) -> None:
+        facts = self._reader.facts
+        if facts.sampled_events and not self._is_listening:
+            self._is_listening, event = True, facts.sampled_events[0]
+            if facts.scope is Scope.SYSTEM and not event.startswith(CLOCKS):
+                self._schedule.on_counts[event] = self._note_turns
+            else:
+                self._schedule.listeners.append(self._note_turns)
+
+    def _note_turns(self, turns: Table, counts: Array | None = None) -> None:
+        selection, lengths_ns = self._reader.selection, turns.end_ns - turns.start_ns
+        rates = (lengths_ns if counts is None else counts) / lengths_ns.clip(min=1)
+        if counts is not None and "cycles" in self._reader.facts.sampled_events[0]:
+            is_jump = rates > _MOST_GHZ
+            self._jumped.add(turns.label[is_jump], counts[is_jump])
+            rates[is_jump] = 0
+        turns = Table(**turns, rate=rates)[(turns.tid != IDLE) & (lengths_ns > 0)]
+        sizes_ns = _STEP_NS * ((turns.end_ns - turns.start_ns) // (_STEP_NS * _LONGEST_STEPS) + 1)
+        firsts = turns.start_ns // sizes_ns
+        pieces = turns.end_ns // sizes_ns - firsts + 1
+        steps, sizes_ns = turns[np.repeat(np.arange(len(turns)), pieces)], sizes_ns.repeat(pieces)
+        edges_ns = ragged(firsts, pieces) * sizes_ns
+        starts_ns = np.maximum(steps.start_ns, edges_ns)
+        each_ns = np.minimum(steps.end_ns, edges_ns + sizes_ns) - starts_ns
+        times_ns = starts_ns + each_ns // 2
         is_shown = selection.times(times_ns) & selection.cpus(steps.cpu) & (each_ns > 0)
-        self._steps.append(steps[is_shown])
+        amounts = {"due": each_ns * steps.rate, "weight": np.zeros(len(steps))}
+        self._keep(Table(time_ns=times_ns, cpu=steps.cpu, label=steps.label, **amounts)[is_shown])
+
+    def _keep(self, steps: Table) -> None:
+        self._steps.append(steps)
         if sum(map(len, self._steps[1:])) > max(_MOST_ROWS, len(self._steps[0])):
             self._merge()
 
@@ -80,45 +102,50 @@ class Unsampled:
         """Leaves one row for each step, CPU and label."""
         steps = joined(self._steps)
         while len(steps):
-            steps = steps[np.lexsort((steps.time_ns, steps.cpu, steps.label))]
-            keys = np.column_stack((steps.label, steps.cpu, steps.time_ns // self._step_ns))
-            firsts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]).any(axis=1)))
-            lengths_ns = np.add.reduceat(steps.length_ns, firsts)
-            steps = Table(**steps[["time_ns", "cpu", "label"]][firsts], length_ns=lengths_ns)
+            keys = steps.time_ns // self._step_ns
+            for column in (steps.cpu + 1, steps.label):
+                keys = keys * (int(column.max()) + 1) + column
+            order = np.argsort(keys)
+            firsts = np.flatnonzero(np.append(True, np.diff(keys[order]) != 0))
+            steps = Table(
+                time_ns=np.minimum.reduceat(steps.time_ns[order], firsts),
+                **steps[["cpu", "label"]][order[firsts]],
+                due=np.add.reduceat(steps.due[order], firsts),
+                weight=np.add.reduceat(steps.weight[order], firsts),
+            )
             if len(steps) <= _MOST_ROWS or self._step_ns > int(np.ptp(steps.time_ns)):
                 break
             self._step_ns *= 2
         self._steps = [steps]
         return steps
 
-    def _shortfalls(self) -> Array | None:
-        """By label."""
+    def _shortfalls(self) -> Array:
+        """By label. The workload is judged apart, so that it is the same with `--system`."""
         reader, count = self._reader, len(self._reader.tasks.labels)
-        times_ns = self._schedule.cpu_ns.first(count).astype(np.float64)
-        if (counted := self._counted(times_ns)) is None:
-            return None
+        times_ns, shortfalls = self._schedule.cpu_ns.first(count), np.zeros(count)
+        if not self._is_listening or (counted := self._counted(times_ns)) is None:
+            return shortfalls
+        labels = np.flatnonzero(counted)
+        labels = labels[[reader.tasks.labels[n][0].tid != IDLE for n in labels.tolist()]]
+        if is_narrowed(reader, self._question):
+            labels = labels[reader.selection.subject(labels)]
         sampling = reader.facts.sampling or {}
         if rate_hz := sampling.get("rate_hz"):
-            expected = times_ns.sum() / 1e9 * rate_hz
+            expected = times_ns / 1e9 * rate_hz
         else:
-            expected = counted.sum() / (sampling.get("period") or math.inf)
-        sampled = self._sampled.first(count)
-        period = sampled.sum() / self._samples
-        # The whole must fall short beyond chance: by about a sample at each end of a time slice.
-        slices = min(self._schedule.turns.first(count)[sampled > 0].sum(), self._samples)
-        least = period * (_LEAST_PERIODS + _SIGMAS * math.sqrt(slices) / 2)
-        if (counted - sampled).sum() < least or expected < _FEW_PERIODS:
-            return None
-        labels = np.flatnonzero(counted)
-        is_ours = np.array([reader.tasks.labels[n][0].tid != IDLE for n in labels.tolist()], bool)
-        if is_narrowed(reader, self._question):
-            is_ours &= reader.selection.subject(labels)
-        labels = labels[is_ours]
-        owed = np.zeros(count)
-        owed[labels] = (counted - sampled)[labels]
-        if owed.sum() < max(least, _LEAST_SHARE * counted[labels].sum()):
-            return None
-        return np.asarray(owed.clip(min=0) * owed.sum() / owed.clip(min=0).sum())
+            expected = counted / (sampling.get("period") or math.inf)
+        sampled, samples = self._sampled.first(count), self._samples.first(count)
+        slices = self._schedule.turns.first(count) * (samples > 0)
+        is_workloads = reader.tasks.in_workload(labels)
+        for some in (labels[is_workloads], labels[~is_workloads]):
+            if not (taken := samples[some].sum()) or expected[some].sum() < _FEW_PERIODS:
+                continue
+            # Chance gives or takes about a sample at each end of a time slice.
+            chance = _LEAST_PERIODS + _SIGMAS * math.sqrt(min(slices[some].sum(), taken)) / 2
+            least = max(chance * sampled[some].sum() / taken, _LEAST_SHARE * counted[some].sum())
+            if (owed := (counted - sampled)[some]).sum() >= least:
+                shortfalls[some] = owed.clip(min=0) * owed.sum() / owed.clip(min=0).sum()
+        return shortfalls
 
     def _counted(self, times_ns: Array) -> Array | None:
         """By label, what its samples should add up to."""
@@ -130,18 +157,26 @@ class Unsampled:
             # Whoever asked for one mode alone wants shares of that.
             return None if excludes and "no_kernel" not in facts.notice_codes else times_ns
         if facts.scope is Scope.SYSTEM:
-            counts = self._schedule.counts.get(event)
-            return counts.first(len(times_ns)).astype(np.float64) if counts else None
+            if not (counts := self._schedule.counts.get(event)):
+                return None
+            true = counts.first(len(times_ns)) - self._jumped.first(len(times_ns))
+            return true.clip(min=0).astype(np.float64)
         # A workload's count is known only in all.
         total = sum(value for *_, value in facts.totals.get(event, ()))
-        is_whole = total and times_ns.any() and not self._reader.selection.filters
-        return total * times_ns / times_ns.sum() if is_whole else None
+        is_possible = "cycles" not in event or total <= _MOST_GHZ * times_ns.sum()
+        is_whole = total and is_possible and times_ns.any() and not self._reader.selection.filters
+        return total * (times_ns / times_ns.sum()) if is_whole else None
 
     def _rows(self, shortfalls: Array) -> Table | None:
-        steps = self._merge()
-        if not len(steps := steps[shortfalls[steps.label] > 0]):
+        if not shortfalls.any():
             return None
-        parts = steps.length_ns / np.bincount(steps.label, steps.length_ns)[steps.label]
+        steps = self._merge()
+        steps = steps[(shortfalls[steps.label] > 0) & (steps.due > 0)]
+        wholes = (self._sampled.first(len(shortfalls)) + shortfalls)[steps.label]
+        owed = wholes * _parts(steps.label, steps.due) - steps.weight
+        if not len(steps := steps[owed > 0]):
+            return None
+        parts = _parts(steps.label, owed[owed > 0])
         stacks = np.full(len(steps), self._reader.stacks.stand_in(UNSAMPLED))
         return Table(
             **steps[["time_ns", "cpu", "label"]],
@@ -150,3 +185,8 @@ class Unsampled:
             weight=shortfalls[steps.label] * parts,
             count=0 * stacks,
         )
+
+
+def _parts(labels: Array, amounts: Array) -> Array:
+    """Each amount, as a part of all that have its label."""
+    return np.asarray(amounts / np.bincount(labels, amounts)[labels])

@@ -1,6 +1,5 @@
 """`gatorpy report` with no flags."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -49,7 +48,7 @@ def contended():
     made = machine(rates={"cycles": 1_000_000, "instructions": 1_500_000})
     made.switch(100, 10, 20, state=PREEMPTED)
     made.turns(20, 340, 30, 400, 10, 500, 0)
-    made.sample(50, 10, CODE + 1)
+    made.sample(50, 10, CODE + 1, weight=200_000_000)
     return made
 
 
@@ -88,8 +87,8 @@ def test_a_run_with_nothing_wrong_has_no_findings():
     made = machine(rates={"cycles": 1_000_000})
     made.describe_cpu(1, 0, khz=1_000_000)
     made.turns(10, 990, 0)
-    made.sample(5, 10, KERNEL_TEXT)  # one of two is too few to speak of
-    made.sample(6, 10, CODE)
+    made.sample(5, 10, KERNEL_TEXT, weight=495_000_000)  # one of two is too few to speak of
+    made.sample(6, 10, CODE, weight=495_000_000)
     assert findings(made) == {}
 
 
@@ -231,12 +230,11 @@ def test_the_boards_captures_fit_one_screen(report, path):
     assert "%" in line(printed, "Time")
 
 
-@pytest.mark.parametrize(("every_ms", "told"), [(1, []), (4, ["only 25% of the CPU time"])])
-def test_a_clock_whose_ticks_were_missed_is_told(every_ms, told):
+@pytest.mark.parametrize(("every_ms", "missed_pct"), [(1, 0), (4, 75)])
+def test_the_ticks_that_a_clock_missed_are_unsampled(every_ms, missed_pct):
     sampling = {"event": "cpu-clock", "rate_hz": 1000, "period": None, "call_chains": True}
     made = machine(sampling=sampling | {"precise": 0})
     made.turns(10, 400, 0)
     for ms in range(0, 400, every_ms):
         made.sample(ms + 0.5, 10, CODE, weight=1_000_000)
-    warnings = read(made, lambda capture: capture.report()["warnings"], every=100)
-    assert re.findall(r"only \d+% of the CPU time", " ".join(warnings)) == told
+    assert read(made, lambda capture: capture.report()["unsampled_pct"], every=100) == missed_pct

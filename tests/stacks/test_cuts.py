@@ -36,14 +36,12 @@ def assert_as_filtered(path, cut, time_s):
     assert cut.info()["samples"] == len(whole.samples) > 0
     # At an edge both are estimates: ours between two readings, and theirs between two switches.
     assert counts(cut) == pytest.approx(counts(whole), rel=0.05)
-    rests_on_counts = whole.report(system=True)["unsampled_pct"]
     for by, key in (("function", "function"), ("thread", "tid"), ("cpu", "cpu")):
-        names = (*TIMES, "total_pct", "samples")
-        theirs, ours = (figures(one, by, key, names, system=True) for one in (whole, cut))
-        assert ours.keys() == theirs.keys()
-        for (row, name), figure in theirs.items():
-            rel = 0.05 if rests_on_counts and name.endswith("_pct") else 1e-4
-            assert ours[row, name] == pytest.approx(figure, rel=rel, abs=1e-6), (row, name)
+        names = (*TIMES, "total_pct")
+        theirs = figures(whole, by, key, names, system=True)
+        assert figures(cut, by, key, names, system=True) == pytest.approx(
+            theirs, rel=1e-4, abs=1e-6
+        )
 
 
 @pytest.mark.parametrize("name", ["big-little", "scheduling", "armhf", "exact", "ptrace", "packed"])

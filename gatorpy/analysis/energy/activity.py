@@ -93,7 +93,8 @@ class Activity:
         is_light = ticks.weight < self._period_ns // _LIGHT
         sums_ns = self._light_ns + np.cumsum(np.append(0, ticks.weight * is_light))
         self._light_ns = int(sums_ns[-1])
-        return ticks[~is_light | (np.diff(sums_ns // self._period_ns) > 0)]
+        is_kept: Array = ~is_light | (np.diff(sums_ns // self._period_ns) > 0)
+        return ticks[is_kept]
 
     def _add_turns(self, turns: Table) -> None:
         self._turns.append(self._counted(turns))

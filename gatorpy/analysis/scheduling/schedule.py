@@ -57,6 +57,7 @@ class Schedule:
         self.cpus: dict[int, CpuTotals] = defaultdict(CpuTotals)
         self.on_turns: Callable[[Table], None] | None = None  # told of each that is known
         self.listeners: list[Callable[[Table], None]] = []  # likewise
+        self.on_counts: dict[str, Callable[[Table, Array], None]] = {}  # of turns, by counter
         self.shared_ns = 0  # in turns that cross an edge of the filters' times
         # By label:
         self.cpu_ns = Sums()
@@ -253,6 +254,9 @@ class Schedule:
                 totals.workload_uncounted.add(name)
             if counted.any():
                 steps = np.diff(values) * counted
+                if listener := self.on_counts.get(name):
+                    spans = times_ns[:-1][owned], times_ns[1:][owned]
+                    listener(_turns((*spans, np.full(len(tids), cpu), labels, tids)), steps[owned])
                 steps = steps if shown is None else np.rint(steps * shown).astype(np.int64)
                 self.counts[name].add(labels, steps[owned])
                 totals.counts[name] = totals.counts.get(name, 0) + int(steps.sum())
