@@ -86,10 +86,11 @@ class Unsampled:
         pieces = turns.end_ns // sizes_ns - firsts + 1
         steps, sizes_ns = turns[np.repeat(np.arange(len(turns)), pieces)], sizes_ns.repeat(pieces)
         edges_ns = ragged(firsts, pieces) * sizes_ns
-        starts_ns = np.maximum(steps.start_ns, edges_ns)
-        each_ns = np.minimum(steps.end_ns, edges_ns + sizes_ns) - starts_ns
-        times_ns = starts_ns + each_ns // 2
-        is_shown = selection.times(times_ns) & selection.cpus(steps.cpu) & (each_ns > 0)
+        windows = self._reader.windows
+        starts_ns = windows.counted_by(np.maximum(steps.start_ns, edges_ns))
+        each_ns = windows.counted_by(np.minimum(steps.end_ns, edges_ns + sizes_ns)) - starts_ns
+        times_ns = windows.when(starts_ns + each_ns // 2)
+        is_shown = selection.cpus(steps.cpu) & (each_ns > 0)
         amounts = {"due": each_ns * steps.rate, "weight": np.zeros(len(steps))}
         self._keep(Table(time_ns=times_ns, cpu=steps.cpu, label=steps.label, **amounts)[is_shown])
 
@@ -105,7 +106,7 @@ class Unsampled:
             keys = steps.time_ns // self._step_ns
             for column in (steps.cpu + 1, steps.label):
                 keys = keys * (int(column.max()) + 1) + column
-            order = np.argsort(keys)
+            order = np.argsort(keys, kind="stable")
             firsts = np.flatnonzero(np.append(True, np.diff(keys[order]) != 0))
             steps = Table(
                 time_ns=np.minimum.reduceat(steps.time_ns[order], firsts),
