@@ -27,7 +27,7 @@ from gatorpy.formats.perf_abi import Flag
 from gatorpy.formats.records import Array, ragged
 from gatorpy.formats.roles import Role, Scope
 
-_LEAST_SHARE, _LEAST_PERIODS, _SIGMAS = 0.02, 10, 4
+_LEAST_SHARE, _LEAST_PERIODS, _SIGMAS = 0.05, 10, 4
 _FEW_PERIODS = 200  # a shorter run is too brief to judge
 _STEP_NS = 20_000_000  # rows are this far apart, or in a long capture some doubling of it
 _LONGEST_STEPS = 1000  # of one time slice

@@ -55,7 +55,7 @@ def through_every_reader(tmp_path, capsys, data, warning):
     run("report")
     run("report", "--tree")
     run("export", "--to", "folded", "-o", str(folded := tmp_path / "stacks.folded"))
-    lines = folded.read_text().splitlines()
+    lines = [line for line in folded.read_text().splitlines() if "[unsampled]" not in line]
     assert sum(int(line.split()[-1]) for line in lines) == len(samples)
     info = gatorpy.open(path).info()
     assert (info["samples"], info["complete"]) == (len(samples), warning in ("", MENDED))

@@ -205,8 +205,10 @@ class Tracees:
         # A tick that found it inside exec gets the new program's first instruction.
         time_ns = thread.pending[0].time_ns - 2 if thread.pending else now_ns()
         process, stat = thread.process, thread.files.stat()
-        self._sampler.doubted.pop(process, None)
         process.maps, process.registers = Maps(pid), self._sampler.layout_of(thread.files)
+        # Its first maps date from here, since a late tick can be dated before an earlier sample.
+        process.maps.note_sample(time_ns + 2, 0, True)
+        self._sampler.doubted[process] = thread
         thread.name, thread.place = stat.name if stat else thread.name, None
         process.first_sp = stat.first_sp if stat else 0
         process.ranges = thread.stack_range = None
