@@ -107,7 +107,7 @@ class Thread:
     has_new_footprint: bool = False
     is_in_job_stop: bool = False
     own_slices: int = 0  # the times it got a CPU only because we had stopped it
-    is_unwanted: bool = False  # it is to be let go at its next stop
+    is_unwanted: bool = False  # it is to be detached at its next stop
 
     # Its system calls. `calls` explains these.
     is_watched: bool = False  # it stops at each

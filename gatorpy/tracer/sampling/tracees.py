@@ -22,7 +22,7 @@ from gatorpy.tracer.sampling.sampler import Sampler
 from gatorpy.tracer.sampling.threads import Account, Process, Thread
 
 _SPARE_DESCRIPTORS = 16
-_PARTING_NS = 1_000_000_000  # for how long a thread waits while others are let go
+_PARTING_NS = 1_000_000_000  # for how long a thread waits while others are detached
 
 
 class Tracees:
@@ -106,7 +106,7 @@ class Tracees:
         self._sampler.resume(thread, ptrace.AT_CALL)
 
     def _part(self, caller: Thread, tid: int, reason: str) -> None:
-        """Lets go of that thread's process, before the caller's system call would fail."""
+        """Detaches from that thread's process, before the caller's system call would fail."""
         if not (target := self.threads.get(tid)):
             return
         name, until_ns = decode_name(target.name), now_ns() + _PARTING_NS
