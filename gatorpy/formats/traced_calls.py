@@ -13,11 +13,12 @@ from typing import NamedTuple
 class CallKind(Enum):
     RESUMES = auto()  # the kernel takes it up again, with the time that was left
     RESUMED = auto()  # restart_syscall, which is one of those after a stop
-    READS = auto()  # depends on the descriptor
+    READS = auto()  # depends on the descriptor. `argument` holds its flags, if any
     WRITES = auto()  # likewise
     RECEIVES = auto()  # resumes, unless the socket has a timeout. `argument` holds its flags
     SENDS = auto()  # can return with part of its bytes sent. `argument` holds its flags
     COPIES = auto()  # likewise, with `argument` their number
+    BATCH = auto()  # can return with some of its messages moved. `argument` holds its flags
     FAILS = auto()  # with EINTR. `argument` points to its timeout, if it can have one
     FAILS_MS = auto()  # likewise, with `argument` a number of milliseconds
     UNSAFE = auto()  # can return with part of its work done, in some other way
@@ -75,16 +76,16 @@ semtimedop_time64       FAILS     3    -  420    -  420
 io_getevents            UNSAFE    -  208  247    4  245
 io_pgetevents           UNSAFE    -  333  385  292  399
 io_uring_enter          UNSAFE    -  426  426  426  426
-recvmmsg                UNSAFE    -  299  337  243  365
-recvmmsg_time64         UNSAFE    -    -  417    -  417
-sendmmsg                UNSAFE    -  307  345  269  374
+recvmmsg                BATCH     3  299  337  243  365
+recvmmsg_time64         BATCH     3    -  417    -  417
+sendmmsg                BATCH     3  307  345  269  374
 connect                 UNSAFE    -   42  362  203  283
 socketcall              UNSAFE    -    -  102    -    -
 splice                  UNSAFE    -  275  313   76  340
 tee                     UNSAFE    -  276  315   77  342
 vmsplice                UNSAFE    -  278  316   75  343
-preadv2                 UNSAFE    -  327  378  286  392
-pwritev2                UNSAFE    -  328  379  287  393
+preadv2                 READS     5  327  378  286  392
+pwritev2                WRITES    5  328  379  287  393
 getdents64              UNSAFE    -  217  220   61  217
 ioctl                   UNSAFE    -   16   54   29   54
 pread64                 READS     -   17  180   67  180

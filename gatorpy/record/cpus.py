@@ -160,7 +160,7 @@ class Cpus(AbstractContextManager["Cpus"]):
 
     def insist(self) -> None:
         if self._tasks:
-            (self._tasks.enable if self._enabled_at_ns else self._tasks.disable)()
+            self._tasks.reapply()
 
     def resize_copies(self) -> None:
         for group in self._groups.values() if self._enabled_at_ns else ():

@@ -22,6 +22,8 @@ from gatorpy.record.opening import open_event
 from gatorpy.record.shortfalls import Shortfalls
 from gatorpy.record.writer import Writer
 
+_GROUPS_PER_DRAIN = 128  # switching thousands of threads takes long enough to fill a ring
+
 
 @frozen
 class _Opened:
@@ -47,6 +49,7 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         self._shortfalls = shortfalls
         self._opened: list[_Opened] = []
         self._described = 0
+        self._is_on = False
         self._resources = ExitStack()
         self._attrs = {
             (cpu, index): replace(planned.attr, flags=planned.attr.flags | Flag.INHERIT)
@@ -99,14 +102,25 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
             describe_event(self._writer, planned, group[0].cpu, ids)
 
     def enable(self) -> None:
-        # A thread's CPU at a time, so that a change of size leaves each the shortest gap.
-        for _, together in groupby(self._opened, lambda opened: (opened.tid, opened.cpu)):
-            self._sizes.enable([(opened.planned, opened.event) for opened in together])
+        self._is_on = True
+        self.reapply()
 
     def disable(self) -> None:
-        for opened in self._opened:
-            if opened.planned.role is not Role.SIDEBAND:
-                opened.event.disable()
+        self._is_on = False
+        self.reapply()
+
+    def reapply(self) -> None:
+        """Enables or disables every event again."""
+        # A thread's CPU at a time, so that a change of size leaves each the shortest gap.
+        groups = groupby(self._opened, lambda opened: (opened.tid, opened.cpu))
+        for count, (_, together) in enumerate(groups, 1):
+            if self._is_on:
+                self._sizes.enable([(opened.planned, opened.event) for opened in together])
+            else:
+                for opened in (one for one in together if one.planned.role is not Role.SIDEBAND):
+                    opened.event.disable()
+            if count % _GROUPS_PER_DRAIN == 0:
+                self._drain.take_all()
 
     def totals(self) -> list[Body]:
         """Each first thread's counts, its descendants' included. Checks the sampler's share too."""

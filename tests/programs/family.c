@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Long enough for a ptrace sampler that shares the CPU to get it between two calls. */
+#define STEPS_PER_CALL 5000000
 #include "spin.h"
 
 static void await_end_of_input(void) {

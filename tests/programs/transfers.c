@@ -23,6 +23,7 @@
 #include <unistd.h>
 
 #define MOST (1 << 20)
+#define DATAGRAM 30000
 static unsigned char pattern[MOST], into[MOST];
 
 struct drain {
@@ -50,6 +51,31 @@ static void *feed(void *fd) {
     return NULL;
 }
 
+/* Sends back each datagram, slowly enough that a batch in either direction has to wait. */
+static void *echo(void *fd) {
+    unsigned char some[DATAGRAM];
+    for (int count; recv((long)fd, &count, sizeof count, 0) > 0;) {
+        for (int i = 0; i < abs(count); i++) {
+            usleep(100);
+            if (count > 0) send((long)fd, pattern + i, DATAGRAM, 0);
+            else recv((long)fd, some, DATAGRAM, 0);
+        }
+    }
+    return NULL;
+}
+
+/* Receives COUNT datagrams with one call or, if it is negative, sends that many. */
+static long batch(int fd, int count) {
+    struct iovec pieces[32];
+    struct mmsghdr headers[32];
+    for (int i = 0; i < 32; i++) {
+        pieces[i] = (struct iovec){into + i * DATAGRAM, DATAGRAM};
+        headers[i] = (struct mmsghdr){{.msg_iov = &pieces[i], .msg_iovlen = 1}};
+    }
+    send(fd, &count, sizeof count, 0);
+    return count > 0 ? recvmmsg(fd, headers, count, 0, NULL) : sendmmsg(fd, headers, -count, 0);
+}
+
 static long now_us(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -66,21 +92,22 @@ int main(int argc, char **argv) {
         while (!kill(parent, SIGWINCH)) usleep(2000);
         _exit(0);
     }
-    int piped[2], sent[2], fed[2], quiet[2], set = epoll_create1(0), file = memfd_create("f", 0);
+    int piped[2], sent[2], fed[2], quiet[2], echoed[2], set = epoll_create1(0), file = memfd_create("f", 0);
     int zero = open("/dev/zero", O_RDONLY), random = open("/dev/urandom", O_RDONLY);
     if (pipe(piped) || socketpair(AF_UNIX, SOCK_STREAM, 0, sent) ||
         socketpair(AF_UNIX, SOCK_STREAM, 0, fed) || socketpair(AF_UNIX, SOCK_STREAM, 0, quiet) ||
-        write(file, pattern, MOST) != MOST)
+        socketpair(AF_UNIX, SOCK_DGRAM, 0, echoed) || write(file, pattern, MOST) != MOST)
         return 1;
     setsockopt(quiet[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 8000}, sizeof(struct timeval));
     struct drain drains[] = {{piped[0]}, {sent[0]}};
     for (int i = 0; i < 2; i++) pthread_create(&drains[i].thread, NULL, drain, &drains[i]);
     pthread_create(&(pthread_t){0}, NULL, feed, (void *)(long)fed[1]);
+    pthread_create(&(pthread_t){0}, NULL, echo, (void *)(long)echoed[1]);
     sigset_t none;
     sigemptyset(&none);
 
     for (int calls = atoi(argv[2]); calls--;) {
-        int kind = rand_r(&seed) % 18;
+        int kind = rand_r(&seed) % 21;
         long size = 1 + rand_r(&seed) % (rand_r(&seed) % 3 ? MOST : 5000), part = size / 3, result;
         struct iovec out[] = {{pattern + 7, part}, {pattern, 0}, {pattern, size - part}};
         struct iovec in[] = {{into, part}, {into + part, size - part}};
@@ -107,10 +134,13 @@ int main(int argc, char **argv) {
         case 14: result = poll(NULL, 0, 2); break;
         case 15: result = epoll_wait(set, &(struct epoll_event){0}, 1, 2); break;
         case 16: result = sigtimedwait(&none, NULL, &brief); break;
+        case 18: result = batch(echoed[0], 1 + size % 32); break;
+        case 19: result = batch(echoed[0], -1 - size % 32); break;
+        case 20: result = pwritev2(piped[1], out, 3, -1, 0); break;
         default: result = recv(quiet[0], into, 1, 0);
         }
-        int error = errno, is_early = kind > 12 && (unsigned long)(now_us() - began_us) < 2000;
-        unsigned sum = kind >= 5 && kind <= 9 ? digest(0, into, size) : 0;
+        int error = errno, is_early = kind > 12 && kind < 18 && (unsigned long)(now_us() - began_us) < 2000;
+        unsigned sum = (kind >= 5 && kind <= 9) || kind == 18 ? digest(0, into, kind == 18 ? result * DATAGRAM : size) : 0;
         printf("kind %d, size %ld: %ld, errno %d, early %d, %x\n", kind, size, result, error, is_early, sum);
     }
     close(piped[1]), close(sent[1]);

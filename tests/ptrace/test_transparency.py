@@ -79,10 +79,8 @@ def test_attaching_follows_present_and_future_threads_and_children(cli, program)
             finish(target)
             finish(recorder)
     rows = {row["function"]: row for row in cli.rows("function")}
-    # One that shares the sampler's CPU can get from call to call before it can be stopped.
-    unsampled_pct = rows.get("[unsampled]", {"self_pct": 0})["self_pct"]
     for name in ("present_thread", "present_child", "future_thread", "future_child"):
-        assert 20 - unsampled_pct <= rows[name]["total_pct"] <= 30
+        assert rows[name]["total_pct"] == pytest.approx(25, abs=5)
     assert [row["self_pct"] for row in cli.rows("thread")[:4]] == pytest.approx([25] * 4, abs=5)
 
 

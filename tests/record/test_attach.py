@@ -34,8 +34,7 @@ def test_the_busy_one_of_2000_threads_is_found_whatever_the_limit_on_files(
     with each_cli.spawn(program("crowd"), 2000) as target:
         assert target.stdout.readline() == "ready\n"
         said = limited("record", "-p", target.pid, "--duration", "500ms").stderr
-    sampled = [row for row in each_cli.rows("function") if row["samples"]]
-    assert sampled[0]["function"] == "busy"
+    assert each_cli.rows("function")[0]["function"] == "busy"
     if descriptors == "256:256":
         assert "ulimit -n" in said
 

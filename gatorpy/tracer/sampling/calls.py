@@ -259,6 +259,8 @@ class Calls:
     def _go_on(self, thread: Thread, call: Call, left: Remainder, result: int) -> bool:
         layout, is_whole = call.layout, result == left.arguments[left.size_at]
         has_more = transfers.advance(left, max(0, result))
+        # A recvmmsg that was cut leaves its error on the socket, for the next call to return.
+        call.is_interrupted |= left.unit_bytes > 1 and result in _CUT_SHORT
         was_cut = (result > 0 or result in _CUT_SHORT) and self._was_disturbed(thread, call)
         if has_more and (is_whole or was_cut) and not self.is_hurried:
             registers = layout.calling(left.final_words, left.number, left.arguments)

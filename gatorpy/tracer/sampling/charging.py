@@ -20,6 +20,7 @@ _LONGEST_WAIT = 20  # times a stop's CPU time; a thread that waits for longer ha
 _FIRST_SHARE = 8  # a new thread's threshold is the interval divided by this
 _LEAST_RETRY_NS = 20_000
 _MOST_MISSES = 50  # stretches of its own code, in a row, that ended before we could stop it
+_MOST_DEBT = 20  # intervals of its own code that a thread can carry past a call
 _SLACK_NS = 50_000  # by how much too high an estimate of our cost can be made up for later
 
 
@@ -113,15 +114,17 @@ class Meter:
         return spent_ns > 0 and self._calls_ns >= self._threshold_ns > 0
 
     def aim(self, is_after_sample: bool, cost: StopCost) -> int | None:
-        """How soon a thread that goes back to its own code is due a sample, if ticks won't do."""
-        if not self._interval_ns or (is_after_sample and self._charged_ns >= 2 * self._interval_ns):
+        """How soon a thread that goes back to its own code is due a sample between ticks."""
+        if not self._interval_ns:
             return None
+        if is_after_sample and self._charged_ns >= 2 * self._interval_ns:
+            return _MOST_DEBT // 2 * self._interval_ns  # in case ticks are late
         retry_ns = _LEAST_RETRY_NS + cost.wall_ns  # about as long as it takes to get going
         if self._user_ns < self._threshold_ns:
             return self._threshold_ns - self._user_ns + retry_ns
         self._misses += 1
-        if self._misses > _MOST_MISSES and self._user_ns > 4 * self._interval_ns:
-            # Time in stretches that are too short to be stopped in must not go to a later one.
+        if self._user_ns > (4 if self._misses > _MOST_MISSES else _MOST_DEBT) * self._interval_ns:
+            # Time in stretches that we could not stop it in must not go to a later one.
             self._lost_ns += self._user_ns
             self._user_ns = self._misses = 0
         return int(random.expovariate(1 / retry_ns))

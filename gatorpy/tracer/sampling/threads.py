@@ -88,6 +88,7 @@ class Remainder:
     address_at: int | None  # among the arguments
     size_at: int
     pieces: list[tuple[int, int]]  # the address and size of each, last first
+    unit_bytes: int = 1  # of the sizes: more than 1 where they count messages
     done: int = 0
     final_words: tuple[int, ...] = ()  # the registers with which the program goes on
 

@@ -15,8 +15,16 @@ from gatorpy.tracer.sampling.threads import Call, Remainder, Thread
 _MEMORY_DEVICES, _NULL = 1, 3  # the major number of /dev/zero and /dev/urandom; a minor one
 _BLOCK_BYTES = 64  # those devices stop only at a multiple of this
 _MOST_PIECES = 1024
-_VECTORED = ("readv", "writev", "preadv")
+_VECTORED = ("readv", "writev", "preadv", "preadv2", "pwritev2")
+_MSG_WAITFORONE = 0x10000
 _STREAMS = (b"TCP", b"TCPv6", b"MPTCP", b"MPTCPv6", b"UNIX-STREAM")
+_CUT_ON_ANY_DESCRIPTOR = (
+    CallKind.RECEIVES,
+    CallKind.SENDS,
+    CallKind.COPIES,
+    CallKind.BATCH,
+    CallKind.UNSAFE,
+)
 # The call that moves one piece of each kind of transfer.
 _PLAIN = {
     CallKind.READS: "read",
@@ -31,7 +39,7 @@ def can_be_cut(thread: Thread, call: Call) -> bool:
     assert call.known
     kind, (fd, _, size, *_) = call.known.kind, call.arguments
     if kind not in (CallKind.READS, CallKind.WRITES):
-        return kind in (CallKind.RECEIVES, CallKind.SENDS, CallKind.COPIES, CallKind.UNSAFE)
+        return kind in _CUT_ON_ANY_DESCRIPTOR
     status = thread.files.file_status(fd & 0xFFFFFFFF)
     if not status or stat.S_ISREG(status.st_mode):
         return False
@@ -53,8 +61,11 @@ def remainder(thread: Thread, call: Call, done: int, memory: RemoteMemory) -> Re
         is_alike = advance(left, done) and ("sendfile" not in name or _blocks(thread, call))
         return left if is_alike else None
     flags = 0 if place is None else arguments[place] & 0xFFFFFFFF
+    if kind is CallKind.BATCH:
+        return _remaining_messages(thread, call, done, flags)
     if (
         kind not in _PLAIN
+        or (flags and kind in (CallKind.READS, CallKind.WRITES))
         or flags & (socket.MSG_DONTWAIT | socket.MSG_PEEK)
         or (kind is CallKind.RECEIVES and not flags & socket.MSG_WAITALL)
         or (kind is CallKind.READS and done % _BLOCK_BYTES)
@@ -73,13 +84,29 @@ def advance(left: Remainder, done: int) -> bool:
     while left.pieces:
         address, size = left.pieces.pop()
         if size > done:
-            left.pieces.append((address + done, size - done))
+            address += done * left.unit_bytes
+            left.pieces.append((address, size - done))
             left.arguments[left.size_at] = size - done
             if left.address_at is not None:
-                left.arguments[left.address_at] = address + done
+                left.arguments[left.address_at] = address
             return True
         done -= size
     return False
+
+
+def _remaining_messages(thread: Thread, call: Call, done: int, flags: int) -> Remainder | None:
+    assert call.known
+    fd, address, count, _, timeout, _ = call.arguments
+    if (
+        flags & (socket.MSG_DONTWAIT | _MSG_WAITFORONE)
+        or (timeout and call.known.name != "sendmmsg")
+        or thread.files.protocol(fd & 0xFFFFFFFF) in _STREAMS  # its last message may be partial
+    ):
+        return None
+    pieces = [(address, min(count & 0xFFFFFFFF, _MOST_PIECES))]
+    header_bytes = 32 if call.layout.is_32_bit else 64  # struct mmsghdr
+    left = Remainder(call.number, call.arguments, 1, 2, pieces, header_bytes)
+    return left if advance(left, done) and _blocks(thread, call) else None
 
 
 def _goes_on(thread: Thread, call: Call) -> bool:
