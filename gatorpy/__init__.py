@@ -8,7 +8,7 @@ TYPE_CHECKING = False  # importing `typing` would slow every command's start
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from gatorpy.analysis.capture import Capture, StrPath
+    from gatorpy.api import Capture, StrPath
     from gatorpy.linux.sensors.sensor import Sensor
 
 __version__ = "0.1.0"
@@ -24,7 +24,7 @@ def open(
     """Open a capture or a perf.data file, or standard input for `-`. Binaries are also looked for
     under `sysroot` and in `symbols`. Raises `CaptureError` if it can't be read."""
     # Here, so that recording never loads numpy.
-    from gatorpy.analysis.capture import Capture, checked_places
+    from gatorpy.api import Capture, checked_places
 
     return Capture(path, checked_places(sysroot, symbols))
 

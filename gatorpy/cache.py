@@ -87,8 +87,8 @@ def store(kind: str, key: str, write: Callable[[BinaryIO], None]) -> str | None:
 
 
 def put(kind: str, key: str, write: Callable[[BinaryIO], None], size: int | None = None) -> str:
-    """As `store`, but an OSError says why not. A `size` that is known becomes part of the name,
-    which gives away an entry that a power cut has left short."""
+    """Stores an entry, or raises OSError. A known `size` becomes part of its name, which exposes an
+    entry that a power cut has truncated."""
     base, bound, name = folder(), bound_bytes(), _name(kind, key, size)
     if not base:
         raise OSError(errno.ENOENT, "there is no home folder")
@@ -167,7 +167,7 @@ def _prune(shelf: str, room: int, spare: str = "") -> None:
 
 
 def _folders() -> list[str]:
-    """Where entries are stored, and then where else they may be: sudo drops XDG_CACHE_HOME."""
+    """Returns the folder for new entries, and then others to search: sudo drops XDG_CACHE_HOME."""
     if chosen := os.environ.get("GATORPY_CACHE_DIR"):
         return [os.path.abspath(os.path.expanduser(chosen))]
     bases = [os.environ.get("XDG_CACHE_HOME", "")]

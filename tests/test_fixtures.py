@@ -16,7 +16,7 @@ import msgpack
 import pytest
 
 import gatorpy
-from gatorpy.formats.compression import decompress
+from gatorpy.formats.stream.compression import decompress
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-1"
 # The kernel's machine, the recorder's word size, the page size, and the CPUs of each cluster.

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import gatorpy
-from gatorpy.cli.main import _COMMANDS
+from gatorpy.cli import COMMANDS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = FIXTURES / "released.json"
@@ -54,7 +54,7 @@ def fields(value, path=""):
 
 
 def offered():
-    found = defaultdict(set, {f"gatorpy {name}": set(flags(name)) for name in _COMMANDS})
+    found = defaultdict(set, {f"gatorpy {name}": set(flags(name)) for name in COMMANDS})
     found["open()"], found["Sensor()"] = (
         set(arguments(gatorpy.open)),
         set(arguments(gatorpy.Sensor)),

@@ -1,1 +1,1 @@
-"""From a capture to time-ordered columns, and from those to profiles and schedules."""
+"""What is computed once from a capture's batches, for every command. `driver` runs it."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 
 from gatorpy.cli import arguments, reading, terminal
-from gatorpy.output.annotate import format_annotation
-from gatorpy.output.columns import table_width
+from gatorpy.commands.annotate.text import format_annotation
+from gatorpy.text.columns import table_width
 
 
 def parser() -> arguments.Parser:
@@ -17,8 +17,8 @@ def parser() -> arguments.Parser:
     parser.add_capture()
     help_text = "where the sources are now; can be repeated"
     add("--source", action="append", default=[], metavar="DIR", help=help_text)
-    add("--full", action="store_true", help="fold no stretch that lacks samples")
-    add("--wide", action="store_true", help="shorten no line")
+    add("--full", action="store_true", help="also show code that has no samples")
+    add("--wide", action="store_true", help="don't shorten lines")
     parser.add_json()
     reading.add_weights(parser)
     reading.add_filters(parser)
@@ -27,11 +27,11 @@ def parser() -> arguments.Parser:
 
 
 def run(given: Namespace) -> int:
-    question = reading.question(given)
+    query = reading.query(given)
 
-    from gatorpy.analysis.annotate.annotation import make_annotation
+    from gatorpy.commands.annotate.annotation import make_annotation
 
-    found = make_annotation(reading.open_reader(given), question, given.function, given.source)
+    found = make_annotation(reading.open_reader(given), query, given.function, given.source)
     if given.json:
         terminal.show([terminal.json_text(found)])
     else:

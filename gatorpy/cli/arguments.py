@@ -7,8 +7,8 @@ import re
 from typing import NoReturn
 
 from gatorpy.errors import UsageError
-from gatorpy.formats.cpu_list import parse_cpu_list
-from gatorpy.formats.roles import CallGraph
+from gatorpy.formats.stream.roles import CallGraph
+from gatorpy.text.cpu_list import parse_cpu_list
 
 DEFAULT_CAPTURE = "capture.gpy"
 _QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d{1,2})?\s*([^\d\s]*)\s*")
@@ -53,14 +53,14 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "capture", nargs="?", default=DEFAULT_CAPTURE, metavar="CAPTURE", help=help_text
         )
-        self.add_argument("-i", "--input", metavar="CAPTURE", help="the same, as perf takes it")
+        self.add_argument("-i", "--input", metavar="CAPTURE", help="the capture, as perf takes it")
 
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON value")
 
     def add_forms(self) -> None:
-        """Of a command that prints rows."""
-        self.add_argument("--wide", action="store_true", help="shorten no names")
+        """Adds the output formats of a command that prints rows."""
+        self.add_argument("--wide", action="store_true", help="don't shorten names")
         form = self.add_mutually_exclusive_group().add_argument
         form("--json", action="store_true", help="print one JSON value, with every row")
         form("--csv", action="store_true", help="print every row as CSV")

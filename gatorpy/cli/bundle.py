@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from gatorpy.cli import arguments, terminal
 from gatorpy.cli.overwriting import check_is_no_capture
-from gatorpy.formats.text import format_size
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
+from gatorpy.text.words import format_size
 
 _DEFAULT = "gatorpy.pyz"
 

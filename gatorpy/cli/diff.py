@@ -10,14 +10,13 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from gatorpy.analysis.query import GROUPINGS
 from gatorpy.cli import arguments, reading, terminal
+from gatorpy.commands.diff.text import format_diff, summary
+from gatorpy.commands.report.csv import format_csv
 from gatorpy.errors import UsageError
-from gatorpy.output.columns import table_width
-from gatorpy.output.csv import format_csv
-from gatorpy.output.diff import format_diff, summary
 from gatorpy.record.destination import Destination
-
-_BY = ("function", "binary", "line", "thread", "process", "cpu", "cluster")
+from gatorpy.text.columns import table_width
 
 
 def parser() -> arguments.Parser:
@@ -25,9 +24,11 @@ def parser() -> arguments.Parser:
     add = parser.add_argument
     help_text = "a capture, - for standard input, or a folder or 'pattern' of several runs"
     add("before", metavar="BEFORE", help=help_text)
-    add("after", metavar="AFTER", help="the same, of the same work")
+    add("after", metavar="AFTER", help="a capture or runs of the same work, to compare with")
     add("more", nargs="*", help=SUPPRESS)
-    add("--by", type=arguments.word, choices=_BY, default="function", help="default: function")
+    add(
+        "--by", type=arguments.word, choices=GROUPINGS, default="function", help="default: function"
+    )
     help_text = "return 1 if the total grew by more than this, beyond noise, or if it can't tell"
     add("--fail-above", type=arguments.percent, metavar="PCT", help=help_text)
     help_text = "what --fail-above judges (default: cost)"
@@ -59,10 +60,10 @@ def run(given: Namespace) -> int:
         raise UsageError("standard input can't be compared with several runs.", "Save it first.")
     if given.output is not None:
         _check_picture(given.output, [*paths[0], *paths[1]])
-    question, gate = reading.question(given, given.by), given.gate or "cost"
+    query, gate = reading.query(given, given.by), given.gate or "cost"
 
-    from gatorpy.analysis.diff.comparison import Comparison
-    from gatorpy.analysis.diff.runs import compare_runs
+    from gatorpy.commands.diff.comparison import Comparison
+    from gatorpy.commands.diff.runs import compare_runs
 
     opened = given.output and Destination(given.output).replacement(keep_old=False)
     with opened or nullcontext() as picture:
@@ -70,12 +71,12 @@ def run(given: Namespace) -> int:
         is_one_pair = sum(map(len, paths)) == 2
         if is_one_pair or picture:  # which is of the first run on each side
             before, after = (side[0]() for side in sides)
-            comparison = Comparison(before, after, question, given.noise)
+            comparison = Comparison(before, after, query, given.noise)
             diff = comparison.result(given.fail_above, gate)
         if not is_one_pair:
-            diff = compare_runs(sides, question, given.noise, given.fail_above, gate)
+            diff = compare_runs(sides, query, given.noise, given.fail_above, gate)
         if picture:
-            from gatorpy.output.exports.svg import write_differential
+            from gatorpy.commands.export.svg import write_differential
 
             old, new, unit = comparison.stacks()
             title = f"From {before.source.name} to {after.source.name}"

@@ -10,8 +10,8 @@ from gatorpy.cli import arguments, terminal
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.sensors.choice import machine_root
-from gatorpy.output.doctor import format_doctor
-from gatorpy.record.sensing.survey import survey_sensors
+from gatorpy.record.doctor.checks import survey_sensors
+from gatorpy.record.doctor.text import format_doctor
 
 
 def parser() -> arguments.Parser:
@@ -37,7 +37,7 @@ def run(given: Namespace) -> int:
         )
     checks = []
     if given.sysroot is None:  # only a running kernel can be tried
-        from gatorpy.record.checks import run_checks
+        from gatorpy.record.doctor.checks import run_checks
 
         checks = [asdict(check) for check in run_checks(machine)]
     result = {

@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import msgpack
 
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import UsageError
+
+
+def write_events(batches: Iterable[list[dict[str, Any]]], form: str, out: BinaryIO) -> None:
+    pack, encode = msgpack.Packer().pack, json.JSONEncoder().encode
+    for events in batches:
+        if form == "msgpack":
+            out.writelines(map(pack, events))
+        else:
+            out.writelines(f"{encode(event)}\n".encode() for event in events)
+        out.flush()
 
 
 def parser() -> arguments.Parser:
@@ -24,18 +39,16 @@ def parser() -> arguments.Parser:
 
 
 def run(given: Namespace) -> int:
-    from gatorpy.analysis.plain.plain_events import plain_events
-    from gatorpy.analysis.plain.weighed_events import weighed_events
-    from gatorpy.analysis.question import Time
+    from gatorpy.analysis.query import Time
     from gatorpy.analysis.weighing import Weighing
-    from gatorpy.output.dump import write_events
+    from gatorpy.commands.dump.events import plain_events, weighed_events
 
     if given.format == "msgpack" and sys.stdout.isatty():
         raise UsageError("won't write msgpack to the terminal.", "Pipe it, or redirect it.")
-    question = reading.question(given)
+    query = reading.query(given)
     reader = reading.open_reader(given, quiet=sys.stdout.isatty())
-    if question.by_energy or question.event or question.time is not Time.RUNNING:
-        weighing = Weighing(reader, question)
+    if query.by_energy or query.event or query.time is not Time.RUNNING:
+        weighing = Weighing(reader, query)
         write_events(weighed_events(weighing), given.format, sys.stdout.buffer)
         terminal.warn(weighing.warnings())
     else:

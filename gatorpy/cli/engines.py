@@ -8,14 +8,9 @@ from argparse import Namespace
 from gatorpy import __version__
 from gatorpy.cli import arguments, sensors
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats.perf_abi import LARGEST_COPY, USUAL_COPY
-from gatorpy.formats.roles import CallGraph
-from gatorpy.record.options import (
-    DEFAULT_RATE_HZ,
-    HIGHEST_RATE_HZ,
-    PtraceOptions,
-    Target,
-)
+from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY
+from gatorpy.formats.stream.roles import CallGraph
+from gatorpy.record.options import DEFAULT_RATE_HZ, HIGHEST_RATE_HZ, PtraceOptions, Target
 
 _PERF_ONLY = {
     "all_cpus": "-a",
@@ -43,7 +38,7 @@ def add_engine_options(parser: arguments.Parser) -> None:
     add = parser.add_argument_group("the ptrace engine, which each of these selects").add_argument
     add("--interval", type=arguments.positive_duration_s, metavar="T",
         help="the time between samples, in place of -F")
-    add("--randomize", action="store_true", help="take each at a random moment of its interval")
+    add("--randomize", action="store_true", help="sample at a random moment of each interval")
     add("--stop-all", action="store_true", help="hold all threads at once for each sample")
     add("--max-samples", type=arguments.positive_count, metavar="N", help="stop after N samples")
     add("--scan-stack", action="store_true", help="guess callers where unwinding fails")
@@ -51,12 +46,12 @@ def add_engine_options(parser: arguments.Parser) -> None:
     add("--isolate", action="store_true", help="give the sampler a CPU of its own")
     add("--fifo", type=arguments.priority, metavar="PRIO",
         help="run sampler and workload under SCHED_FIFO")
-    add("--rr", type=arguments.priority, metavar="PRIO", help="or under SCHED_RR")
+    add("--rr", type=arguments.priority, metavar="PRIO", help="the same, under SCHED_RR")
     # fmt: on
 
 
 def ptrace_options(given: Namespace, target: Target) -> PtraceOptions | None:
-    """None where the engine is to be perf_event."""
+    """Returns the ptrace engine's options, or None if perf_event is to be used."""
     remarks = _choose(given, target)
     if remarks is None:
         if isinstance(given.freq, float):
@@ -108,8 +103,8 @@ def _choose(given: Namespace, target: Target) -> tuple[tuple[str, str], ...] | N
             raise UsageError(f"{asker} needs a command or -p.", "Add: -- COMMAND")
         return () if asker != ours else (("engine", f"using the ptrace engine, for {ours}."),)
     # Only here, since --remote works where there is no Linux.
-    from gatorpy.linux import rights
     from gatorpy.linux.machine import online_cpus
+    from gatorpy.linux.perf import rights
 
     refusal = rights.probe_rights(min(online_cpus())).own_tasks if has_workload else None
     if not refusal:

@@ -12,11 +12,11 @@ from typing import BinaryIO, cast
 
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.cli.overwriting import check_is_no_capture
+from gatorpy.commands.export.formats import FORMATS
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats.roles import Scope
-from gatorpy.formats.text import format_size
-from gatorpy.output.exports import FORMATS
+from gatorpy.formats.stream.roles import Scope
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
+from gatorpy.text.words import format_size
 
 _CHOICES = f"Choose with --to: {', '.join(FORMATS)}."
 
@@ -42,8 +42,8 @@ def parser() -> arguments.Parser:
 def run(given: Namespace) -> int:
     name = given.to or _format_of(given.output)
     path = _default_path(given.capture, name) if given.output is None else given.output
-    question = reading.question(given)
-    if question.idle_power_w and not question.by_energy:
+    query = reading.query(given)
+    if query.idle_power_w and not query.by_energy:
         raise UsageError("--idle-power changes only the energy.", "Add --weight energy.")
     _check_packages(name)
     check_is_no_capture(path)
@@ -52,17 +52,17 @@ def run(given: Namespace) -> int:
 
     from gatorpy.analysis.weighing import Weighing
 
-    module = importlib.import_module(f"gatorpy.output.exports.{name}")
+    module = importlib.import_module(f"gatorpy.commands.export.{FORMATS[name].writer or name}")
     with _opened(path) as out:
         if FORMATS[name].is_binary and out.isatty():
             raise UsageError(
                 f"won't write {name} to the terminal, since it is binary.",
                 "Pipe it, or use -o FILE.",
             )
-        weighing = Weighing(reading.open_reader(given), question)
-        if question.system and weighing.reader.facts.scope is Scope.WORKLOAD:
+        weighing = Weighing(reading.open_reader(given), query)
+        if query.system and weighing.reader.meta.scope is Scope.WORKLOAD:
             weighing.notes.append("only the workload was recorded, so --system shows no more.")
-        sampling = weighing.reader.facts.sampling
+        sampling = weighing.reader.meta.sampling
         if sampling and not sampling.get("call_chains"):
             weighing.notes.append("the samples have no stacks, so no total takes in callees.")
         is_zipped = path.lower().endswith(".gz") and name != "pprof"  # which always is
@@ -87,7 +87,7 @@ def _format_of(path: str | None) -> str:
 
 
 def _default_path(capture: str, name: str) -> str:
-    """In the working folder, since the capture's may be someone else's."""
+    """Returns a name in the working folder, since the capture's folder may be someone else's."""
     file_name = os.path.basename(capture if os.path.isfile(capture) else arguments.DEFAULT_CAPTURE)
     return file_name.removesuffix(".gpy").removesuffix(".data") + FORMATS[name].endings[0]
 

@@ -8,14 +8,14 @@ import signal
 from argparse import Namespace
 from importlib.util import find_spec
 
-from gatorpy.cli import pack, reading, terminal
+from gatorpy.cli import pack, reading, terminal, tuning
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats.roles import CallGraph
+from gatorpy.formats.stream.roles import CallGraph
 from gatorpy.record.destination import Destination, Written
 
 
 def check(given: Namespace) -> None:
-    """Before the run, so that none is wasted."""
+    """Checks the packing options before the run, so that no recording is wasted."""
     if given.pack and given.raw:
         raise UsageError("--pack and --raw contradict each other.", "Leave one out.")
     if given.pack and not Destination(given.output).is_file:
@@ -35,7 +35,7 @@ def finish(given: Namespace, files: list[Written]) -> set[str]:
     packed: set[str] = set()
     if given.raw or not files:
         return packed
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tuning.before_numpy()
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # there is no counting left to toggle
     for file in files:
         try:
@@ -77,7 +77,7 @@ def contents(given: Namespace, is_system: bool, is_packed: bool) -> list[str]:
 
 
 def _pack(given: Namespace, path: str) -> None:
-    from gatorpy.analysis.packing.packer import Packer
+    from gatorpy.commands.pack.packer import Packer
 
     reader = reading.open_reader(Namespace(sysroot=None, symbols=[]), path, doing="unwinding")
     packer = Packer(reader, is_thorough=bool(given.pack))

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments, terminal
 from gatorpy.errors import UsageError
-from gatorpy.formats.text import format_size
 from gatorpy.record.options import DEFAULT_FLIGHT_BYTES, FlightOptions
+from gatorpy.text.words import format_size
 
 if TYPE_CHECKING:
-    from gatorpy.formats.stream import Body, Frame
+    from gatorpy.formats.stream.framing import Body, Frame
     from gatorpy.record.destination import Destination
 
 _SHORTEST_S, _LONGEST_S = 0.1, 7 * 86_400
@@ -51,17 +51,17 @@ def without_dumps(
     pieces: Iterable[bytes], beside: Destination, on_dump: Callable[[str], None]
 ) -> Iterator[bytes]:
     """Gives the last of a remote recorder's captures, and writes each earlier one to a file."""
-    from gatorpy.formats import stream
-    from gatorpy.record.flight.files import DumpFailed, DumpFiles
+    from gatorpy.formats.stream import framing
+    from gatorpy.record.flight.recorder import DumpFailed, DumpFiles
 
-    decoder, files = stream.Decoder(), DumpFiles(beside)
+    decoder, files = framing.Decoder(), DumpFiles(beside)
     frames = (frame for piece in pieces for frame in decoder.feed(piece))
     for frame in frames:
-        if frame.kind != stream.Kind.HEADER:  # its greeting, or the rest of a dump that failed
+        if frame.kind != framing.Kind.HEADER:  # its greeting, or the rest of a dump that failed
             continue
         if not frame.body.get("dump"):
             for one in itertools.chain([frame], frames):
-                yield stream.encode(one.kind, one.sequence, one.body)
+                yield framing.encode(one.kind, one.sequence, one.body)
             return
         try:
             path, size = files.write(_dump(frame, frames))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from gatorpy.cli import arguments, reading, terminal
-from gatorpy.output.info import format_info
+from gatorpy.commands.info.text import format_info
 
 
 def parser() -> arguments.Parser:

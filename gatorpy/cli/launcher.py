@@ -94,7 +94,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _private_folder() -> "str | None":
-    """One file for each module, so it never grows. Under sudo it is never the invoking user's."""
+    """Returns the folder for byte code. Under sudo it is never the invoking user's."""
     is_off = os.environ.get("GATORPY_CACHE_SIZE", "").strip().lower() in ("0", "off", "no", "none")
     if is_off or sys.platform != "linux":
         return None

@@ -6,8 +6,8 @@ from argparse import Namespace
 
 from gatorpy.cli import arguments, terminal
 from gatorpy.linux.machine import read_machine
-from gatorpy.output.event_list import format_event_list
-from gatorpy.record.listing import list_events, list_sensors
+from gatorpy.record.doctor.listing import list_events, list_sensors
+from gatorpy.record.doctor.text import format_event_list
 
 
 def parser() -> arguments.Parser:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from gatorpy.cli import arguments, terminal
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats import live
+from gatorpy.formats.stream import live
 from gatorpy.record.options import DEFAULT_LIVE_S, LiveOptions
 
 _QUICKEST_S, _SLOWEST_S = 0.05, 10
@@ -21,9 +21,9 @@ def add_live_options(parser: arguments.Parser) -> None:
     add = parser.add_argument_group("live readers").add_argument
     # fmt: off
     add("--listen", type=_address, metavar="ADDRESS",
-        help="serve the capture at unix:PATH or tcp:[HOST:]PORT; a file too only with -o")
+        help="serve the capture at unix:PATH or tcp:[HOST:]PORT; add -o to write a file too")
     add("--live-rate", type=_delay_s, metavar="T",
-        help="the most that an event takes to reach a pipe or socket (default: 250ms)")
+        help="the longest delay before an event reaches a pipe or socket (default: 250ms)")
     # fmt: on
 
 
@@ -41,7 +41,7 @@ def live_options(given: argparse.Namespace) -> LiveOptions | None:
     is_tcp = isinstance(given.listen, live.TcpAddress)
     token = _token() if is_tcp else b""
     if live.TOKEN_VARIABLE in os.environ or live.TOKEN_FILE_VARIABLE in os.environ:
-        from gatorpy.linux.environment import erase
+        from gatorpy.linux.own_process import erase
 
         erase(live.TOKEN_VARIABLE)
         erase(live.TOKEN_FILE_VARIABLE)

@@ -2,33 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import os
 import sys
 from types import ModuleType
 
 from gatorpy import __version__
-from gatorpy.cli import terminal
+from gatorpy.cli import COMMANDS, terminal, tuning
 from gatorpy.cli.terminal import complain
 from gatorpy.errors import GatorpyError, LaunchError, UsageError
 
-_COMMANDS = {
-    "record": "record the system, a command or running processes",
-    "stat": "count events",
-    "list": "show the events that this machine has",
-    "report": "show where the time went",
-    "diff": "show what changed between two captures",
-    "annotate": "show a function's source and instructions, with their samples",
-    "view": "show a capture in the browser, stored or live",
-    "top": "show what is running now",
-    "export": "write a capture for another visualiser",
-    "info": "describe a capture",
-    "dump": "print a capture's events in time order",
-    "pack": "make a capture readable without its binaries",
-    "bundle": "make the recorder into one file, to copy to a board",
-    "doctor": "try each capability, and say how to get the missing ones",
-}
 _RECORDING = ("record", "stat", "list", "doctor")
 _READ_THERE = (
     "Copy the capture to a machine with gatorpy installed, and read it there.",
@@ -45,12 +28,7 @@ def run() -> None:
 
 def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | None = None) -> int:
     """`fixed` has values that take the place of whatever was typed."""
-    # numpy's BLAS would start a thread for each core, for sums that we never ask of it. A
-    # recording must not set this, since the workload would inherit it.
-    if argv[:1] and argv[0] not in _RECORDING:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    else:  # imports make many objects and no garbage; `record.loop` lowers this again
-        gc.set_threshold(200_000)
+    (tuning.before_imports if argv[:1] and argv[0] in _RECORDING else tuning.before_numpy)()
     failed = FAILED
     try:
         if not argv or argv[0] in ("-h", "--help", "help", "-V", "--version"):
@@ -97,16 +75,10 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
 
 
 def _prepare_to_sum_up() -> None:
-    from gatorpy.analysis import interruption
+    from gatorpy.read.source import interruption
 
     interruption.end_streams_at_ctrl_c()
-    gc.set_threshold(50_000)  # rows and names are many, and make no cycles
-    if sys.platform == "linux":
-        try:
-            from gatorpy.linux.syscalls import reuse_memory
-        except ImportError:  # reading must not depend on it
-            return
-        reuse_memory(block_bytes=32 << 20, kept_bytes=256 << 20)  # the first is glibc's most
+    tuning.for_reading()
 
 
 def _introduce(argv: list[str], is_bundle: bool) -> int:
@@ -115,8 +87,8 @@ def _introduce(argv: list[str], is_bundle: bool) -> int:
     elif argv[1:]:
         _load(argv[1], is_bundle).parser().print_help()
     else:
-        names = [name for name in _COMMANDS if name in _RECORDING or not is_bundle]
-        lines = [f"  {name:<10}{_COMMANDS[name]}" for name in names]
+        names = [name for name in COMMANDS if name in _RECORDING or not is_bundle]
+        lines = [f"  {name:<12}{COMMANDS[name]}" for name in names]
         text = "\n".join(("usage: gatorpy COMMAND [options]", "", *lines, ""))
         example = "Try: gatorpy record -- ./app; gatorpy report. Each command takes --help."
         example = "\n".join(_READ_THERE) if is_bundle else example
@@ -125,11 +97,11 @@ def _introduce(argv: list[str], is_bundle: bool) -> int:
 
 
 def _load(name: str, is_bundle: bool) -> ModuleType:
-    if name not in _COMMANDS:
+    if name not in COMMANDS:
         from difflib import get_close_matches
 
-        near = [f"Did you mean {match}?" for match in get_close_matches(name.lower(), _COMMANDS, 1)]
-        raise UsageError(f"unknown command {name!r}.", *near, f"There are: {', '.join(_COMMANDS)}.")
+        near = [f"Did you mean {match}?" for match in get_close_matches(name.lower(), COMMANDS, 1)]
+        raise UsageError(f"unknown command {name!r}.", *near, f"There are: {', '.join(COMMANDS)}.")
     if is_bundle and name not in _RECORDING:
         raise GatorpyError(f"{name} is not in the bundle, which only records.", *_READ_THERE)
     may_be_remote = name == "record" and os.name == "posix"

@@ -6,14 +6,14 @@ import os
 from contextlib import suppress
 
 from gatorpy.errors import UsageError
-from gatorpy.formats.stream import FRAME_START
+from gatorpy.formats.stream.framing import FRAME_START
 from gatorpy.record.destination import STANDARD_OUTPUT
 
 _CAPTURE_STARTS = (FRAME_START, b"PERFILE2")
 
 
 def check_is_no_capture(path: str) -> None:
-    """By its contents, so that no link, redirection or mix-up of two names gets past."""
+    """Refuses to overwrite a capture. It checks the contents, so links can't get past it."""
     start = b""
     if path != STANDARD_OUTPUT and os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:

@@ -24,7 +24,8 @@ _START = (
 
 
 class OwnRecorder:
-    """Its standard error also carries the command's output, which must wait for the screen."""
+    """A recorder that runs as our child. Its standard error also carries the command's output,
+    which is held until the screen is released."""
 
     def __init__(self, child: subprocess.Popen[bytes], holds_output: bool) -> None:
         assert child.stdout
@@ -40,7 +41,7 @@ class OwnRecorder:
         self._listener.start()
 
     def cost_pct(self) -> float | None:
-        """Of one CPU, for both processes, over the last few calls."""
+        """Returns the recent CPU use of both processes, as a share of one CPU."""
         with suppress(OSError):
             theirs_s = time.clock_gettime(~self._child.pid << 3 | _CPU_TIME)
             self._costs.append((time.monotonic(), time.process_time() + theirs_s))
@@ -69,7 +70,7 @@ class OwnRecorder:
         _pass_on(b"".join(self._messages.copy()) * self._has_failed)
 
     def _discard_the_rest(self) -> None:
-        """So that it can write its ending."""
+        """Reads the stream to its end, so that the recorder can finish writing."""
         assert self._child.stdout
         while os.read(self._child.stdout.fileno(), 1 << 16):
             pass
@@ -96,7 +97,7 @@ def own_command(*words: str) -> list[str]:
 
 @contextmanager
 def own_recorder(words: Sequence[str], holds_output: bool) -> Iterator[OwnRecorder]:
-    """If we are killed, it finds at its next write that nobody reads, and ends."""
+    """Starts the recorder. If we are killed, it ends at its next write."""
     command = own_command("record", "-o", "-", *words)
     pipe = subprocess.PIPE
     # In a session of its own, neither it nor its command can take the keys or the screen.

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import UsageError
-from gatorpy.formats import compression
-from gatorpy.formats.text import format_size
+from gatorpy.formats.stream import compression
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
+from gatorpy.text.words import format_size
 
 if TYPE_CHECKING:
-    from gatorpy.analysis.packing.packer import Packer
+    from gatorpy.commands.pack.packer import Packer
 
 
 def parser() -> arguments.Parser:
@@ -33,7 +33,7 @@ def parser() -> arguments.Parser:
 
 
 def run(given: Namespace) -> int:
-    from gatorpy.analysis.packing.packer import Packer, plan_cuts
+    from gatorpy.commands.pack.packer import Packer, plan_cuts
 
     destination, cuts = Destination(given.output), []
     reader = reading.open_reader(given)
@@ -57,7 +57,7 @@ def run(given: Namespace) -> int:
 
 def write(packer: Packer, destination: Destination, codec: str | None, keep_old: bool) -> int:
     """Returns the size."""
-    from gatorpy.formats.spares import Encoder
+    from gatorpy.formats.stream.spares import Encoder
 
     codec = codec or compression.best_codec()
     compress, encoder, size = compression.compressor(codec), Encoder(), 0

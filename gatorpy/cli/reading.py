@@ -2,18 +2,75 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments
 from gatorpy.errors import UsageError
+from gatorpy.text.words import printable
 
 if TYPE_CHECKING:
-    from gatorpy.analysis.capture import Capture
-    from gatorpy.analysis.question import Filters, Question
-    from gatorpy.analysis.reader import Reader
+    from gatorpy.analysis.query import Query
+    from gatorpy.api import Capture
+    from gatorpy.read.filters import Filters
+    from gatorpy.read.reader import Reader
     from gatorpy.symbols.binaries import Places
+if TYPE_CHECKING:
+    from gatorpy.read.reader import Reader
+
+_PATIENCE_S = 0.7  # a shorter reading shows nothing
+_REFRESH_S = 0.1
+
+
+def progress(doing: str) -> Callable[[Reader | None], None] | None:
+    """Returns a callback that takes the reader after each batch, and None at the end."""
+    line = _Line(_PATIENCE_S)
+
+    def show(reader: Reader | None) -> None:
+        if not reader:
+            return line.show(None)
+        fraction = reader.source.fraction_read
+        so_far = f"{reader.counting.between(0, reader.end_ns) / 1e9:.1f} s"
+        return line.show(f"{doing}, {so_far if fraction is None else f'{fraction:.0%}'}")
+
+    return show if _has_terminal() else None
+
+
+def fetching_progress() -> Callable[[str | None], None]:
+    """Returns a callback that shows downloads at once, since a server can be silent for seconds."""
+    return _Line(0).show if _has_terminal() else lambda _: None
+
+
+def _has_terminal() -> bool:
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
+    return bool(sys.stderr and sys.stderr.isatty() and not is_plain)
+
+
+class _Line:
+    def __init__(self, patience_s: float) -> None:
+        self._due = time.monotonic() + patience_s
+        self._is_shown = False
+
+    def show(self, text: str | None) -> None:
+        if text and time.monotonic() >= self._due:
+            self._due, self._is_shown = time.monotonic() + _REFRESH_S, True
+            _write(f"gatorpy: {printable(text)}"[: shutil.get_terminal_size().columns - 1])
+        elif self._is_shown and not text:
+            self._due, self._is_shown = 0, False
+            _write("")
+
+
+def _write(text: str) -> None:
+    """The cursor is left at the line's start, for an error that comes before the reading ends."""
+    with suppress(OSError):
+        sys.stderr.write(f"\r{text}\x1b[K\r")
+        sys.stderr.flush()
 
 
 def add_places(parser: arguments.Parser) -> None:
@@ -47,7 +104,7 @@ def add_filters(parser: arguments.Parser) -> None:
     # fmt: off
     add_time(add)
     add("--during", type=arguments.names, action="extend", default=[], metavar="NAME",
-        help="the phases that the workload marked so")
+        help="the workload's phases of this name")
     add("--pid", type=arguments.pids, action="extend", default=[], help="these processes")
     add("--tid", type=arguments.pids, action="extend", default=[], help="these threads")
     add("--comm", type=arguments.names, action="extend", default=[], metavar="NAME",
@@ -69,19 +126,26 @@ def add_weights(parser: arguments.Parser, with_system: bool = True) -> None:
     add = group.add_argument
     if with_system:
         add("--system", action="store_true", help="everything that ran, not only the workload")
-    add("-e", "--event", metavar="EVENT", help="which to show, where several were sampled")
+    add("-e", "--event", metavar="EVENT", help="the event to show, if several were sampled")
     time = group.add_mutually_exclusive_group().add_argument
     help_text = "time spent blocked (from record --off-cpu, or the ptrace engine)"
     time("--off-cpu", action="store_true", help=help_text)
-    time("--wall", action="store_true", help="running and blocked time together (likewise)")
-    weights, help_text = ("period", "energy"), "what shares are of (default: the samples' period)"
+    time(
+        "--wall",
+        action="store_true",
+        help="running and blocked time together (needs the same recording)",
+    )
+    weights, help_text = (
+        ("period", "energy"),
+        "what the shares measure (default: the samples' period)",
+    )
     add("--weight", type=arguments.word, choices=weights, default="period", help=help_text)
     help_text = "take this baseline out of the energy first"
     add("--idle-power", type=arguments.watts, metavar="W", help=help_text)
 
 
 def filters(given: Namespace) -> Filters:
-    from gatorpy.analysis.question import Filters
+    from gatorpy.read.filters import Filters
 
     if "during" not in given:
         return Filters()
@@ -97,12 +161,12 @@ def filters(given: Namespace) -> Filters:
     )
 
 
-def question(given: Namespace, by: str = "function") -> Question:
-    from gatorpy.analysis.question import Question, Time
+def query(given: Namespace, by: str = "function") -> Query:
+    from gatorpy.analysis.query import Query, Time
 
     if (given.off_cpu or given.wall) and (given.weight == "energy" or given.idle_power):
         raise UsageError("energy goes to threads that run.", "Leave out --off-cpu and --wall.")
-    return Question(
+    return Query(
         by,
         system=getattr(given, "system", True),
         children=not getattr(given, "no_children", False),
@@ -118,8 +182,7 @@ def open_reader(
     given: Namespace, path: str | None = None, quiet: bool = False, doing: str = "reading"
 ) -> Reader:
     """`quiet` is for a command that writes to the terminal while it reads."""
-    from gatorpy.analysis.reader import Reader
-    from gatorpy.cli.progress import progress
+    from gatorpy.read.reader import Reader
 
     reader = Reader(path or given.capture, _places(given, quiet), filters(given))
     reader.on_progress = None if quiet else progress(doing)
@@ -127,15 +190,13 @@ def open_reader(
 
 
 def open_capture(given: Namespace, path: str | None = None) -> Capture:
-    from gatorpy.analysis.capture import Capture
-    from gatorpy.cli.progress import progress
+    from gatorpy.api import Capture
 
     return Capture(path or given.capture, _places(given), filters(given), progress("reading"))
 
 
 def _places(given: Namespace, quiet: bool = False) -> Places:
-    from gatorpy.analysis.capture import checked_places
-    from gatorpy.cli.progress import fetching_progress
+    from gatorpy.api import checked_places
 
     places = checked_places(given.sysroot, given.symbols)
     if not quiet:

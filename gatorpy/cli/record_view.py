@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from gatorpy.cli import arguments, terminal
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats import live
+from gatorpy.formats.stream import live
 from gatorpy.record.options import DEFAULT_LIVE_S
 
 OPTIONS = ("view", "no_browser", "port", "source")

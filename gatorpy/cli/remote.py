@@ -20,10 +20,10 @@ def add_remote_options(parser: arguments.Parser) -> None:
     # fmt: off
     add("--remote", type=str.strip, metavar="SSH_TARGET",
         help="record there, over ssh, and fetch the binaries; it needs only Python")
-    add("--sudo", action="store_true", help="and there, under sudo")
+    add("--sudo", action="store_true", help="record under sudo on that machine")
     add("--ssh", metavar="COMMAND",
         help=f"ssh and its options, as in 'ssh -p 2222' (default: ${SSH_VARIABLE}, or ssh)")
-    add("--remote-python", metavar="PATH", help="its Python, if that is not on its PATH")
+    add("--remote-python", metavar="PATH", help="that machine's Python, if it is not on its PATH")
     add("--remote-timeout", type=arguments.positive_duration_s, metavar="T",
         help=f"both ends give up after this long a silence (default: {DEFAULT_TIMEOUT_S}s)")
     # fmt: on
@@ -42,7 +42,7 @@ def is_asked(given: Namespace) -> bool:
     return False
 
 
-def run(given: Namespace) -> int:
+def check(given: Namespace) -> None:
     if not re.fullmatch(r"[^-\s]\S*", given.remote):
         raise UsageError(
             f"--remote {given.remote!r} is not a host, user@host or ssh://user@host:port.",
@@ -56,6 +56,3 @@ def run(given: Namespace) -> int:
         )
     if not _SHORTEST_S <= (given.remote_timeout or DEFAULT_TIMEOUT_S) <= _LONGEST_S:
         raise UsageError("--remote-timeout must be from 2s to 24h.")
-    from gatorpy.cli.remote_run import record
-
-    return record(given)

@@ -11,18 +11,17 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.util import find_spec
 
-from gatorpy.cli import arguments, finishing, flight, remote, terminal
+from gatorpy.cli import arguments, finishing, flight, remote, terminal, tuning
 from gatorpy.cli.status_line import StatusLine
 from gatorpy.errors import CaptureError, GatorpyError
-from gatorpy.formats import compression, stream
-from gatorpy.formats.stream import Frame, Kind
-from gatorpy.formats.text import count_of, format_size, printable
+from gatorpy.formats.stream import compression, framing
+from gatorpy.formats.stream.framing import Frame, Kind
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
-from gatorpy.remote.fetching import Fetcher
-from gatorpy.remote.reconnecting import reconnected
-from gatorpy.remote.session import Request, Session
-from gatorpy.remote.ssh import Dropped, Lost, Ssh, write_all
+from gatorpy.remote.fetching import Fetcher, reconnected
+from gatorpy.remote.session import RemoteSession, Request
+from gatorpy.remote.ssh import Disconnected, Dropped, Ssh, write_all
 from gatorpy.remote.start import start_agent
+from gatorpy.text.words import count_of, format_size, printable
 
 _PROGRESS_S = 0.25
 _OVERRUN_BYTES = 256 << 20  # what the board's rings, queue and symbols may add to --max-size
@@ -36,7 +35,9 @@ def record(given: Namespace) -> int:
         _fill_closed_streams()
         command = given.ssh or os.environ.get(remote.SSH_VARIABLE, "")
         ssh = resources.enter_context(Ssh(given.remote, command))
-        session = Session(ssh, _request(given), _Progress(resources.enter_context(StatusLine())))
+        session = RemoteSession(
+            ssh, _request(given), _Progress(resources.enter_context(StatusLine()))
+        )
         fetcher = Fetcher(session)
         try:
             with session.taking_signals():
@@ -47,10 +48,12 @@ def record(given: Namespace) -> int:
                     on_dump = partial(_fetch, fetcher=fetcher)
                     pieces = flight.without_dumps(pieces, output.destination, on_dump)
                 _receive(pieces, output, fetcher, given.view)
-        except Lost as lost:
+        except Disconnected as lost:
             resources.close()  # first, so that the board ends the run
             has_names = isinstance(lost, Dropped) and _fetch_again(given, command, output)
-            raise Lost(lost.cause, *lost.fixes, *output.what_is_left(session, has_names)) from None
+            raise Disconnected(
+                lost.cause, *lost.fixes, *output.what_is_left(session, has_names)
+            ) from None
         except KeyboardInterrupt:
             terminal.say("interrupted.", *output.what_is_left(session))
             raise
@@ -66,7 +69,7 @@ def record(given: Namespace) -> int:
 
 
 def _fill_closed_streams() -> None:
-    """Or the capture could take the number that the workload's output is written to."""
+    """Opens any closed standard stream, or the capture could take its descriptor number."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(fd)
@@ -108,7 +111,7 @@ class _Output:
         except OSError as failure:
             raise self.destination.error(failure) from None
 
-    def what_is_left(self, session: Session, has_names: bool = False) -> list[str]:
+    def what_is_left(self, session: RemoteSession, has_names: bool = False) -> list[str]:
         if not (self.is_begun and self.destination.is_file):
             return []
         is_cut = session.status is None or session.status < 0
@@ -134,29 +137,29 @@ def _receive(pieces: Iterator[bytes], output: _Output, fetcher: Fetcher, is_view
             pass
     finally:
         for frame in last:
-            output.write(stream.encode(frame.kind, frame.sequence, frame.body))
+            output.write(framing.encode(frame.kind, frame.sequence, frame.body))
 
 
 def _passing(
     pieces: Iterator[bytes], write: Callable[[bytes], None], last: list[Frame]
 ) -> Iterator[Frame]:
-    """Each is written when the next is asked for, but the trailer is left in `last`."""
-    decoder = stream.Decoder()
+    """Yields frames, and writes each when the next is asked for. The trailer is left in `last`."""
+    decoder = framing.Decoder()
     for data in pieces:
         for frame in decoder.feed(data):
             yield frame
             if frame.kind == Kind.TRAILER:
                 last[:] = [frame]
             else:
-                write(stream.encode(frame.kind, frame.sequence, frame.body))
+                write(framing.encode(frame.kind, frame.sequence, frame.body))
 
 
 def _fetch(capture: str | Iterator[Frame], fetcher: Fetcher) -> None:
     if not find_spec("numpy"):
         terminal.warn(["no binaries are fetched, since choosing them needs numpy."])
         return
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from gatorpy.remote.hits import fetch_hits
+    tuning.before_numpy()
+    from gatorpy.remote.fetching import fetch_hits
 
     with suppress(CaptureError):  # the board has said why there is none, or the report will
         fetch_hits(capture, fetcher.fetch)
@@ -168,7 +171,7 @@ def _fetch_again(given: Namespace, command: str, output: _Output) -> bool:
         return False
     terminal.say(f"the connection has dropped. Trying {given.remote} once more, for the binaries.")
     connection = reconnected(given.remote, command, given.remote_python, _request(given))
-    with suppress(Lost, KeyboardInterrupt), connection as fetcher:
+    with suppress(Disconnected, KeyboardInterrupt), connection as fetcher:
         _fetch(output.destination.path, fetcher)
         terminal.warn(fetcher.warnings())
         return not fetcher.warnings()
@@ -199,7 +202,7 @@ class _Progress:
         self._line = line
         self._due_s = 0.0
 
-    def __call__(self, session: Session) -> None:
+    def __call__(self, session: RemoteSession) -> None:
         if self._line.enabled and time.monotonic() >= self._due_s:
             self._due_s = time.monotonic() + _PROGRESS_S
             where = printable(session.target)

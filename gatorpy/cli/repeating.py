@@ -23,7 +23,7 @@ def own_command(given: Namespace) -> list[str]:
 
 
 def run(given: Namespace) -> int:
-    """Each run has a recorder of its own, so that all of them start from the same state."""
+    """Records each run with a new recorder, so that all of them start from the same state."""
     folder = given.output or DEFAULT_FOLDER
     if folder == "-" or given.listen or given.view or given.last:
         raise UsageError("--repeat writes files.", "Leave out -o -, --listen, --view and --last.")
@@ -62,14 +62,14 @@ def _make(folder: str) -> None:
 
 
 def _set_aside_earlier_runs(folder: str) -> None:
-    """Or `diff` would take them for runs of this build."""
+    """Renames earlier runs, or `diff` would take them for runs of this build."""
     for found in filter(None, map(_RUN.fullmatch, os.listdir(folder))):
         if int(found[1]) > 1:
             os.replace(os.path.join(folder, found[0]), os.path.join(folder, f"{found[0]}.old"))
 
 
 def _record(words: list[str]) -> tuple[int, bool]:
-    """Its status, and whether it is to be the last."""
+    """Records one run. Returns its status, and whether to stop repeating."""
     import subprocess
 
     received = []

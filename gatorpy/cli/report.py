@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from argparse import SUPPRESS, ArgumentTypeError, Namespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from gatorpy.analysis.query import GROUPINGS
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import UsageError
 
 if TYPE_CHECKING:
-    from gatorpy.analysis.capture import Capture
+    from gatorpy.api import Capture
+    from gatorpy.model.rows import Report
 
-_BY = ("function", "binary", "line", "thread", "process", "cpu", "cluster")
 # perf's keys. Of several, the first here decides, since its rows show the most of the others.
 _SORT_KEYS = {"srcline": "line", "symbol": "function", "sym": "function", "dso": "binary"}
 _SORT_KEYS |= {"tid": "thread", "pid": "thread", "comm": "thread", "cpu": "cpu"}
@@ -23,11 +24,23 @@ def parser() -> arguments.Parser:
     parser = arguments.Parser("report", "Show where the time went: with no flags, on one screen.")
     parser.add_capture()
     view = parser.add_mutually_exclusive_group().add_argument
-    view("--by", type=arguments.word, choices=_BY, help="a table with a row for each")
-    view("-s", "--sort", dest="by", type=_sort_keys, metavar="KEYS", help="--by, in perf's words")
+    view(
+        "--by",
+        type=arguments.word,
+        choices=GROUPINGS,
+        help="print a table with a row for each of these",
+    )
+    view(
+        "-s",
+        "--sort",
+        dest="by",
+        type=_sort_keys,
+        metavar="KEYS",
+        help="like --by, with perf's keys: symbol, dso, srcline",
+    )
     view("--tree", action="store_true", help="the call graph, from the top down")
-    view("--callers", metavar="FUNCTION", help="what calls it, and what calls those")
-    view("--callees", metavar="FUNCTION", help="what it calls, and what those call")
+    view("--callers", metavar="FUNCTION", help="the call graph above this function")
+    view("--callees", metavar="FUNCTION", help="the call graph below this function")
     add = parser.add_argument
     add("--no-children", action="store_true", help="self shares only, which is faster")
     add("--children", dest="no_children", action="store_false", default=False, help=SUPPRESS)
@@ -50,7 +63,7 @@ def run(given: Namespace) -> int:
         raise UsageError("a call graph needs the callers.", "Leave out --no-children.")
     if not is_tree and given.percent_limit is not None:
         raise UsageError("--percent-limit is for --tree, --callers and --callees.", "Try --limit.")
-    reading.question(given)  # for its refusals, before a pipe is touched
+    reading.query(given)  # for its refusals, before a pipe is touched
     capture = reading.open_capture(given)
     report = _tree(capture, given) if is_tree else _report(capture, given)
     warnings = report["warnings"]
@@ -58,12 +71,12 @@ def run(given: Namespace) -> int:
         if given.json:
             terminal.show([terminal.json_text(report)])
         elif given.csv:
-            from gatorpy.output.csv import format_csv
+            from gatorpy.commands.report.csv import format_csv
 
             rows = (row | {"weight": report["weight"]} for row in report["rows"])
             terminal.show(format_csv(rows, empty=[report["by"]]))
         else:
-            lines, warnings = _text(report, given, is_tree)
+            lines, warnings = _text(cast("Report", report), given, is_tree)
             terminal.show(lines)
     finally:  # `| head` must not hide them
         terminal.warn(warnings)
@@ -72,7 +85,7 @@ def run(given: Namespace) -> int:
 
 def _sort_keys(typed: str) -> str:
     keys = set(map(arguments.word, arguments.names(typed))) - {"overhead"}
-    known = _SORT_KEYS | {by: by for by in _BY}
+    known = _SORT_KEYS | {by: by for by in GROUPINGS}
     if not keys or keys - known.keys():
         raise ArgumentTypeError(f"{typed!r} is not a list of {', '.join(_SORT_KEYS)}")
     return next(by for key, by in known.items() if key in keys)
@@ -102,13 +115,12 @@ def _weights(given: Namespace) -> dict[str, Any]:
     return {name: getattr(given, name) for name in names} | {"idle_power_w": given.idle_power}
 
 
-def _text(report: dict[str, Any], given: Namespace, is_tree: bool) -> tuple[list[str], list[str]]:
-    """Its lines, and the warnings to give."""
+def _text(report: Report, given: Namespace, is_tree: bool) -> tuple[list[str], list[str]]:
+    """Returns the lines to print, and the warnings."""
     import shutil
 
-    from gatorpy.output.call_tree import format_call_tree
-    from gatorpy.output.overview import format_overview
-    from gatorpy.output.report import format_report
+    from gatorpy.commands.report.overview_text import format_overview
+    from gatorpy.commands.report.tables import format_call_tree, format_report
 
     screen = shutil.get_terminal_size()
     columns = max(screen.columns, _NARROWEST)

@@ -15,12 +15,12 @@ from typing import Any
 
 import msgpack
 
-from gatorpy.formats.perf_abi import Record
-from gatorpy.formats.roles import Role
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.kernel.perf_abi import Record
+from gatorpy.formats.stream.framing import Kind
+from gatorpy.formats.stream.roles import Role
 from gatorpy.linux import known_workload
 from gatorpy.linux.machine import Machine
-from gatorpy.record.probing import Prober
+from gatorpy.record.perf.probing import Prober
 
 _SECONDS = 1.0
 _SAMPLE = struct.Struct("=I2xHQQ16xQ")  # its type, size, id, ip and period
@@ -33,8 +33,8 @@ class _Failed(Exception):
 
 
 def self_test(machine: Machine, gatorpy: list[str]) -> list[Result]:
-    """Each result has the `cpu`, a `name`, what was `expected` and `measured`, and whether that
-    `agrees`. That is None where nothing could be measured, and `cause` then says why."""
+    """Checks each cluster. A result has the `cpu`, a `name`, what was `expected` and `measured`,
+    and whether that `agrees`. That is None if nothing could be measured, and `cause` says why."""
     results: list[Result] = []
     with tempfile.TemporaryDirectory(prefix="gatorpy-") as folder:
         for cpu in Prober(machine).one_cpu_per_cluster():
@@ -46,7 +46,7 @@ def self_test(machine: Machine, gatorpy: list[str]) -> list[Result]:
 class _Trial:
     def __init__(self, gatorpy: list[str], cpu: int, folder: str) -> None:
         self._gatorpy, self._cpu, self._path = gatorpy, cpu, os.path.join(folder, f"{cpu}")
-        self._cycles_each: float | None = None  # for a turn of the loop, as counted
+        self._cycles_each: float | None = None  # for an iteration of the loop, as counted
 
     def results(self) -> Iterator[Result]:
         try:
@@ -60,18 +60,18 @@ class _Trial:
 
     def _counts(self) -> Iterator[Result]:
         (idle, before), (busy, after) = map(self._stat, (0, _SECONDS))
-        turns = sum(loop["turns"] for loop in busy["loops"])
+        iterations = sum(loop["iterations"] for loop in busy["loops"])
         rise = {name: after[name] - before[name] for name in after.keys() & before.keys()}
         for name, event, expected, tolerance in (
             ("CPU time, in ns", "task-clock", (busy["cpu_s"] - idle["cpu_s"]) * 1e9, 0.1),
             ("page faults", "page-faults", known_workload.PAGES_TOUCHED, 0.05),
-            ("instructions", "instructions", turns * known_workload.LOOP_INSTRUCTIONS, 0.05),
+            ("instructions", "instructions", iterations * known_workload.LOOP_INSTRUCTIONS, 0.05),
         ):
             if event in rise:
                 yield _compared(name, expected, rise[event], tolerance * expected)
             else:
                 yield _unmeasured(name, f"{event} is not counted here")
-        self._cycles_each = rise["cycles"] / turns if "cycles" in rise else None
+        self._cycles_each = rise["cycles"] / iterations if "cycles" in rise else None
 
     def _samples(self) -> Iterator[Result]:
         said = self._run("record", _SECONDS, "--raw", "--compress", "none")
@@ -87,7 +87,7 @@ class _Trial:
         yield _compared(f"share of the longer loop, in % of {event}", expected, measured, 6)
         whole = sum(times_s) * 1e9
         if event not in _TIMES and self._cycles_each:
-            whole = self._cycles_each * sum(loop["turns"] for loop in said["loops"])
+            whole = self._cycles_each * sum(loop["iterations"] for loop in said["loops"])
         if event in _TIMES or self._cycles_each:
             yield _compared(f"sampled {event} in all", whole, sum(weights), 0.2 * whole)
 

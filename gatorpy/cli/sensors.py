@@ -6,7 +6,7 @@ import argparse
 
 from gatorpy.cli import arguments
 from gatorpy.errors import UsageError
-from gatorpy.record.sensing.options import AUTO, DEFAULT_SENSOR_HZ, MODEL, NONE, SensorOptions
+from gatorpy.record.options import AUTO, DEFAULT_SENSOR_HZ, MODEL, NONE, SensorOptions
 
 _SLOWEST_HZ, _FASTEST_HZ = 0.01, 1000
 

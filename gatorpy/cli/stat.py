@@ -10,17 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gatorpy.cli import arguments, sensors, targets, terminal
+from gatorpy.cli import arguments, sensors, targets, terminal, tuning
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats.roles import Scope
-from gatorpy.output import stat as text
+from gatorpy.formats.stream.roles import Scope
 from gatorpy.record.destination import check_writable, give_to_invoking_user
-from gatorpy.record.options import Reason, Split, StatOptions
-from gatorpy.record.sensing.options import MODEL
+from gatorpy.record.options import MODEL, Reason, Split, StatOptions
+from gatorpy.record.stat import text as text
 
 if TYPE_CHECKING:
     from gatorpy.record.notices import Notices
-    from gatorpy.record.stat import Interval, Run
+    from gatorpy.record.stat.runs import Run, StatInterval
 
 _SHORTEST_INTERVAL_S = 0.01
 
@@ -73,9 +72,9 @@ def run(given: Namespace) -> int:
         )
     with _Results(given) as results, targets.helper_for(target) as helper, ExitStack() as resources:
         from gatorpy.record.notices import Notices
-        from gatorpy.record.sensing.source import open_source
-        from gatorpy.record.stat import Stat
-        from gatorpy.record.stat_result import interval_value, stat_value
+        from gatorpy.record.sensors.source import open_source
+        from gatorpy.record.stat.result import interval_value, stat_value
+        from gatorpy.record.stat.runs import Stat
 
         notices = Notices(lambda notice: results.warn(notice.text))
         stat = Stat(options, notices)
@@ -85,9 +84,10 @@ def run(given: Namespace) -> int:
         # On a thread, so that a reader that stalls can't hold up the run or its end.
         with ThreadPoolExecutor(1) as printer:
 
-            def show(interval: Interval) -> None:
+            def show(interval: StatInterval) -> None:
                 printer.submit(results.interval, interval_value(interval, stat), stat.scope)
 
+            tuning.for_recording()
             runs = stat.run(helper, show, source)
         _note_failures(runs, notices)
         result = stat_value(stat, options, runs)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments
 from gatorpy.errors import UsageError
-from gatorpy.formats.cpu_list import name_cpus
-from gatorpy.formats.roles import Scope
+from gatorpy.formats.stream.roles import Scope
 from gatorpy.record.options import Reason, Target
+from gatorpy.text.cpu_list import name_cpus
 from gatorpy.tracer.command import Command, Output, find_program, find_user
 
 if TYPE_CHECKING:
@@ -40,10 +40,10 @@ def add_target_options(parser: arguments.Parser) -> None:
     add("--paused", action="store_true", help="start with counting off; SIGUSR1 toggles it")
 
     add = parser.add_argument_group("how the command runs").add_argument
-    add("--user", metavar="NAME", help="as this user, under sudo")
-    add("--pin", type=arguments.cpus, metavar="CPUS", help="on these CPUs")
-    add("--quiet-command", action="store_true", help="with its output discarded")
-    add("--rusage", action="store_true", help="and show its resource usage")
+    add("--user", metavar="NAME", help="run it as this user, under sudo")
+    add("--pin", type=arguments.cpus, metavar="CPUS", help="run it on these CPUs")
+    add("--quiet-command", action="store_true", help="discard its output")
+    add("--rusage", action="store_true", help="show its resource usage at the end")
 
 
 def make_target(given: argparse.Namespace, default: Scope | None) -> Target:

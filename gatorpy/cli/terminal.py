@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gatorpy.formats.text import printable
+from gatorpy.text.words import printable
 
 is_quiet = False  # by -q
 
@@ -17,7 +17,7 @@ def say(message: str, *details: str) -> None:
 
 
 def complain(message: str, *details: str) -> None:
-    """For an error, which -q does not silence."""
+    """Prints an error, even with -q."""
     tell([f"gatorpy: {printable(message)}", *(f"  {printable(detail)}" for detail in details)])
 
 

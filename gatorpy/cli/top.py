@@ -16,7 +16,7 @@ from gatorpy.cli import arguments, reading
 from gatorpy.errors import CaptureError, GatorpyError, UsageError
 
 if TYPE_CHECKING:
-    from gatorpy.analysis.reader import Reader
+    from gatorpy.read.reader import Reader
 
 _VIEWS = ("all", "functions", "threads", "cpus")
 _SHORTEST_S, _LONGEST_S, _MOST_INTERVALS = 0.1, 600, 300
@@ -38,7 +38,7 @@ class _Parser(arguments.Parser):
 
 
 class _Stopped(BaseException):
-    """By the signal that is its argument."""
+    """Raised when a signal stops `top`. Its argument is the signal."""
 
 
 def parser() -> arguments.Parser:
@@ -54,18 +54,18 @@ def parser() -> arguments.Parser:
     add("-p", dest="attach", type=arguments.pids, action="extend", default=[], metavar="PID[,PID]",
         help="only these running processes")
     add("-d", "--delay", type=arguments.positive_duration_s, default=1.0, metavar="T",
-        help="the time between pictures (default: 1s)")
+        help="the time between updates (default: 1s)")
     add("-w", "--window", type=arguments.positive_duration_s, metavar="T",
-        help=f"how far back each picture reaches (default: {_WINDOW_S:g}s)")
-    add("-n", "--count", type=arguments.positive_count, help="stop after so many pictures")
-    add("-b", "--plain", action="store_true", help="print one after another, as off a terminal")
+        help=f"the time that each update covers (default: {_WINDOW_S:g}s)")
+    add("-n", "--count", type=arguments.positive_count, help="stop after this many updates")
+    add("-b", "--plain", action="store_true", help="print each update as plain text")
     add("--view", type=arguments.word, choices=_VIEWS, default="all", help="what to show first")
     add("-g", "--children", action="store_true", help="add each function's total, with its callees")
     add("--system", action="store_true", help="everything that runs, not only the workload")
     add("-e", "--event", metavar="EVENT", help="the event to sample on, or to show")
     add = parser.add_argument_group("on this machine, as for record").add_argument
     add("-F", "--freq", metavar="HZ", help="samples a second")
-    add("-m", "--ring-size", metavar="SIZE", help="of each CPU's ring")
+    add("-m", "--ring-size", metavar="SIZE", help="the size of each CPU's ring buffer")
     add("--sensor", metavar="SPEC", help="where power is read")
     add("--engine", metavar="auto|perf|ptrace", help="how samples are taken")
     # fmt: on
@@ -106,7 +106,7 @@ def _check(given: Namespace) -> None:
 
 
 def _show_this_machine(given: Namespace, is_screen: bool) -> int:
-    from gatorpy.analysis.capture import checked_places
+    from gatorpy.api import checked_places
     from gatorpy.cli.own_recorder import own_recorder
 
     checked_places(given.sysroot, given.symbols)
@@ -123,21 +123,21 @@ def _show_this_machine(given: Namespace, is_screen: bool) -> int:
         except CaptureError:  # it has refused, and has said why
             return recorder.await_end() or 1
         if _show(given, reader, is_screen, recorder.cost_pct):
-            trailer = reader.facts.trailer
+            trailer = reader.meta.trailer
             return recorder.await_end(expected=(trailer and trailer.exit_code) or 0)
     return 0
 
 
 def _show(given: Namespace, reader: Reader, is_screen: bool, cost_pct: _Cost) -> bool:
     """Returns whether the capture has ended."""
-    from gatorpy.analysis.question import Question
-    from gatorpy.analysis.top.recent import Recent
+    from gatorpy.analysis.query import Query
     from gatorpy.cli.top_screen import show_on_screen, show_plainly
-    from gatorpy.output.top import View
+    from gatorpy.commands.top.text import View
+    from gatorpy.commands.top.window import Window
 
-    question = Question("function", given.system, given.children, given.event)
+    query = Query("function", given.system, given.children, given.event)
     count = math.ceil((given.window or _WINDOW_S) / given.delay - 1e-9)
-    pictures = Recent(reader, question, round(given.delay * 1e9), count).pictures()
+    pictures = Window(reader, query, round(given.delay * 1e9), count).pictures()
     is_live = reader.source.is_stream
     if not (is_screen and is_live):  # only somebody who is waiting needs to see a pause
         pictures = (picture for picture in pictures if picture.is_counting or picture.is_last)
@@ -149,7 +149,7 @@ def _show(given: Namespace, reader: Reader, is_screen: bool, cost_pct: _Cost) ->
 
 @contextmanager
 def _stopping_at_signals() -> Iterator[None]:
-    """Only the first is acted on, so that nothing interrupts the putting back of the terminal."""
+    """Raises at the first signal only, so that nothing interrupts restoring the terminal."""
     names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     usual = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gatorpy.analysis.top.picture import Picture
 from gatorpy.cli import terminal
-from gatorpy.output.columns import table_width
-from gatorpy.output.top import Line, View, clip, draw
+from gatorpy.commands.top.picture import Picture
+from gatorpy.commands.top.text import Line, View, clip, draw
+from gatorpy.text.columns import table_width
 
 if TYPE_CHECKING:
-    from gatorpy.cli.screen import Screen
+    from gatorpy.commands.top.screen import Screen
 
 _PANELS = {"a": "all", "f": "functions", "t": "threads", "c": "cpus"}
 _HELP = "q quit  space pause  a all  f functions  t threads  c CPUs  up/down a thread"
@@ -40,8 +40,8 @@ def show_plainly(pictures: Iterator[Picture], view: View, cost_pct: _Cost) -> bo
 def show_on_screen(
     pictures: Iterator[Picture], view: View, pace_s: float | None, cost_pct: _Cost
 ) -> bool:
-    """With `pace_s`, the pictures are a stored capture's, and each is shown for that long."""
-    from gatorpy.cli.screen import open_screen  # which Windows can't import
+    """Shows the pictures. With `pace_s` they are a replay, and each is shown for that long."""
+    from gatorpy.commands.top.screen import open_screen
 
     with open_screen() as screen:
         if not screen:
@@ -85,7 +85,7 @@ class _Top:
         self._unpaused.set()
 
     def run(self) -> None:
-        """Until the pictures end, or the user quits."""
+        """Runs until the pictures end, or the user quits."""
         threading.Thread(target=self._read, daemon=True).start()
         while True:
             has_ended = self._has_ended

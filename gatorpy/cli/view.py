@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import CaptureError, UsageError
-from gatorpy.formats import live
+from gatorpy.formats.stream import live
 
 if TYPE_CHECKING:
     from gatorpy.viewer.address import Address
@@ -32,7 +32,7 @@ def parser() -> arguments.Parser:
         help="the folder whose sources may be shown; can be repeated (default: this one)")
     add("-w", "--window", type=arguments.positive_duration_s, default=300.0, metavar="T",
         help="how much of a stream is kept (default: 5m)")
-    add("-e", "--event", metavar="EVENT", help="which to show, where several were sampled")
+    add("-e", "--event", metavar="EVENT", help="the event to show, if several were sampled")
     # fmt: on
     add("--follow", type=int, help=argparse.SUPPRESS)  # see `record_view`
     reading.add_places(parser)
@@ -60,14 +60,14 @@ def run(given: Namespace) -> int:
 def _check(given: Namespace) -> None:
     if given.port > 65535:
         raise UsageError(f"there is no port {given.port}.", "Choose one up to 65535.")
-    given.source = [os.path.abspath(os.path.expanduser(one)) for one in given.source or ["."]]
+    given.source = [os.path.abspath(os.path.expanduser(one)) for one in given.source]
     for folder in given.source:
         if not os.path.isdir(folder):
             raise UsageError(f"--source: there is no folder {folder}.", "Check its name.")
 
 
 def _end_at_signals() -> None:
-    """Only the first is raised, so that nothing interrupts the clearing up."""
+    """Raises at the first signal only, so that nothing interrupts the clean-up."""
     others = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     numbers = [signal.SIGINT, *(n for n in others if signal.getsignal(n) != signal.SIG_IGN)]
 
@@ -81,15 +81,15 @@ def _end_at_signals() -> None:
 
 
 def _serve(given: Namespace, address: Address) -> None:
-    from gatorpy.analysis.capture import checked_places
-    from gatorpy.analysis.view.store import Limits
-    from gatorpy.viewer.browser import open_page, why_no_browser
+    from gatorpy.api import checked_places
+    from gatorpy.viewer.address import open_page, why_no_browser
     from gatorpy.viewer.following import follow
-    from gatorpy.viewer.session import Options, Session
+    from gatorpy.viewer.session import Options, ViewerSession
+    from gatorpy.viewer.store.store import Limits
 
     places, limits = checked_places(given.sysroot, given.symbols), Limits(round(given.window * 1e9))
     path = given.capture if given.follow is None else follow(given.capture, given.follow)
-    session = Session(path, Options(places, given.source, given.event, given.capture, limits))
+    session = ViewerSession(path, Options(places, given.source, given.event, given.capture, limits))
 
     from gatorpy.viewer.server import Server
 

@@ -1,4 +1,4 @@
-"""From raw counts to the rows of `stat`: scaled where events took turns, and never a false 0."""
+"""Turns raw counts into the rows of `stat`. Multiplexed ones are scaled, and none is a false 0."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from enum import Enum
 
 from gatorpy.events.event import Event
 from gatorpy.frozen import frozen
-from gatorpy.linux.perf_event import Count
+from gatorpy.linux.perf.perf_event import Count
 
 
 class Status(Enum):
@@ -53,7 +53,7 @@ def estimate(
         clusters[cluster_of(cpu)] += count
     value = 0
     for count in clusters.values():
-        rate = count if count.running_ns else whole  # a cluster where it never had a turn
+        rate = count if count.running_ns else whole  # a cluster where it never had a counter
         if count.enabled_ns > count.running_ns:
             value += round(rate.value * count.enabled_ns / rate.running_ns)
         else:
@@ -65,7 +65,8 @@ def estimate(
 
 
 def sum_of_intervals(total: Estimate, parts: Sequence[Estimate]) -> Estimate:
-    """Each interval is scaled on its own, so their sum is the better estimate, if it is whole."""
+    """Returns the sum of the intervals if none is missing. It is the better estimate, since each is
+    scaled on its own."""
     values = [part.value for part in parts if part.running_pct is not None]
     if total.value is None or None in values:
         return total

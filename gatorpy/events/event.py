@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gatorpy.events import generic
-from gatorpy.formats.perf_abi import Attr, EventType, Flag
-from gatorpy.formats.tracepoint import Tracepoint
+from gatorpy.formats.kernel.perf_abi import Attr, EventType, Flag
+from gatorpy.formats.kernel.tracepoint import Tracepoint
 from gatorpy.frozen import frozen
 from gatorpy.linux.machine import Machine
-from gatorpy.linux.pmus import Pmu
+from gatorpy.linux.perf.pmus import Pmu
 
 BEST_PRECISE = -1
 USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gatorpy.formats.perf_abi import Attr, EventType, Software
+from gatorpy.formats.kernel.perf_abi import Attr, EventType, Software
 
 HARDWARE = {
     name: Attr(EventType.HARDWARE, config)

@@ -6,7 +6,7 @@ from dataclasses import field, replace
 
 from gatorpy.events import generic
 from gatorpy.events.event import USER_ONLY, Event
-from gatorpy.formats.perf_abi import (
+from gatorpy.formats.kernel.perf_abi import (
     COMMON_FIELDS,
     DUMMY,
     NO_FIELDS,
@@ -17,8 +17,8 @@ from gatorpy.formats.perf_abi import (
     ReadFormat,
     Sample,
 )
-from gatorpy.formats.roles import CallGraph, Role, Scope
-from gatorpy.formats.tracepoint import Tracepoint
+from gatorpy.formats.kernel.tracepoint import Tracepoint
+from gatorpy.formats.stream.roles import CallGraph, Role, Scope
 from gatorpy.frozen import frozen
 from gatorpy.linux.machine import Machine
 
@@ -54,7 +54,7 @@ class Sampling:
 
     @property
     def highest_rate_hz(self) -> float:
-        """Of samples on one CPU."""
+        """Returns the highest rate of samples on one CPU."""
         if self.rate_hz:
             return self.rate_hz
         most_hz = _MOST_HARDWARE_HZ if self.event.is_hardware else _MOST_SOFTWARE_HZ
@@ -123,7 +123,8 @@ SIDEBAND = Planned(
 
 @frozen
 class CpuPlan:
-    """Only counting events join the leader: one that is throttled would silence the group."""
+    """The events to open on one CPU. Only counting events join the leader: one that is throttled
+    would silence the group."""
 
     sideband: Planned
     leader: Planned | None

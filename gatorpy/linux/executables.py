@@ -12,8 +12,8 @@ from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 
-from gatorpy.formats.build_id import read_build_id
-from gatorpy.formats.sideband import Mapping
+from gatorpy.formats.elf import read_build_id
+from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.frozen import frozen
 from gatorpy.linux import processes
 from gatorpy.linux.clocks import now_ns
@@ -45,7 +45,7 @@ class Version:
 
 
 @frozen
-class Found:
+class FoundFile:
     route: bytes  # a path that leads to it, for now
     root: bytes  # what goes before the paths of its process
     version: Version
@@ -54,16 +54,16 @@ class Found:
     is_hidden: bool  # its own path leads elsewhere, or nowhere
 
 
-class Finder:
+class ExecutableFinder:
     def __init__(self) -> None:
         self._has_proc = processes.proc_is_ours()
         self._insides: dict[tuple[Version, int], tuple[bool, bytes | None]] = {}
-        self._in_plain_view: dict[tuple[object, ...], Found] = {}  # as every process's libc is
+        self._in_plain_view: dict[tuple[object, ...], FoundFile] = {}  # as every process's libc is
         # A brief process is gone before we look, but its root is often one that we have seen.
         # Paths, since a descriptor would keep the workload from unmounting it.
         self._roots: deque[bytes] = deque(maxlen=_REMEMBERED_ROOTS)
 
-    def find(self, mapping: Mapping) -> Found | None:
+    def find(self, mapping: Mapping) -> FoundFile | None:
         """The file that was mapped, or None if it has since gone or been rewritten."""
         plain = regular_status(mapping.path)
         for root, route, status in self._candidates(mapping, plain):
@@ -83,7 +83,7 @@ class Finder:
             if not is_hidden:
                 root, route = b"", mapping.path  # which outlives the process
             identity = Identity(build_id, version.size, version.mtime_ns)
-            found = Found(route, root, version, identity, is_elf, is_hidden)
+            found = FoundFile(route, root, version, identity, is_elf, is_hidden)
             if is_elf and not is_hidden:
                 if len(self._in_plain_view) >= _REMEMBERED_FILES:
                     self._in_plain_view.clear()

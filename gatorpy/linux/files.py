@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gatorpy.formats.cpu_list import parse_cpu_list
+from gatorpy.text.cpu_list import parse_cpu_list
 
 
 def read_bytes(path: str) -> bytes:
@@ -24,7 +24,7 @@ def read_int(path: str, base: int = 10) -> int | None:
 
 
 def parse_int(text: str | bytes, base: int = 10) -> int | None:
-    """None unless it is a number that the kernel could have written."""
+    """Parses a number, or returns None if the kernel could not have written it."""
     try:
         number = int(text, base)
     except ValueError:

@@ -18,7 +18,8 @@ _OLD_NS = 10_000_000_000
 
 
 class JitMap:
-    """All that needs the process alive is learnt at once, since Java writes only as it exits."""
+    """A process's perf map. Whatever needs the process alive is read at once, since Java writes its
+    map only as it exits."""
 
     def __init__(self, pid: int, mapped_ns: int) -> None:
         self.pid = pid

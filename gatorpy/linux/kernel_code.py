@@ -5,21 +5,57 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import struct
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
-from gatorpy.formats.sideband import Mapping
+from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.linux.files import read_text
 from gatorpy.linux.processes import read_maps
+from gatorpy.linux.syscalls import syscall
 
 _PIECE_BYTES = 256 << 10
 # After an address of known width. To take these out is quicker than to pick out all the rest.
 _NOT_CODE = rb"\n(?s:.{%d}) (?:[^tTwW]|. (?:__pfx_|\$)).*"
 _MODULE = r"(?m)^(\S+) ([0-9]{1,19}) \S+ \S+ \S+ 0x([0-9a-f]{1,16})\b"
+_NEXT_ID, _FD_BY_ID, _INFO_BY_FD = 11, 13, 15
+_MOST_FUNCTIONS = 256  # of a program, by the kernel's own limit
+_MOST_PROGRAMS = 1 << 14
+# In bpf_prog_info: how many addresses and lengths there is room for, and where they are to go.
+_FUNCTIONS_AT, _FUNCTIONS = 104, struct.Struct("=IIQQ")
+
+
+def program_extents() -> list[tuple[int, int]]:
+    """The address and size of each function. Empty without CAP_SYS_ADMIN."""
+    extents: list[tuple[int, int]] = []
+    program = 0
+    with suppress(OSError):
+        for _ in range(_MOST_PROGRAMS):
+            request = ctypes.create_string_buffer(struct.pack("=III", program, 0, 0), 12)
+            syscall("bpf", _NEXT_ID, request, len(request))
+            program = struct.unpack_from("=4xI", request)[0]
+            with suppress(FileNotFoundError):  # it has just been unloaded
+                extents += _functions(program)
+    return extents
+
+
+def _functions(program: int) -> list[tuple[int, int]]:
+    addresses, sizes = (ctypes.c_uint64 * _MOST_FUNCTIONS)(), (ctypes.c_uint32 * _MOST_FUNCTIONS)()
+    info = ctypes.create_string_buffer(_FUNCTIONS_AT + _FUNCTIONS.size)
+    places = ctypes.addressof(addresses), ctypes.addressof(sizes)
+    _FUNCTIONS.pack_into(info, _FUNCTIONS_AT, _MOST_FUNCTIONS, _MOST_FUNCTIONS, *places)
+    fd = syscall("bpf", _FD_BY_ID, struct.pack("=III", program, 0, 0), 12)
+    try:
+        request = struct.pack("=IIQ", fd, len(info), ctypes.addressof(info))
+        syscall("bpf", _INFO_BY_FD, ctypes.create_string_buffer(request, 16), 16)
+    finally:
+        os.close(fd)
+    return [(address, size) for address, size in zip(addresses, sizes, strict=True) if address]
 
 
 def kallsyms_visible() -> bool:
-    """Where addresses are hidden, the file is there, and full of zeros."""
+    """Whether kallsyms shows addresses. If they are hidden, the file is full of zeros."""
     try:
         with open("/proc/kallsyms", "rb") as file:
             # Per-CPU offsets come first on x86, and the first of those is truly zero.
@@ -44,7 +80,7 @@ def read_modules() -> list[tuple[str, int, int]]:
 
 
 def parse_modules(text: str) -> list[tuple[str, int, int]]:
-    """Each module's name, address and size."""
+    """Returns each module's name, address and size."""
     return [(name, int(at, 16), int(size)) for name, size, at in re.findall(_MODULE, text)]
 
 
@@ -62,7 +98,7 @@ def is_foreign_vdso(mapping: Mapping) -> bool:
 
 
 def read_foreign_vdso(mapping: Mapping) -> bytes:
-    """Empty if that process has gone, has moved on to another program, or is not ours to read."""
+    """Reads another process's vDSO. Empty if it has exited or exec'd, or is not ours to read."""
     try:
         with open(f"/proc/{mapping.pid}/mem", "rb", buffering=0) as memory:
             size = min(mapping.end - mapping.start, _PIECE_BYTES)

@@ -25,7 +25,7 @@ libc = ctypes.CDLL(None)
 libc.mmap.restype = ctypes.c_size_t
 flags = mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE
 copies = [libc.mmap(None, len(code), *flags, fd, 0) for _ in range(2)]
-loops = [{"address": address, "turns": 0, "cpu_s": 0} for address in copies]
+loops = [{"address": address, "iterations": 0, "cpu_s": 0} for address in copies]
 memory = mmap.mmap(-1, (pages + 1) * mmap.PAGESIZE, mmap.MAP_PRIVATE)
 try:
     memory.madvise(mmap.MADV_NOHUGEPAGE)
@@ -33,18 +33,19 @@ except OSError:
     pass
 memory[: pages * mmap.PAGESIZE : mmap.PAGESIZE] = bytes(pages)
 while sum(loop["cpu_s"] for loop in loops) < seconds:
-    for loop, turns in zip(loops, (15_000_000, 5_000_000)):
+    for loop, iterations in zip(loops, (15_000_000, 5_000_000)):
         began_s = time.thread_time()
-        ctypes.CFUNCTYPE(None, ctypes.c_long)(loop["address"])(turns)
+        ctypes.CFUNCTYPE(None, ctypes.c_long)(loop["address"])(iterations)
         loop["cpu_s"] += time.thread_time() - began_s
-        loop["turns"] += turns
+        loop["iterations"] += iterations
 print(json.dumps({"loops": loops, "code_bytes": len(code), "cpu_s": time.thread_time()}))
 """
 
 
 def command(seconds: float) -> list[str] | None:
-    """It runs two copies of the loop, one three times as long as the other, and prints JSON: for
-    each its `address`, `turns` and `cpu_s`. With 0 seconds it only starts. None on another CPU."""
+    """Returns a command that runs two copies of the loop, one three times as long as the other. It
+    prints each one's `address`, `iterations` and `cpu_s` as JSON. With 0 seconds it only starts.
+    Returns None on an architecture that has no loop."""
     if abi() not in _LOOPS:
         return None
     pages = PAGES_TOUCHED if seconds else 0

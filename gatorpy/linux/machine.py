@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 
-from gatorpy.formats.core_names import compatible_core_name, midr_core_name
-from gatorpy.formats.cpuinfo import parse_cpuinfo
+from gatorpy.formats.kernel.core_names import compatible_core_name, midr_core_name, parse_cpuinfo
 from gatorpy.frozen import frozen
 from gatorpy.linux.files import list_directory, read_cpus, read_int, read_text
-from gatorpy.linux.pmus import Pmu, read_pmus
+from gatorpy.linux.perf.pmus import Pmu, read_pmus
 
 _CPUS = "/sys/devices/system/cpu"
 
@@ -41,7 +40,7 @@ class Machine:
         return clusters
 
     def cpu_values(self) -> list[dict[str, object]]:
-        """As JSON gives them."""
+        """Describes each CPU, as the JSON output does."""
         return [{"cpu": cpu.pop("number")} | cpu for cpu in map(asdict, self.cpus.values())]
 
     def core_pmu(self, cpu: int) -> Pmu | None:
@@ -109,7 +108,7 @@ def frequency_khz(cpu: int) -> int | None:
 
 
 def announced_khz(cpu: int) -> int | None:
-    """None where the hardware chooses, unannounced, so that a reading is only one instant's."""
+    """Reads a CPU's frequency. None if the hardware picks it, since a reading then says little."""
     driver, governor = (
         read_text(f"{_CPUS}/cpu{cpu}/cpufreq/scaling_{name}") for name in ("driver", "governor")
     )

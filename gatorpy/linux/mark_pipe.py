@@ -35,7 +35,7 @@ def open_mark_pipe() -> MarkPipe:
 
 
 def pieces(pipe: MarkPipe, stop: int) -> Iterator[tuple[int, bytes]]:
-    """Each with its time, until `stop` is readable. Blocks, so give it a thread."""
+    """Yields data with its time until `stop` is readable. It blocks, so give it a thread."""
     waiting = select.poll()
     for fd in (pipe.ours, stop):
         waiting.register(fd, select.POLLIN)

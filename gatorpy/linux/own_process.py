@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import resource
 import signal
@@ -43,6 +44,18 @@ _CAP_SYS_ADMIN = 21
 _CAP_PERFMON = 38
 
 
+def erase(name: str) -> None:
+    """Unsetting alone leaves the text at the top of the stack, where /proc shows it, a fork
+    inherits it, and a sample's copy of the stack can reach it."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_void_p
+    value = getenv(name.encode())
+    os.environ.pop(name, None)
+    if value:
+        entry = value - len(name) - len("=")
+        ctypes.memset(entry, 0, len(ctypes.string_at(entry)))
+
+
 def name_thread(name: str) -> None:
     with suppress(OSError):
         syscall("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
@@ -79,7 +92,8 @@ def die_with_parent(parent: int) -> None:
 
 
 def wake_on_time() -> None:
-    """By default a timed wait may end 50 µs late, and then wait out another thread's slice."""
+    """Makes this thread's timed waits exact. By default a timed wait may end 50 µs late, and then
+    wait out another thread's slice."""
     with suppress(OSError):
         syscall("prctl", _PR_SET_TIMERSLACK, 1, 0, 0, 0)
         if os.sched_getscheduler(0) == os.SCHED_OTHER:  # from Linux 6.12, a short slice goes first
@@ -92,7 +106,8 @@ def thread_nice() -> int:
 
 
 def set_thread_nice(nice: int) -> bool:
-    """On Linux each thread has its own priority, and hands it on to the threads that it starts."""
+    """Sets this thread's priority. On Linux each thread has its own priority, and hands it on to
+    the threads that it starts."""
     try:
         os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), nice)
     except OSError:
@@ -160,7 +175,7 @@ def under_seccomp() -> bool:
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """As it was at exec: Python may have added LC_CTYPE since."""
+    """Returns the environment as it was at exec: Python may have added LC_CTYPE since."""
     entries = (entry.partition(b"=") for entry in read_bytes("/proc/self/environ").split(b"\0"))
     return {name: value for name, equals, value in entries if name and equals}
 

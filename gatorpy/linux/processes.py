@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
-from gatorpy.formats.sideband import Mapping
+from gatorpy.formats.ids import Pid, Tid, as_pid
+from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.frozen import frozen
+from gatorpy.linux import processes
 from gatorpy.linux.files import list_directory, parse_int, read_bytes
+from gatorpy.linux.syscalls import syscall
 
 _START = 19  # a place in stat, after the name
 _THREADS_START_SIZE_CODE = (17, _START, 20, 23)
@@ -20,11 +25,44 @@ _FILE_MAP = re.compile(
 _EXECUTABLE_MAP = re.compile(
     rb"\n([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. ([0-9a-f]{1,16}) \S+ (\d{1,20}) *(.*)"
 )
+_PR_SET_CHILD_SUBREAPER = 36
+_POLL_S = 0.05
+
+
+def adopt() -> None:
+    """Keeps hold of every descendant, even a daemon, so that all can be ended."""
+    with suppress(OSError):
+        syscall("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap() -> dict[int, int]:
+    """The wait status of each child that has ended."""
+    ended = {}
+    with suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            ended[child[0]] = child[1]
+    return ended
+
+
+def end_descendants(grace_s: float) -> None:
+    own = os.getpid()
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        deadline_s, signalled = time.monotonic() + grace_s, {own}
+        while time.monotonic() < deadline_s:
+            reap()
+            if not (alive := set(processes.with_descendants([own])) - {own}):
+                return
+            for pid in alive - signalled:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+                    os.kill(pid, signal.SIGCONT)
+            signalled |= alive
+            time.sleep(_POLL_S)
 
 
 @frozen
-class Thread:
-    tid: int
+class ThreadInfo:
+    tid: Tid
     name: bytes
     state: str
     parent_pid: int
@@ -33,7 +71,7 @@ class Thread:
     shape: tuple[bytes, ...]  # changes with an exec, a new thread or a new map
 
 
-def parse_stat(line: bytes) -> Thread | None:
+def parse_stat(line: bytes) -> ThreadInfo | None:
     # The name may hold anything, brackets too, but nothing after it holds a bracket.
     head, _, tail = line.rpartition(b")")
     tid, _, name = head.partition(b" (")
@@ -43,7 +81,9 @@ def parse_stat(line: bytes) -> Thread | None:
     shape = (name, *(fields[index] for index in _THREADS_START_SIZE_CODE))
     try:
         ticks, cpu = int(fields[11]) + int(fields[12]), int(fields[36])
-        return Thread(int(tid), name, fields[0].decode(), int(fields[1]), cpu, ticks, shape)
+        return ThreadInfo(
+            Tid(int(tid)), name, fields[0].decode(), int(fields[1]), cpu, ticks, shape
+        )
     except ValueError:
         return None
 
@@ -69,31 +109,31 @@ def parse_maps(text: bytes, pid: int, time_ns: int) -> list[Mapping]:
         start, end, offset = (int(number, 16) for number in hexadecimal)
         if start < end:
             path = path.replace(b"\\012", b"\n") or b"//anon"
-            mappings.append(Mapping(time_ns, pid, start, end, offset, int(inode), path))
+            mappings.append(Mapping(time_ns, as_pid(pid), start, end, offset, int(inode), path))
     return mappings
 
 
 def proc_is_ours() -> bool:
-    """False if /proc belongs to another pid namespace, where its numbers mean other tasks."""
+    """Whether /proc is of our pid namespace. In another, its numbers mean other tasks."""
     try:
         return os.readlink("/proc/self") == str(os.getpid())
     except OSError:
         return False
 
 
-def all_pids() -> list[int]:
-    return _numbers_in("/proc") if proc_is_ours() else []
+def all_pids() -> list[Pid]:
+    return list(map(as_pid, _numbers_in("/proc"))) if proc_is_ours() else []
 
 
 def thread_ids(pid: int) -> list[int]:
     return _numbers_in(f"/proc/{pid}/task")
 
 
-def read_process(pid: int) -> Thread | None:
+def read_process(pid: int) -> ThreadInfo | None:
     return parse_stat(read_bytes(f"/proc/{pid}/stat"))
 
 
-def read_threads(pid: int) -> list[Thread]:
+def read_threads(pid: int) -> list[ThreadInfo]:
     lines = (read_bytes(f"/proc/{pid}/task/{tid}/stat") for tid in thread_ids(pid))
     return [thread for thread in map(parse_stat, lines) if thread]
 
@@ -115,12 +155,12 @@ def status_field(pid: int | str, name: str) -> str:
     return ""
 
 
-def process_of(tid: int) -> int | None:
+def process_of(tid: int) -> Pid | None:
     """The live process that `tid` is a thread of."""
     pid = parse_int(status_field(tid, "Tgid"))
     # A leader that has exited stays a zombie, and is counted, while other threads run on.
     if pid and (status_field(pid, "State")[:1] not in "ZX" or _thread_count(pid) > 1):
-        return pid
+        return as_pid(pid)
     return None
 
 
@@ -144,12 +184,12 @@ def command_line(pid: int) -> list[bytes]:
     return (text.rstrip(b"\0") or read_bytes(f"/proc/{pid}/comm")[:-1]).split(b"\0")
 
 
-def with_descendants(roots: Iterable[int]) -> list[int]:
-    children: dict[int, list[int]] = {}
+def with_descendants(roots: Iterable[int]) -> list[Pid]:
+    children: dict[int, list[Pid]] = {}
     for pid in all_pids():
         if process := read_process(pid):
             children.setdefault(process.parent_pid, []).append(pid)
-    tree = list(roots)
+    tree = list(map(as_pid, roots))
     for pid in tree:
         tree.extend(children.pop(pid, ()))
     return list(dict.fromkeys(tree))

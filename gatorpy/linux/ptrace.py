@@ -47,7 +47,8 @@ def follow_children(pid: int) -> None:
 
 
 def seize_for_life(tid: int) -> None:
-    """With its children, execs and exit. It is not stopped, nor woken."""
+    """Attaches to a thread, and follows its children, execs and exit. It is not stopped or
+    woken."""
     syscall("ptrace", _SEIZE, tid, 0, _TRACE_LIFE)
 
 
@@ -56,7 +57,7 @@ def follow_for_life(pid: int) -> None:
 
 
 def interrupt(tid: int) -> None:
-    """It stops before it next runs in user space. Any other stop that comes first stands in."""
+    """Asks a thread to stop before it next runs in user space. Any earlier stop stands in."""
     _request()(_INTERRUPT, tid, 0, 0)
 
 

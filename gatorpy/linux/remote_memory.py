@@ -22,7 +22,7 @@ class RemoteMemory:
         self._has_call = True
 
     def read(self, tid: int, address: int, size: int) -> bytes:
-        """Up to the first page that can't be read. Raises PermissionError if none may be."""
+        """Reads up to the first unreadable page. Raises PermissionError if reading is forbidden."""
         if not self._has_call:
             return _read_file(tid, address, size)
         self._remote[0], self._remote[1] = address, size

@@ -26,7 +26,7 @@ class StackRange(NamedTuple):
 
 
 class StackRanges:
-    """Of one process, as it is now. Empty if it has gone, or is not ours to read."""
+    """The writable maps of one process. Empty if it has exited, or is not ours to read."""
 
     def __init__(self, tid: int) -> None:
         self._ranges = parse_ranges(

@@ -54,7 +54,7 @@ def syscall(name: str, *arguments: int | bytes | ctypes.Array[Any] | None) -> in
 
 
 def prepared(name: str, arguments: int) -> Callable[..., int]:
-    """For a call that is made while a thread is held. It takes integers only, and is quicker."""
+    """Returns a faster wrapper that takes integers only, for calls made while a thread is held."""
     function = ctypes.PyDLL(None, use_errno=True).syscall
     function.restype = ctypes.c_long
     function.argtypes = [ctypes.c_long] * (arguments + 1)

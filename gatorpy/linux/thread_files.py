@@ -34,7 +34,7 @@ class Times(NamedTuple):
     slices: int = 0  # how often it has been given a CPU
 
 
-class Stat(NamedTuple):
+class ProcStat(NamedTuple):
     name: bytes
     state: int  # the letter
     cpu: int
@@ -59,7 +59,7 @@ class Signals(NamedTuple):
 
 
 class ThreadFiles:
-    """Each read gives nothing once the thread has gone."""
+    """Reads a thread's files in /proc. Each read gives nothing once the thread has exited."""
 
     def __init__(self, pid: int, tid: int, keep_open: bool) -> None:
         self._pid, self._folder = pid, f"/proc/{pid}/task/{tid}/"
@@ -78,13 +78,14 @@ class ThreadFiles:
         return self._read(1) == b"running\n"
 
     def blocked(self) -> Blocked | None:
-        """None if it is running, or has gone. Raises PermissionError if we may not know."""
+        """Returns where it is blocked, or None if it is running or has exited. Raises
+        PermissionError if we may not know."""
         text = self._read(1)
         if not text and self._read(2):
             raise PermissionError
         return parse_blocked(text)
 
-    def stat(self) -> Stat | None:
+    def stat(self) -> ProcStat | None:
         return parse_stat(self._read(2))
 
     def signals(self) -> Signals:
@@ -96,7 +97,7 @@ class ThreadFiles:
         return counts[0] + counts[1], counts[2] + counts[3]
 
     def path_of(self, name: bytes) -> bytes:
-        """Where we find a file that it knows by that name."""
+        """Returns our path to a file that the thread knows by that name."""
         return self._folder.encode() + (b"root" if name.startswith(b"/") else b"cwd/") + name
 
     def file_status(self, fd: int) -> os.stat_result | None:
@@ -110,7 +111,7 @@ class ThreadFiles:
         return bool(flags and not int(flags[1], 8) & os.O_NONBLOCK)
 
     def protocol(self, fd: int) -> bytes:
-        """Of a socket, such as `TCP` or `UNIX-STREAM`."""
+        """Returns a socket's protocol, such as `TCP` or `UNIX-STREAM`."""
         try:
             return os.getxattr(f"{self._folder}fd/{fd}", "system.sockprotoname").rstrip(b"\0")
         except OSError:
@@ -132,7 +133,7 @@ class ThreadFiles:
         return read_bytes(self._folder + "maps")
 
     def is_32_bit(self) -> bool | None:
-        """Of its program. None if that can't be read."""
+        """Whether its program is 32-bit. None if that can't be read."""
         try:
             with open(self._folder + "exe", "rb", buffering=0) as program:
                 return program.read(5) == b"\x7fELF\x01"
@@ -147,7 +148,7 @@ class ThreadFiles:
             return ""
 
     def only_epoll(self) -> int | None:
-        """Its process's epoll descriptor, if it has just one among few enough to look through."""
+        """Returns its process's epoll descriptor, if there is just one among a few descriptors."""
         try:
             with os.scandir(self._folder + "fd") as entries:
                 fds = [int(entry.name) for entry in islice(entries, _MOST_DESCRIPTORS)]
@@ -179,7 +180,7 @@ def parse_blocked(text: bytes) -> Blocked | None:
     return Blocked(int(syscall), arguments, sp, pc)
 
 
-def parse_stat(line: bytes) -> Stat | None:
+def parse_stat(line: bytes) -> ProcStat | None:
     head, _, tail = line.rpartition(b")")
     fields = tail.split(None, 37)
     try:
@@ -190,11 +191,11 @@ def parse_stat(line: bytes) -> Stat | None:
     if (cpu_ns | first_sp | cpu) >> 64:
         return None
     name, footprint = head.partition(b" (")[2], (fields[7], fields[9], fields[20])
-    return Stat(name, fields[0][0], cpu, cpu_ns, kernel_ticks, first_sp, footprint)
+    return ProcStat(name, fields[0][0], cpu, cpu_ns, kernel_ticks, first_sp, footprint)
 
 
 def has_schedstat() -> bool:
-    """Without CONFIG_SCHED_INFO there is no such file, and with it switched off only zeros."""
+    """Whether schedstat works. It needs CONFIG_SCHED_INFO, and has only zeros if that is off."""
     return read_bytes("/proc/self/schedstat").split()[2:] not in ([], [b"0"])
 
 

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.events.event import USER_ONLY, Event
-from gatorpy.formats.cpu_list import name_cpus
-from gatorpy.formats.perf_abi import DUMMY, Flag
-from gatorpy.formats.roles import Scope
+from gatorpy.formats.ids import Pid
+from gatorpy.formats.kernel.perf_abi import DUMMY, Flag
+from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
 from gatorpy.linux import processes
 from gatorpy.linux.machine import Machine
-from gatorpy.linux.perf_event import ANY, PerfEvent
-from gatorpy.linux.rights import Rights, probe_rights
+from gatorpy.linux.perf.perf_event import ANY, PerfEvent
+from gatorpy.linux.perf.rights import Rights, probe_rights
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import Target
+from gatorpy.text.cpu_list import name_cpus
 
 
 @frozen
@@ -75,7 +76,7 @@ def _check_cpus(cpus: frozenset[int] | None, machine: Machine) -> None:
         )
 
 
-def _process_of(tid: int) -> int:
+def _process_of(tid: int) -> Pid:
     if not processes.proc_is_ours():
         raise GatorpyError(
             "can't attach: /proc belongs to another pid namespace.",

@@ -4,21 +4,40 @@ from __future__ import annotations
 
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Protocol
 
 import trio
 
+from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux import processes
+from gatorpy.linux.clocks import read_clocks
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import Reason, Target
 from gatorpy.record.workload import Workload
+from gatorpy.record.writer import Writer
 
 _POLL_S = 0.05
 _INSIST_S = (0.001, 0.003, 0.01, 0.03, 0.1)
 _TERM_GRACE_S = 5.0
 _GRACE_S = 2.0
 _REPEAT_S = 1.0  # `timeout` and sudo deliver one signal twice; that is not impatience
+SYNC_S = 1.0
+
+
+def write_clocks(writer: Writer) -> None:
+    """Pairs the capture's clock with the others, so that a reader can convert, and see them
+    jump."""
+    writer.put(Kind.CLOCK, asdict(read_clocks()))
+
+
+async def sync_clocks(writer: Writer, read_counters: Callable[[], None]) -> None:
+    while True:
+        write_clocks(writer)
+        await trio.sleep(SYNC_S)
+        read_counters()
 
 
 class Switchable(Protocol):
@@ -30,7 +49,7 @@ class Switchable(Protocol):
         """Repeats the last of those two, for tasks that were being forked at the time."""
 
 
-class Interrupts:
+class Signals:
     """The signals of the whole program, which may hold several runs."""
 
     def __init__(self) -> None:
@@ -62,7 +81,7 @@ class Interrupts:
 
 class Control:
     def __init__(
-        self, target: Target, events: Switchable, interrupts: Interrupts, notices: Notices
+        self, target: Target, events: Switchable, interrupts: Signals, notices: Notices
     ) -> None:
         self.reason: Reason | None = None
         self.stopped_at = float("inf")
@@ -82,7 +101,7 @@ class Control:
         if not self.reason:
             self.reason, self.stopped_at = reason, trio.current_time()
             self._stopped.set()
-            self.apply()  # now: on an overloaded machine, each turn of the loop can take seconds
+            self.apply()  # now: on an overloaded machine, a pass of the loop can take seconds
 
     @property
     def _paused(self) -> bool:
@@ -93,7 +112,7 @@ class Control:
         self.apply()
 
     async def wait(self, workload: Workload | None) -> Reason:
-        """Until the run ends, when counting is off."""
+        """Waits until the run ends. Counting is off by then."""
         if self._interrupts.signal:
             self.stop(Reason.SIGNAL)
         async with trio.open_nursery() as tasks:

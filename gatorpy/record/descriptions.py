@@ -8,13 +8,14 @@ import struct
 import sys
 
 from gatorpy.events.plan import Planned, Recording
-from gatorpy.formats.roles import CallGraph
-from gatorpy.formats.stream import FORMAT_NAME, FORMAT_VERSION, Body, Kind
+from gatorpy.formats.ids import Pid
+from gatorpy.formats.stream.framing import FORMAT_NAME, FORMAT_VERSION, Body, Kind
+from gatorpy.formats.stream.roles import CallGraph
 from gatorpy.linux import own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, announced_khz, idle_state_names
-from gatorpy.linux.perf_event import deepest_chain
-from gatorpy.linux.ring import PAGE_BYTES
+from gatorpy.linux.perf.perf_event import deepest_chain
+from gatorpy.linux.perf.ring import PAGE_BYTES
 from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 
@@ -76,7 +77,7 @@ def write_header(
         writer.put(Kind.TRACEPOINT, body)
 
 
-def describe_workload(writer: Writer, pids: list[int], workload: Workload | None) -> None:
+def describe_workload(writer: Writer, pids: list[Pid], workload: Workload | None) -> None:
     argv = workload.command.argv if workload else processes.command_line(pids[0])
     body = {
         "time_ns": now_ns(),

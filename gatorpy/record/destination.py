@@ -116,7 +116,7 @@ def check_writable(path: str) -> None:
 
 def write_error(name: str, failure: OSError, is_recording: bool = True) -> GatorpyError:
     fix = "Choose another place with -o."
-    less = ", or record less, as with --max-size" * is_recording
+    less = ", or record less, as with --max-size" if is_recording else ""
     if failure.errno in (errno.ENOSPC, errno.EDQUOT):
         fix = f"Make room{less}."
     elif failure.errno == errno.EFBIG:
@@ -136,7 +136,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def give_to_invoking_user(file: int | str) -> None:
-    """Under sudo, so that reading the result needs no sudo."""
+    """Under sudo, gives the file to the invoking user, so that reading it needs no sudo."""
     with suppress(KeyError, ValueError, OSError, AttributeError):
         if os.geteuid() == 0:
             os.chown(file, int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1)))
@@ -144,7 +144,7 @@ def give_to_invoking_user(file: int | str) -> None:
 
 @contextmanager
 def _removed_if_ended(draft: str | None) -> Iterator[None]:
-    """By a signal that raises no exception. We then still die of it."""
+    """Removes the draft if a signal that raises no exception ends us. We still die of it."""
 
     def end(number: int, _: object) -> None:
         with suppress(OSError):

@@ -7,13 +7,12 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
-from gatorpy.record.clock_sync import write_clocks
-from gatorpy.record.control import Interrupts
+from gatorpy.record.binaries.snapshot import Snapshot
+from gatorpy.record.control import Signals, write_clocks
 from gatorpy.record.options import Reason
-from gatorpy.record.snapshot import Snapshot
 from gatorpy.record.writer import Writer
 from gatorpy.tracer.messages import Exited
 
@@ -21,11 +20,11 @@ from gatorpy.tracer.messages import Exited
 async def end_capture(
     writer: Writer,
     snapshot: Snapshot,
-    interrupts: Interrupts,
+    interrupts: Signals,
     reason: Reason,
     exited: Exited | None,
-    lost: int = 0,
-    helper_cpu_s: float = 0.0,
+    lost: int,
+    helper_cpu_s: float,
 ) -> float:
     """Returns the CPU time that recording took."""
     await _unless_impatient(interrupts, snapshot.close)
@@ -46,12 +45,12 @@ async def end_capture(
     return cpu_s
 
 
-async def finish_writing(interrupts: Interrupts, step: Callable[[], Awaitable[None]]) -> None:
+async def finish_writing(interrupts: Signals, step: Callable[[], Awaitable[None]]) -> None:
     if not await _unless_impatient(interrupts, step):
         raise GatorpyError("interrupted while the output was stalled; the capture is cut short.")
 
 
-async def _unless_impatient(interrupts: Interrupts, step: Callable[[], Awaitable[None]]) -> bool:
+async def _unless_impatient(interrupts: Signals, step: Callable[[], Awaitable[None]]) -> bool:
     """A second Ctrl-C leaves a stalled step two more seconds. Returns whether it finished."""
     finished = False
     async with trio.open_nursery() as tasks:

@@ -1,25 +1,41 @@
-"""Runs a trio program, and hands its first failure on as a plain exception."""
+"""Runs a recording's trio loop, and turns its first failure into a plain exception."""
 
 from __future__ import annotations
 
 import errno
-import gc
+import os
+import resource
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import TypeVar
 
 import trio
 
-from gatorpy.linux.syscalls import reuse_memory
-from gatorpy.record.descriptors import too_few_descriptors
+from gatorpy.errors import GatorpyError
 
 _Result = TypeVar("_Result")
+TO_START = 20
+TO_RUN = 12  # for the capture, and for each thread that reads or copies
+
+
+def require_descriptors(count: int) -> None:
+    """Reading /proc takes any failure for an exit, so too few would cost names without a word."""
+    try:
+        with ExitStack() as opened:
+            for _ in range(count):
+                opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        raise too_few_descriptors() from None
+
+
+def too_few_descriptors() -> GatorpyError:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return GatorpyError(
+        f"the limit on open files is {limit}, which is too low.", "Raise it with ulimit -n."
+    )
 
 
 def run_loop(main: Callable[[], Awaitable[_Result]]) -> _Result:
-    # What the imports made lasts to the end, so no collection need look at it, not even at exit.
-    gc.freeze()
-    reuse_memory(block_bytes=2 << 20, kept_bytes=4 << 20)
-    gc.set_threshold(2000)
     try:
         return trio.run(main)
     except BaseException as failure:

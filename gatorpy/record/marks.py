@@ -3,22 +3,60 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import trio
 
-from gatorpy.formats.mark_lines import LONGEST_LINE, MarkLine, MarkLines
-from gatorpy.formats.stream import Kind
-from gatorpy.formats.text import count_of
+from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux import own_process
 from gatorpy.linux.mark_pipe import MarkPipe, pieces
 from gatorpy.record.notices import Notices
 from gatorpy.record.writer import Writer
+from gatorpy.text.words import count_of, decode_name
 from gatorpy.tracer.command import Command
 
 _PATIENCE_S = 2
+LONGEST_LINE = 256
+_TIMED = re.compile(rb"@(\d{1,19})(?:\s+(.*))?", re.DOTALL)
+
+
+class MarkLine(NamedTuple):
+    time_ns: int
+    name: str | None
+    is_exact: bool  # the workload gave the time
+
+
+class MarkLines:
+    """Times never run backwards."""
+
+    def __init__(self) -> None:
+        self.cut = 0
+        self._rest = b""
+        self._rest_ns = self._last_ns = 0
+
+    def feed(self, time_ns: int, piece: bytes) -> Iterator[MarkLine]:
+        *lines, rest = (self._rest + piece).split(b"\n")
+        self._rest, self._rest_ns = rest[: LONGEST_LINE + 1], time_ns if piece else self._rest_ns
+        return (self._line(time_ns, line) for line in lines)
+
+    def finish(self) -> Iterator[MarkLine]:
+        """A last line may lack its end."""
+        return self.feed(self._rest_ns, b"\n" if self._rest else b"")
+
+    def _line(self, time_ns: int, line: bytes) -> MarkLine:
+        self.cut += len(line) > LONGEST_LINE
+        line = line[:LONGEST_LINE].removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\0")
+        is_exact = False
+        if timed := _TIMED.fullmatch(line):
+            # Any other clock than CLOCK_MONOTONIC_RAW is likely to be far off.
+            is_exact = -1_000_000_000 < int(timed[1]) - time_ns < 10_000_000
+            time_ns, line = int(timed[1]) if is_exact else time_ns, timed[2] or b""
+        self._last_ns = max(self._last_ns, time_ns)
+        return MarkLine(self._last_ns, decode_name(line) or None, is_exact)
 
 
 class Marks:
@@ -33,7 +71,7 @@ class Marks:
         self._stop = -1
 
     def start(self) -> None:
-        """Before the workload runs."""
+        """Starts reading marks. Call it before the workload runs."""
         if self._pipe:
             self._stop = os.eventfd(0)
             self._thread = threading.Thread(target=self._read, args=(self._pipe,), daemon=True)

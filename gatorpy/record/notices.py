@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gatorpy.formats.cpu_list import name_cpus
 from gatorpy.frozen import frozen
 from gatorpy.linux.clocks import now_ns
+from gatorpy.text.cpu_list import name_cpus
 
 
 @frozen
@@ -22,7 +22,7 @@ class Notices:
         self._listeners = list(listeners)
         self._by_cpu: dict[tuple[str, str], set[int]] = {}
 
-    def also_tell(self, listener: Callable[[Notice], None]) -> None:
+    def also_report(self, listener: Callable[[Notice], None]) -> None:
         """Beginning with what has been said already."""
         self._listeners.append(listener)
         for notice in self.given:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import field
 from enum import Enum
 
-from gatorpy.formats.live import Address
-from gatorpy.formats.perf_abi import LARGEST_COPY
-from gatorpy.formats.roles import CallGraph, Scope
+from gatorpy.formats.ids import Pid
+from gatorpy.formats.kernel.perf_abi import LARGEST_COPY
+from gatorpy.formats.stream.live import Address
+from gatorpy.formats.stream.roles import CallGraph, Scope
 from gatorpy.frozen import frozen
-from gatorpy.record.sensing.options import SensorOptions
 from gatorpy.tracer.command import Command
 
 DEFAULT_RATE_HZ = 997  # a prime, so as not to run in step with timers
@@ -19,6 +20,27 @@ LARGEST_RING_BYTES = 1 << 30
 DEFAULT_STACK_BYTES = 8 << 10
 DEFAULT_LIVE_S = 0.25
 DEFAULT_FLIGHT_BYTES = 64 << 20
+AUTO, NONE, MODEL = "auto", "none", "model"
+DEFAULT_SENSOR_HZ = 100
+
+
+@frozen
+class Cut:
+    """A moment at which a reader can begin or stop. Every CPU's counters were read between its
+    times, and no record from after its start had been written by then."""
+
+    start_ns: int
+    end_ns: int
+    khz: dict[int, int | None] = field(default_factory=dict)
+
+
+Cutter = Callable[[Callable[[Cut], None]], None]  # makes a cut, now or soon, and passes it on
+
+
+@frozen
+class SensorOptions:
+    spec: str = AUTO
+    rate_hz: float | None = None  # None where it was not typed
 
 
 class Reason(Enum):
@@ -38,7 +60,7 @@ class Target:
     """What to watch and for how long. With no command and no pids, the system."""
 
     command: Command | None = None
-    pids: tuple[int, ...] = ()
+    pids: tuple[Pid, ...] = ()
     scope: Scope | None = None  # None: the whole system where that is allowed
     cpus: frozenset[int] | None = None
     delay_s: float = 0.0
@@ -51,7 +73,7 @@ class Target:
 
 @frozen
 class LiveOptions:
-    """For a capture that is read while it is made."""
+    """Options for a capture that is read while it is made."""
 
     within_s: float = DEFAULT_LIVE_S  # from an event to its reader
     address: Address | None = None
@@ -65,7 +87,7 @@ class LiveOptions:
 
 @frozen
 class FlightOptions:
-    """For a recording of which only the newest part is kept."""
+    """Options for a recording of which only the newest part is kept."""
 
     last_s: float
     most_bytes: int = DEFAULT_FLIGHT_BYTES

@@ -48,12 +48,12 @@ class Outcome:
     reason: Reason
     signal: int | None
     exit: Exited | None
-    ring_bytes: int
     recorder_cpu_s: float
     kept: Kept | None
     files: list[Written]
+    is_system: bool
     pace: Pace | None = None  # from the ptrace engine
-    is_system: bool = False
+    ring_bytes: int = 0
     has_small_rings: bool = False  # for want of locked memory
 
 

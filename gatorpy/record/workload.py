@@ -13,11 +13,12 @@ from contextlib import suppress
 import trio
 
 from gatorpy.errors import GatorpyError, LaunchError
-from gatorpy.formats.cpu_list import name_cpus
+from gatorpy.formats.ids import Pid, as_pid
 from gatorpy.linux import processes
 from gatorpy.linux.files import read_text
-from gatorpy.linux.rights import ptrace_refusal
+from gatorpy.linux.perf.rights import ptrace_refusal
 from gatorpy.record.notices import Notices
+from gatorpy.text.cpu_list import name_cpus
 from gatorpy.tracer.command import NOT_FOUND, NOT_RUNNABLE, Command
 from gatorpy.tracer.messages import (
     MAX_BYTES,
@@ -37,21 +38,21 @@ class Workload:
 
     def __init__(self, command: Command, helper: socket.socket, notices: Notices) -> None:
         self.command = command
-        self.pid = 0
+        self.pid = as_pid(0)
         self.exact_start = False
         self.privileged = False
         self.exit: Exited | None = None
         self.on_pause: Callable[[Paused], Awaitable[None]] | None = None
         self.orphaned = False  # it was ended before it could reap its children
-        self._descendants: list[int] = []
+        self._descendants: list[Pid] = []
         self._helper = helper
         self._notices = notices
 
     async def spawn(self) -> None:
-        """Its process exists, but has not called exec."""
+        """Forks the workload's process, which waits before it calls exec."""
         held = await self._ask(Spawn())
         assert isinstance(held, Held)
-        self.pid, self.privileged = held.pid, held.privileged
+        self.pid, self.privileged = as_pid(held.pid), held.privileged
         self.exact_start = not (held.privileged or held.ptrace_errno)
         if not self.exact_start:
             cause = (
@@ -65,7 +66,8 @@ class Workload:
             )
 
     async def reach_start(self) -> None:
-        """Where counting should begin: stopped at exec or, without ptrace, just before it."""
+        """Runs the workload to where counting begins: its exec or, without ptrace, just before
+        that."""
         if self.exact_start:
             await self._ask(Proceed())
 
@@ -89,7 +91,7 @@ class Workload:
                     self._helper.send(pickle.dumps(Proceed()))
         return self.exit
 
-    def survivors(self) -> list[int]:
+    def survivors(self) -> list[Pid]:
         """What is left of its tree as it stood at the first call, though parents exit first. Empty
         if it had exited by then: what it chose to leave running is its own affair."""
         alive = [pid for pid in self._descendants if processes.process_of(pid)]
@@ -100,7 +102,7 @@ class Workload:
         self.orphaned |= bool(self._descendants)
         return tree
 
-    def signal(self, number: int, pids: list[int]) -> None:
+    def signal(self, number: int, pids: list[Pid]) -> None:
         waiting, seen, listed = list(pids), set(pids), set(pids)
         for pid in waiting:
             # Listing them took a while, in which it may have forked. Newcomers' own children wait
@@ -148,7 +150,7 @@ class Workload:
         return LaunchError(NOT_FOUND if missing else NOT_RUNNABLE, f"can't run {name}: {reason}.")
 
 
-def _children(pid: int) -> list[int]:
-    """Of its first thread, where the kernel lists them."""
+def _children(pid: Pid) -> list[Pid]:
+    """Returns the children of a process's first thread, if the kernel lists them."""
     path = f"/proc/{pid}/task/{pid}/children"
-    return list(map(int, read_text(path).split())) if processes.proc_is_ours() else []
+    return [as_pid(int(one)) for one in read_text(path).split()] if processes.proc_is_ours() else []

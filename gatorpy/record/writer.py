@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 import trio
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats import compression
-from gatorpy.formats.spares import Encoder
-from gatorpy.formats.stream import Body, Kind
+from gatorpy.formats.stream import compression
+from gatorpy.formats.stream.framing import Body, Kind
+from gatorpy.formats.stream.spares import Encoder
 from gatorpy.record.destination import Destination, write_all
 
 QUEUE_BYTES = 16 << 20
@@ -46,12 +46,12 @@ class Writer:
         return QUEUE_BYTES - self._queued_bytes
 
     def put(self, kind: Kind, body: Body) -> None:
-        """From any thread. A `data` value is compressed on its way out."""
+        """Queues a frame, from any thread. A `data` value is compressed as it is written."""
         self._account(body, +1)
         self._queue.put((kind, body))
 
     def call(self, function: Callable[[], None]) -> None:
-        """On the writer's thread, at this place among the frames."""
+        """Calls a function on the writer's thread, at this place among the frames."""
         self._queue.put(function)
 
     async def run(self, on_full: Callable[[], None], on_failure: Callable[[], None]) -> None:

@@ -7,16 +7,21 @@ import select
 import signal
 import sys
 import time
+import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import msgpack
 
-from gatorpy.linux import orphans, own_process
-from gatorpy.remote import lending, wire
-from gatorpy.remote.wire import Down, Up
+from gatorpy import cache
+from gatorpy.formats.elf import debug_paths, read_build_id, read_debug_link
+from gatorpy.linux import own_process, processes
+from gatorpy.linux.executables import Version, open_version, regular_status
+from gatorpy.remote import wire
+from gatorpy.remote.wire import MOST_PAYLOAD, Down, Up
 
 # The arguments as typed, where to write the capture, and what to call that place.
 Record = Callable[[list[str], str, str], int]
@@ -28,6 +33,78 @@ _STARTING_S = 300
 _RECORDER_GRACE_S = 8  # it gives the workload five
 _GRACE_S = 2
 _COMMANDS = (signal.SIGUSR1, signal.SIGUSR2)  # they would kill a recorder that is still starting
+_CHUNK_BYTES = 16 * MOST_PAYLOAD
+
+
+def lend(
+    path: bytes, build_id: bytes | None, size: int, mtime_ns: int, kinds: list[str], room: int
+) -> Iterator[tuple[Up, bytes]]:
+    """A file larger than `room` is announced, but not sent."""
+    with ExitStack() as descriptors:
+        files = _find(path, build_id, size, mtime_ns, descriptors)
+        for kind in kinds:
+            if (fd := files.get(kind)) is not None:
+                version = Version.of(os.fstat(fd))
+                yield Up.FILE, b"%b %d" % (kind.encode(), version.size)
+                if version.size <= room:
+                    room -= version.size
+                    yield from _parts(fd, version)
+    yield Up.FETCHED, b""
+
+
+def _parts(fd: int, version: Version) -> Iterator[tuple[Up, bytes]]:
+    """Yields a file in parts. They end early, with an empty one, if it is rewritten meanwhile."""
+    with suppress(OSError):
+        for offset in range(0, version.size, _CHUNK_BYTES):
+            part = os.pread(fd, _CHUNK_BYTES, offset)
+            if Version.of(os.fstat(fd)) != version:
+                break
+            yield Up.PART, part
+        else:
+            return
+    yield Up.PART, b""
+
+
+def _find(
+    path: bytes, build_id: bytes | None, size: int, mtime_ns: int, descriptors: ExitStack
+) -> dict[str, int | None]:
+    def first(paths: Iterable[bytes], is_right: Callable[[int], bool]) -> int | None:
+        for candidate in paths:
+            with suppress(OSError):
+                if status := regular_status(candidate):
+                    fd = open_version(candidate, Version.of(status))
+                    descriptors.callback(os.close, fd)
+                    if os.pread(fd, 4, 0) == b"\x7fELF" and is_right(fd):
+                        return fd
+        return None
+
+    def is_same_build(fd: int) -> bool:
+        return read_build_id(partial(os.pread, fd)) == build_id
+
+    def is_same_file(fd: int) -> bool:
+        status = os.fstat(fd)
+        return (status.st_size, status.st_mtime_ns) == (size, mtime_ns) and is_same_build(fd)
+
+    def is_linked(fd: int) -> bool:
+        if binary is not None and os.path.sameopenfile(fd, binary):
+            return False
+        return is_same_build(fd) if build_id else bool(link and _checksum(fd) == link[1])
+
+    key = cache.build_key(path, build_id, size, mtime_ns)
+    kept = [os.fsencode(name) for name in cache.kept_files(path, build_id, size, mtime_ns)]
+    kept_binary = [os.fsencode(name) for name in [cache.find(cache.BINARY, key, size)] if name]
+    binary = first([path], is_same_file) or first(kept_binary, is_same_build)
+    link = None if binary is None else read_debug_link(partial(os.pread, binary))
+    debug = first([name for name in kept if name not in kept_binary], lambda _: True)
+    debug = debug or first(debug_paths(path, build_id, link[0] if link else None, True), is_linked)
+    return {cache.BINARY: binary, cache.DEBUG: debug}
+
+
+def _checksum(fd: int) -> int:
+    checksum = 0
+    for offset in range(0, os.fstat(fd).st_size, _CHUNK_BYTES):
+        checksum = zlib.crc32(os.pread(fd, _CHUNK_BYTES, offset), checksum)
+    return checksum
 
 
 class _Dropped(Exception):
@@ -51,7 +128,7 @@ class Agent:
 
     def run(self) -> None:
         own_process.name_thread("gatorpy-link")
-        orphans.adopt()
+        processes.adopt()
         os.set_blocking(1, False)
         self._send(Up.READY)
         try:
@@ -115,7 +192,7 @@ class Agent:
                 for fd in [fd for fd, source in self._sources.items() if source == payload]:
                     self._close(fd)
             elif kind is Down.FETCH:
-                self._loan = lending.lend(*msgpack.unpackb(payload))
+                self._loan = lend(*msgpack.unpackb(payload))
 
     def _start(self, request: dict[str, Any]) -> None:
         self._patience_s = request["patience_s"]
@@ -191,7 +268,7 @@ class Agent:
         return None if self._input else self._send(Up.INPUT_TAKEN)
 
     def _watch_recorder(self) -> None:
-        status = orphans.reap().get(self._recorder)
+        status = processes.reap().get(self._recorder)
         if status is None and Up.CAPTURE not in self._sources.values():  # it is on its way out
             status = os.waitpid(self._recorder, 0)[1]
         if status is None:
@@ -202,20 +279,20 @@ class Agent:
             self._carry(fd, _PIPE_BYTES)
         self._close_all()
         if os.WIFSIGNALED(status):
-            orphans.end_descendants(_GRACE_S)
+            processes.end_descendants(_GRACE_S)
         self._send(Up.ENDED, b"%d" % os.waitstatus_to_exitcode(status))
 
     def _end_everything(self) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, signal.SIG_IGN)
-        # The recorder goes first, since only it can let go of a process that it has attached to.
+        # The recorder goes first, since only it can detach from a process that it has attached to.
         with suppress(ProcessLookupError):
             self._signal(signal.SIGTERM)
         self._close_all()
         deadline_s = time.monotonic() + _RECORDER_GRACE_S
-        while self._recorder not in orphans.reap() and time.monotonic() < deadline_s:
+        while self._recorder not in processes.reap() and time.monotonic() < deadline_s:
             time.sleep(0.05)
-        orphans.end_descendants(_GRACE_S)
+        processes.end_descendants(_GRACE_S)
 
     def _close(self, fd: int) -> None:
         del self._sources[fd]

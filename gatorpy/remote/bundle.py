@@ -29,7 +29,8 @@ _LIBRARIES = {
     "exceptiongroup": ("exceptiongroup",),
     "typing_extensions": ("typing_extensions",),
 }
-_LEFT_OUT = re.compile(r"gatorpy/(analysis|symbols|viewer|output/exports)/|.*/_(tests|tools)/")
+_READING = "api|arrays|read|symbols|analysis|commands|viewer"
+_LEFT_OUT = re.compile(rf"gatorpy/({_READING})\b|.*/_(tests|tools)/")
 _LICENCE = re.compile(r"licen[cs]e|copying|notice", re.IGNORECASE)
 _LEAST_MINOR = 10
 _FIRST_LINE = b"#!/usr/bin/env python3\n"

@@ -7,15 +7,24 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
+import numpy as np
+
 from gatorpy import cache
-from gatorpy.formats.build_id import read_build_id
-from gatorpy.formats.text import count_of, format_size, printable
-from gatorpy.remote.session import Session
+from gatorpy.formats.elf import read_build_id
+from gatorpy.formats.stream.framing import Frame
+from gatorpy.read.reader import Reader
+from gatorpy.read.source.source import Source
+from gatorpy.remote.session import RemoteSession, Request
+from gatorpy.remote.ssh import Ssh
+from gatorpy.remote.start import start_agent
 from gatorpy.remote.wire import Up
+from gatorpy.symbols.binaries import Binary, Places
+from gatorpy.text.words import count_of, format_size, printable
 
 if TYPE_CHECKING:
     from gatorpy.symbols.binaries import Binary
@@ -25,8 +34,37 @@ _ANNOUNCEMENT = re.compile(rb"(binary|debug) (\d{1,18})")
 _CHANGED = "it is no longer the file that ran"
 
 
+class _Passing(Source):
+    def __init__(self, frames: Iterator[Frame]) -> None:
+        super().__init__("-")
+        self.name = "the capture"
+        self._passing = frames
+
+    def _decoded(self) -> Iterator[Frame]:
+        while frame := next(self._passing, None):  # `yield from` would close them with us
+            yield frame
+
+
+def fetch_hits(capture: str | Iterator[Frame], fetch: Callable[[Binary], None]) -> None:
+    """Reads a capture, and fetches each binary just before it is needed: only unwinding shows which
+    ones a stack passes through. A frame is asked for once all earlier ones are served."""
+    reader = Reader(capture if isinstance(capture, str) else _Passing(capture), Places())
+    reader.lookup.before_search = fetch
+    seen = 0
+    for step in reader.steps(eagerly=reader.source.is_stream):
+        if isinstance(step, Frame):
+            continue
+        step.sleeps()  # the stacks of --off-cpu
+        binaries = reader.stacks.frame_binaries[seen:]
+        seen += len(binaries)
+        for number in np.unique(binaries).tolist():
+            reader.lookup.code(number)
+        if reader.evict():
+            seen = 0
+
+
 class Fetcher:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: RemoteSession) -> None:
         self.files = self.size_bytes = 0
         self._session = session
         self._bound = self._room = cache.bound_bytes()  # more would push out the first of them
@@ -35,7 +73,7 @@ class Fetcher:
         self._problems: list[tuple[str, str]] = []
 
     def fetch(self, binary: Binary) -> None:
-        """It and its debug file, unless they are here."""
+        """Fetches a binary and its debug file, unless they are here."""
         if binary in self._asked or binary.size is None or binary.mtime_ns is None:
             return
         if len(self._asked) == _MOST_BINARIES:
@@ -115,3 +153,21 @@ class Fetcher:
 def _read_at(file: BinaryIO, size: int, offset: int) -> bytes:
     file.seek(min(offset, 1 << 40))
     return file.read(size)
+
+
+_ANSWER_S = 10  # the board may well be gone
+
+
+@contextmanager
+def reconnected(
+    target: str, command: str, python: str | None, request: Request
+) -> Iterator[Fetcher]:
+    """Connects again, without sudo, which could ask for a password. Raises Lost or
+    KeyboardInterrupt."""
+    with Ssh(target, command, ("-o", "BatchMode=yes")) as ssh:
+        ssh.patience_s = min(_ANSWER_S, request.patience_s)
+        session = RemoteSession(ssh, request, lambda _: None)
+        with session.taking_signals():
+            start_agent(ssh, python, sudo=False, patience_s=request.patience_s)
+            ssh.keep_alive()
+            yield Fetcher(session)

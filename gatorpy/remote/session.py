@@ -14,10 +14,10 @@ from contextlib import contextmanager, suppress
 
 import msgpack
 
-from gatorpy.formats.text import format_size
 from gatorpy.frozen import frozen
-from gatorpy.remote.ssh import Lost, Ssh, write_all
+from gatorpy.remote.ssh import Disconnected, Ssh, write_all
 from gatorpy.remote.wire import Down, Up
+from gatorpy.text.words import format_size
 
 _INPUT_BYTES = 1 << 16
 _MOST_HELD_BYTES = 256 << 20  # of the capture, while a binary is on its way
@@ -36,8 +36,10 @@ class Request:
     takes_dumps: bool = False  # on SIGUSR2
 
 
-class Session:
-    def __init__(self, ssh: Ssh, request: Request, on_message: Callable[[Session], None]) -> None:
+class RemoteSession:
+    def __init__(
+        self, ssh: Ssh, request: Request, on_message: Callable[[RemoteSession], None]
+    ) -> None:
         self.status: int | None = None  # minus the signal, if the recorder was killed
         self.capture_bytes = 0
         self.target = ssh.target
@@ -83,7 +85,7 @@ class Session:
         threading.Thread(target=self._carry_input, daemon=True).start()
 
     def capture(self) -> Iterator[bytes]:
-        """Until the recorder has ended."""
+        """Yields the capture's bytes until the recorder has ended."""
         while self._held or self.status is None:
             if self._held:
                 self._held_bytes -= len(self._held[0])
@@ -98,7 +100,7 @@ class Session:
             if message:
                 yield message
 
-    def garbled(self) -> Lost:
+    def garbled(self) -> Disconnected:
         return self._ssh.garbled()
 
     def _receive(self) -> tuple[Up, bytes] | None:
@@ -124,12 +126,12 @@ class Session:
         self._held_bytes += len(data)
         self.capture_bytes += len(data)
         if self._held_bytes > _MOST_HELD_BYTES:
-            raise Lost(
+            raise Disconnected(
                 f"{format_size(_MOST_HELD_BYTES)} of the capture came while one binary did.",
                 "Record to a file, so that binaries are fetched afterwards.",
             )
         if (most := self._request.most_bytes) and self.capture_bytes > most:
-            raise Lost(f"{self.target} sent far more than --max-size allows.")
+            raise Disconnected(f"{self.target} sent far more than --max-size allows.")
 
     def _show(self, kind: Up, data: bytes) -> None:
         self.was_told_to_sudo |= b"gatorpy: " in data and b"with sudo" in data

@@ -17,9 +17,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.formats.text import decode_name
 from gatorpy.remote import wire
 from gatorpy.remote.wire import Down, Up
+from gatorpy.text.words import decode_name
 
 _READ_BYTES = 1 << 16
 _MOST_NOISE_BYTES = 16 << 20
@@ -27,12 +27,12 @@ _CLOSING_S = 15  # the agent may have a stubborn workload to end
 _SSH_FAILED = 255
 
 
-class Lost(GatorpyError):
+class Disconnected(GatorpyError):
     """The connection is of no more use."""
 
 
-class Dropped(Lost):
-    """By no fault of the board's, so another connection may do."""
+class Dropped(Disconnected):
+    """The connection was lost through no fault of the board's, so another may work."""
 
 
 class Ssh(AbstractContextManager["Ssh"]):
@@ -71,7 +71,7 @@ class Ssh(AbstractContextManager["Ssh"]):
         self._outbox.put(None)
         self._output.close()
         try:
-            if self._is_heard and not isinstance(failure, Lost | KeyboardInterrupt):
+            if self._is_heard and not isinstance(failure, Disconnected | KeyboardInterrupt):
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_CLOSING_S)
         finally:
@@ -83,7 +83,7 @@ class Ssh(AbstractContextManager["Ssh"]):
 
     @property
     def has_command_ended(self) -> bool:
-        """By itself, and not for a failure of ssh."""
+        """Whether the remote command ended by itself, and not because ssh failed."""
         return self._process.returncode in range(_SSH_FAILED)
 
     @property
@@ -121,8 +121,8 @@ class Ssh(AbstractContextManager["Ssh"]):
         self._is_heard = True
         return self._inbox.popleft()
 
-    def garbled(self) -> Lost:
-        return Lost(f"{self.target} sent something that gatorpy never would.")
+    def garbled(self) -> Disconnected:
+        return Disconnected(f"{self.target} sent something that gatorpy never would.")
 
     def _deadline_s(self) -> float | None:
         return self.patience_s and time.monotonic() + self.patience_s
@@ -135,7 +135,9 @@ class Ssh(AbstractContextManager["Ssh"]):
         except ValueError:
             raise self.garbled() from None
         if not self._is_heard and self._decoder.noise_bytes > _MOST_NOISE_BYTES:
-            raise Lost(f"the login to {self.target} prints without end.", "Check its rc files.")
+            raise Disconnected(
+                f"the login to {self.target} prints without end.", "Check its rc files."
+            )
 
     def _relay_errors(self) -> bool:
         """Whether any of it was for us."""
@@ -147,7 +149,7 @@ class Ssh(AbstractContextManager["Ssh"]):
             write_all(2, shown)
         return shown != text
 
-    def _ending(self) -> Lost:
+    def _ending(self) -> Disconnected:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         # Not to its end: a shared connection's master keeps the pipe open.
@@ -158,7 +160,7 @@ class Ssh(AbstractContextManager["Ssh"]):
             return Dropped(f"lost {self.target}: {self._describe_end()}.")
         trial = f"Check that this works: ssh {shlex.quote(self.target)} sh -c true"
         doing = "run sh on" if self.has_command_ended else "connect to"
-        return Lost(f"can't {doing} {self.target}: {self.last_said}.", trial)
+        return Disconnected(f"can't {doing} {self.target}: {self.last_said}.", trial)
 
     def _describe_end(self) -> str:
         if (status := self._process.returncode) is None:

@@ -9,10 +9,10 @@ import os
 import shlex
 import zlib
 
-from gatorpy.formats.text import decode_name, printable
 from gatorpy.remote import bundle
-from gatorpy.remote.ssh import Lost, Ssh
+from gatorpy.remote.ssh import Disconnected, Ssh
 from gatorpy.remote.wire import Up
+from gatorpy.text.words import decode_name, printable
 
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(19, 9, -1)), "python")
 _STARTING_S = 300  # a slow link takes the bundle, and a slow board compiles it
@@ -55,7 +55,7 @@ def start_agent(ssh: Ssh, python: str | None, sudo: bool, patience_s: float = _S
     ssh.patience_s = patience_s
     if kind is Up.NO_PYTHON:
         found = f"only {decode_name(text).strip()}" if text else f"no {python or 'python3'}"
-        raise Lost(
+        raise Disconnected(
             f"{ssh.target} has {found}, and recording needs Python {least[0]}.{least[1]} or newer.",
             "Install that there, or say where it is with --remote-python PATH.",
         )
@@ -67,7 +67,7 @@ def start_agent(ssh: Ssh, python: str | None, sudo: bool, patience_s: float = _S
     if kind is Up.HAS_BUNDLE:
         kind, text = _await_agent(ssh, sudo)
     if kind is Up.FAILED:
-        raise Lost(f"can't record on {ssh.target}: {decode_name(text)}.")
+        raise Disconnected(f"can't record on {ssh.target}: {decode_name(text)}.")
     if kind is not Up.READY:
         raise ssh.garbled()
 
@@ -75,11 +75,11 @@ def start_agent(ssh: Ssh, python: str | None, sudo: bool, patience_s: float = _S
 def _await_agent(ssh: Ssh, sudo: bool) -> tuple[Up, bytes]:
     try:
         return ssh.receive()
-    except Lost:
+    except Disconnected:
         if not ssh.has_command_ended:
             raise
         who = "sudo or Python" if sudo else "Python"
-        raise Lost(
+        raise Disconnected(
             f"{who} failed to start the recorder on {ssh.target}: {ssh.last_said}."
         ) from None
     finally:
@@ -122,8 +122,8 @@ class _Password:
         except (OSError, EOFError):
             pass
         if self._prompts > 1:
-            raise Lost(f"sudo on {target} did not accept the password.")
-        raise Lost(
+            raise Disconnected(f"sudo on {target} did not accept the password.")
+        raise Disconnected(
             f"sudo on {target} wants a password, and none could be read from a terminal.",
             "Run this in a terminal, give that user NOPASSWD in sudoers, or log in as root.",
         )

@@ -17,7 +17,7 @@ PING_S = 1.0
 
 
 class Up(bytes, Enum):
-    """From the board. The first four are also spelt out in bootstrap.py and start.py."""
+    """Messages from the board. The first four are repeated in bootstrap.py and start.py."""
 
     NO_PYTHON = b"N"  # what `python3 -V` says
     LACKS_BUNDLE = b"L"
@@ -36,7 +36,7 @@ class Up(bytes, Enum):
 
 
 class Down(bytes, Enum):
-    """To the board."""
+    """Messages to the board."""
 
     START = b"S"
     PING = b"P"

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import json
+import os
+import re
+import struct
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from gatorpy.formats.records import Array
-from gatorpy.symbols.elf import DYNSYM, SYMTAB, Elf, Segment
-from gatorpy.symbols.files import Changed, Damaged, File
+from gatorpy.arrays.table import Array
+from gatorpy.symbols.elf import DYNSYM, SYMTAB, X86_64, Elf, Segment, string_at
+from gatorpy.symbols.files import Changed, Damaged, File, read
 from gatorpy.symbols.go_table import GoFunction, GoTable, read_go_table
-from gatorpy.symbols.lines import Lines, Source, has_dwarf
-from gatorpy.symbols.packages import debug_package
-from gatorpy.symbols.places import MOST_ENTRIES, Places
+from gatorpy.symbols.places import MOST_ENTRIES, Places, inside
 from gatorpy.symbols.plt import Plt
 from gatorpy.symbols.search import Binary, Miss, Search
+from gatorpy.symbols.source.lines import Lines, SourceLine, has_dwarf
 from gatorpy.symbols.symtab import Functions, SymbolTable, read_mini_debug_info, read_table
 from gatorpy.symbols.unwind.code import PagedCode
-from gatorpy.symbols.unwind.finder import Finder
+from gatorpy.symbols.unwind.finder import RuleFinder
 from gatorpy.symbols.unwind.machines import BY_ELF_NUMBER
-from gatorpy.symbols.vdso import with_bodies
 
 __all__ = ["Binary", "BinarySymbols", "Places"]
 
@@ -47,6 +50,89 @@ _VDSO = "only its exports have names; install the kernel's debug symbols for the
 _NO_VDSO = "the capture has no copy of it; give that kernel's vdso.so with --symbols DIR"
 _CHANGED = "it changed while it was being read; try again"
 _NO_LZMA = "its symbols are compressed with xz; use a Python that has the lzma module"
+_NAME = re.compile(r"[\w][\w.+-]{0,100}")
+_NOTE_HEADER_BYTES = 16
+# Debian's name is PACKAGE-dbgsym, but for these.
+_DEBIAN_EXCEPTIONS = re.compile(r"(libc6)|(?:lib)?(python3\.\d+)(?:-minimal|-stdlib)?")
+# endbr64, a frame that is made and dropped, and a long or short jump
+_ONLY_A_JUMP = re.compile(
+    rb"(?:\xf3\x0f\x1e\xfa)?(?:\x55\x48\x89\xe5\x5d)?(?:\xe9(....)|\xeb(.))", re.DOTALL
+)
+_LONGEST_JUMP = 14
+_MOST_FUNCTIONS = 1000
+_USUAL_INDEX = b"\x01\x1b\x03\x3b"  # version 1, with 32-bit entries relative to its own start
+
+
+def with_bodies(elf: Elf, functions: Array) -> Array:
+    """Extends each symbol that is only a jump over the code that it jumps to."""
+    sizes = _unwound_ranges(elf) if elf.machine == X86_64 else {}
+    ranges = functions[["start", "size"]][:_MOST_FUNCTIONS].tolist()
+    targets = {}
+    for start, size in set(ranges):
+        if size <= _LONGEST_JUMP and (jump := _ONLY_A_JUMP.fullmatch(elf.loaded(start, size))):
+            target = start + size + int.from_bytes(jump[1] or jump[2], "little", signed=True)
+            if target in sizes and not any(at <= target < at + length for at, length in ranges):
+                targets[start] = target
+    callers = Counter(targets.values())  # a body that two functions share is neither's
+    jumps = [at for at, (start, _) in enumerate(ranges) if callers[targets.get(start, -1)] == 1]
+    result: Array = functions[[*range(len(functions)), *jumps]]
+    for body in result[len(functions) :]:
+        target = targets[int(body["start"])]
+        body["start"], body["size"] = target, sizes[target]
+    return result
+
+
+def _unwound_ranges(elf: Elf) -> dict[int, int]:
+    section = elf.section(".eh_frame_hdr")
+    index = elf.contents(section) if section else b""
+    if not section or not index.startswith(_USUAL_INDEX):
+        return {}
+    sizes = {}
+    count = min((len(index) - 12) // 8, _MOST_FUNCTIONS)
+    for start, entry in struct.iter_unpack("<ii", index[12:][: 8 * count]):
+        fields = elf.loaded(section.address + entry + 8, 8)
+        relative, size = struct.unpack("<iI", fields.ljust(8, b"\0"))
+        # That the entry gives the same start shows that it too has the usual encoding.
+        if size and entry + 8 + relative == start and 0 < section.address + start < 1 << 63:
+            sizes[section.address + start] = size
+    return sizes
+
+
+def debug_package(elf: Elf, path: str, roots: list[str]) -> str | None:
+    """`path` is the one that it ran under, and `roots` are where that may be."""
+    for root in roots:
+        is_installed = isinstance(elf.source, File) and elf.source.path == inside(root, path)
+        if is_installed and (name := _dpkg_owner(root, path)):
+            special = _DEBIAN_EXCEPTIONS.fullmatch(name)
+            return f"{special[1] or special[2]}-dbg" if special else f"{name}-dbgsym"
+    # Fedora's linker notes the source package in each binary.
+    with suppress(OSError, Damaged, ValueError, KeyError, TypeError, RecursionError):
+        section = elf.section(".note.package")
+        note = json.loads(string_at(elf.contents(section) if section else b"", _NOTE_HEADER_BYTES))
+        if note["type"] == "rpm" and _NAME.fullmatch(note["name"]):
+            return f"{note['name']}-debuginfo"
+    return None
+
+
+def _dpkg_owner(root: str, path: str) -> str | None:
+    # A package can list /lib where that is a link to /usr/lib.
+    lines = [b"\n%b\n" % os.fsencode(one) for one in (path, path.removeprefix("/usr"))]
+    for name, files in _dpkg_lists(root):
+        if any(line in files for line in lines):
+            return name
+    return None
+
+
+@lru_cache(2)
+def _dpkg_lists(root: str) -> list[tuple[str, bytes]]:
+    found = []
+    with suppress(OSError), os.scandir(inside(root, "/var/lib/dpkg/info")) as entries:
+        for entry in entries:
+            if entry.name.endswith(".list") and (name := _NAME.match(entry.name[:-5])):
+                with suppress(OSError, Damaged):
+                    file = File.at(entry.path)
+                    found.append((name[0], read(file, 0, file.size)))
+    return found
 
 
 class BinarySymbols:
@@ -68,7 +154,7 @@ class BinarySymbols:
 
     @property
     def problem(self) -> str | None:
-        """Why names are missing or partial, and what would mend it."""
+        """Why names are missing or partial, and what would fix it."""
         binary = self._binary
         if not (binary.image or binary.build_id or binary.path.startswith(b"/")):
             return None
@@ -103,12 +189,12 @@ class BinarySymbols:
 
     @property
     def is_found(self) -> bool:
-        """The right build's code is at hand."""
+        """The right build's code is available."""
         return self._code is not None
 
     @property
     def is_unverified(self) -> bool:
-        """Its file was taken on the user's word."""
+        """Whether its file was used on the user's word, without a build ID to check."""
         return bool(self._segments) and self._files.is_unverified
 
     def names(self, offsets: Array) -> list[str | None]:
@@ -126,7 +212,7 @@ class BinarySymbols:
         return [name if at else None for name, at in zip(names, addresses.tolist(), strict=True)]
 
     def starts(self, offsets: Array) -> list[int]:
-        """For code with no symbol: the offset of its function's start, or else its own."""
+        """Returns where the function of each unnamed offset starts, or else the offset itself."""
         finder, starts = self._finder, offsets.tolist()
         for index, address in enumerate(self.addresses(offsets).tolist()) if finder else ():
             if finder and 0 < address < 1 << 62:
@@ -135,13 +221,13 @@ class BinarySymbols:
                 starts[index] -= min(address - (start or address), starts[index])
         return list(starts)
 
-    def sources(self, offsets: Array) -> list[tuple[Source, ...]]:
+    def sources(self, offsets: Array) -> list[tuple[SourceLine, ...]]:
         """Innermost first: each inlined function, and last the real one. Empty with no DWARF."""
-        found: list[tuple[Source, ...]] = [()] * len(offsets)
+        found: list[tuple[SourceLine, ...]] = [()] * len(offsets)
         addresses = self.addresses(offsets)
         for index, function in self._in_go(addresses):
             lines = self._go.lines(function, int(addresses[index])) if self._go else []
-            found[index] = tuple(Source(*line) for line in lines)
+            found[index] = tuple(SourceLine(*line) for line in lines)
             addresses[index] = 0
         if len(wanted := np.flatnonzero(addresses)) and self._lines:
             with self._noting_failure():
@@ -155,7 +241,7 @@ class BinarySymbols:
         return found
 
     def addresses(self, offsets: Array) -> Array:
-        """From offsets in the file. 0 outside the code."""
+        """Converts file offsets to addresses. 0 outside the code."""
         offsets = offsets.astype(np.uint64, copy=False)
         addresses = np.zeros_like(offsets)
         for segment in self._segments:
@@ -184,7 +270,8 @@ class BinarySymbols:
         ]
 
     def marks(self) -> tuple[Array, Array] | None:
-        """Where ARM's mapping symbols are, and their letters. None if they were stripped."""
+        """Returns the addresses and letters of ARM's mapping symbols. None if they were
+        stripped."""
         for elf in self._files:
             with self._noting_failure():
                 if (table := read_table(elf, SYMTAB)) and len((found := table.marks())[0]):
@@ -193,11 +280,11 @@ class BinarySymbols:
 
     @property
     def machine(self) -> tuple[int, int] | None:
-        """Its ELF number, and the bytes of a word. None unless the code is at hand."""
+        """Returns its ELF machine and word size in bytes. None unless the code is available."""
         return (self._code.machine, self._code.word_bytes) if self._code else None
 
     def section(self, name: str) -> tuple[int, bytes] | None:
-        """Its address and contents, from the binary or, for DWARF, a debug file."""
+        """Returns a section's address and contents, from the binary or, for DWARF, a debug file."""
         for elf in self._files if name.startswith(".debug") else filter(None, [self._code]):
             if section := elf.section(name):
                 with self._noting_failure():
@@ -212,7 +299,7 @@ class BinarySymbols:
         return b""
 
     def function_start(self, address: int) -> int | None:
-        """Of the symbol that covers it, with bit 0 set for Thumb."""
+        """Returns the start of the symbol that covers an address, with bit 0 set for Thumb."""
         return self._functions.start(address) if 0 <= address < 1 << 64 else None
 
     @property
@@ -232,10 +319,10 @@ class BinarySymbols:
         return read_go_table(self)
 
     @cached_property
-    def _finder(self) -> Finder | None:
+    def _finder(self) -> RuleFinder | None:
         """Damage to its tables is reported where stacks are unwound."""
         machine = BY_ELF_NUMBER.get(self.machine) if self.machine else None
-        return Finder(PagedCode(self), machine, lambda _: None) if machine else None
+        return RuleFinder(PagedCode(self), machine, lambda _: None) if machine else None
 
     @cached_property
     def _code(self) -> Elf | None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from gatorpy import cache
-from gatorpy.formats.text import format_size
+from gatorpy.text.words import format_size
 
 _KIND, _ABSENT = "debuginfod", "absent"
 _SILENCE_S, _TOTAL_S = 10, 120
@@ -61,7 +61,7 @@ class Debuginfod:
         return []
 
     def _fetch(self, url: str, request: str, name: str, until_s: float) -> str | None:
-        """None if the server has no such file."""
+        """Downloads a file. Returns None if the server does not have it."""
         from http.client import HTTPException
         from urllib.error import HTTPError
         from urllib.request import urlopen
@@ -102,7 +102,7 @@ class _TooLarge(Exception):
 
 
 def _setting(name: str, usual: int) -> int:
-    """As for elfutils' client, 0 or less is no limit."""
+    """Reads a limit from the environment. As for elfutils' client, 0 or less means none."""
     with suppress(KeyError, ValueError):
         value = int(os.environ[name])
         return value if value > 0 else _NO_LIMIT

@@ -57,7 +57,7 @@ class Disassembler:
             yield from _data(data, low) if kind == _DATA else self._decode(data, low, kind, resumes)
 
     def at(self, address: int) -> Instruction | None:
-        """For an address that was executed, in no known function."""
+        """Decodes one executed address that is in no known function."""
         _, _, kind = self._stretches(address, address + 1)[0]
         if kind == _DATA:
             return None
@@ -66,7 +66,7 @@ class Disassembler:
         )
 
     def _stretches(self, start: int, end: int) -> list[tuple[int, int, int]]:
-        """Each with its kind. Where that can't be told, data is the one that claims nothing."""
+        """Splits a range into code and data. Where the kind is not known, it is taken for data."""
         kind = _CODE
         if self._machine == ARM:
             is_thumb = looks_like_thumb(self._code, start)

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gatorpy.formats.build_id import find_note
-from gatorpy.formats.compression import zstd_module
-from gatorpy.formats.records import Array
+from gatorpy.arrays.table import Array
+from gatorpy.formats.elf import find_note
+from gatorpy.formats.stream.compression import zstd_module
 from gatorpy.symbols.files import Damaged, File, Image, read
 
 I386, ARM, X86_64, AARCH64 = 3, 40, 62, 183
@@ -96,7 +96,7 @@ class Elf:
         return np.frombuffer(data, layout, len(data) // layout.itemsize)
 
     def section(self, name: str) -> Section | None:
-        """Only one that has contents in this file."""
+        """Finds a section that has contents in this file."""
         return self._by_name.get(name) or self._by_name.get(name.replace(".debug_", ".zdebug_"))
 
     def header_offset(self, section: Section) -> int:

@@ -7,9 +7,8 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import IO
-
-from gatorpy.frozen import frozen
 
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 _SMALLEST_ELF = 52
@@ -27,7 +26,7 @@ class Changed(OSError):
     pass
 
 
-@frozen
+@dataclass(frozen=True)
 class File:
     """A regular file as it was when first seen. It is opened anew for each use."""
 
@@ -77,7 +76,7 @@ class File:
             raise Changed(self.path)
 
 
-@frozen
+@dataclass(frozen=True)
 class Image:
     """A file that is held in memory."""
 

@@ -13,9 +13,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gatorpy.formats.limits import MAX_INLINED
-from gatorpy.formats.text import decode_name
+from gatorpy.formats.stream.limits import MAX_INLINED
 from gatorpy.symbols.elf import string_at
+from gatorpy.text.words import decode_name
 
 # The magic of 1.18 or of 1.20, two zeros, the size of the least instruction and that of a pointer.
 _HEADER = re.compile(rb"[\xf0\xf1]\xff\xff\xff\0\0[\x01\x02\x04][\x04\x08]")
@@ -86,7 +86,7 @@ class GoTable:
         return self._value(table, address - function.start) or 0
 
     def lines(self, function: GoFunction, address: int) -> list[Line]:
-        """Each function that is inlined there, innermost first, and then this one."""
+        """Returns the functions inlined at an address, innermost first, and then this one."""
         *_, files, lines, tables, unit = _FUNCTION.unpack_from(self._data, function.at)
         found: list[Line] = []
         pc = address - function.start
@@ -104,7 +104,8 @@ class GoTable:
 
     @property
     def _fixed_bytes(self) -> int:
-        """Of a function's entry. The last four have its flags, and the number of its data."""
+        """Returns the size of a function's entry. The last four bytes have its flags and data
+        count."""
         return _FUNCTION.size + (4 if self._is_old else 8)
 
     def _inlined_call(self, function: GoFunction, tables: int, pc: int) -> tuple[str, int] | None:
@@ -167,7 +168,7 @@ class GoTable:
         return ()
 
     def _text_section(self) -> int:
-        """Where Go's code starts, unless C's was linked before it."""
+        """Returns the address of .text, where Go's code starts unless C's was linked before it."""
         address, _ = self._code.section(".text") or (0, b"")
         if self._code.section(".init") or not address:
             raise ValueError("the start of the code is not known")
@@ -182,7 +183,7 @@ class GoTable:
 
 
 def read_go_table(code: Loaded) -> GoTable | None:
-    """None for a binary with no Go in it, an older Go's, and one whose table is damaged."""
+    """Reads .gopclntab. None if there is none, or it is too old or damaged."""
     if not code.section(".go.buildinfo"):
         return None
     # The system's linker merges a position-independent program's table into the last.

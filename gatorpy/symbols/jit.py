@@ -7,8 +7,8 @@ from array import array
 
 import numpy as np
 
-from gatorpy.formats.records import Array
-from gatorpy.formats.text import decode_name
+from gatorpy.arrays.table import Array
+from gatorpy.text.words import decode_name
 
 _NUMBER = rb"(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+"
 _LINE = re.compile(rb"^[ \t]*" + _NUMBER + _NUMBER + rb"([^\s\0][^\n\0]*)$", re.MULTILINE)

@@ -8,10 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gatorpy.formats.records import Array
-from gatorpy.formats.text import decode_name
-from gatorpy.symbols.demangle import demangle
-from gatorpy.symbols.table import find_ranges
+from gatorpy.arrays.table import Array
+from gatorpy.symbols.table import demangle, find_ranges
+from gatorpy.text.words import decode_name
 
 KERNEL = "[kernel]"
 # A module's symbols can include ARM's marks for code and data, and the assembler's own labels.
@@ -99,7 +98,7 @@ class KernelSymbols:
 
     @cached_property
     def _ending_keys(self) -> Array:
-        """For each line, a number that those with the same name and module share."""
+        """Returns a key for each line, shared by lines with the same name and module."""
         text = np.frombuffer(self._kallsyms + b"\n", np.uint8)
         newlines = np.flatnonzero(text == ord("\n"))
         ends = newlines[np.searchsorted(newlines, self._places)]
@@ -111,7 +110,7 @@ class KernelSymbols:
 
 
 def _addresses(kallsyms: bytes) -> tuple[Array, Array]:
-    """Where each line that `_LINE` matches begins, and its address."""
+    """Returns the start of each line that `_LINE` matches, and its address."""
     text = np.frombuffer(kallsyms + b"\n" * (_MOST_DIGITS + 6), np.uint8)
     places = np.append(0, np.flatnonzero(text[: len(kallsyms)] == ord("\n")) + 1)
     values = np.array([b"0123456789abcdef".find(byte) for byte in range(256)], np.int8)

@@ -7,9 +7,9 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
-from gatorpy.frozen import frozen
 from gatorpy.symbols.debuginfod import Debuginfod
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File
@@ -22,7 +22,7 @@ _DEBUG_SUFFIXES = ("", ".debug", ".dbg", ".sym", ".unstripped")
 _NOT_BINARY = re.compile(r"\.([acdho]|cc|cmake|cmd|[ch]pp|dwo|html|js|json|pyc?|rlib|rmeta|rs)$")
 
 
-@frozen
+@dataclass(frozen=True)
 class Places:
     """--sysroot, and each --symbols. Share one among binaries: it lists each folder only once."""
 
@@ -49,7 +49,7 @@ class Tree:
         return [path for suffix in _DEBUG_SUFFIXES for path in self._by_name.get(name + suffix, ())]
 
     def renamed(self, build_id: bytes | None) -> list[str]:
-        """Where that build may be under any name."""
+        """Returns the files that may be that build, under any name."""
         if not os.path.isdir(self.top):
             return [self.top]
         return self._by_build_id.get(comparable(build_id), []) if build_id else []
@@ -100,7 +100,7 @@ def comparable(build_id: bytes) -> bytes:
 
 
 def inside(root: str, path: str) -> str:
-    """Where `path` is for a process whose root is `root`: no link or `..` leads out of it."""
+    """Resolves `path` inside `root`, so that no link or `..` leads out of it."""
     done: list[str] = []
     ahead, links = path.split("/")[::-1], 0
     while ahead:

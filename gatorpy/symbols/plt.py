@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gatorpy.formats.records import Array
+from gatorpy.arrays.table import Array
 from gatorpy.symbols.elf import AARCH64, ARM, DYNSYM, I386, RELA, X86_64, Elf, Section
 from gatorpy.symbols.symtab import SymbolTable, read_table
 from gatorpy.symbols.table import find_ranges
@@ -66,10 +66,11 @@ class Plt:
 
     @cached_property
     def _relocations(self) -> dict[int, tuple[int, int | None]]:
-        """By slot: the symbol and type in one word, and the addend if it is not in the slot."""
+        """Returns, by slot, the symbol and type in one word, and the addend if it is not in the
+        slot."""
         found = {}
         for section in filter(None, map(self._elf.section, _RELOCATIONS)):
-            fields = "slot:w info:w" + " addend:w" * (section.type == RELA)
+            fields = "slot:w info:w" + (" addend:w" if section.type == RELA else "")
             rows = self._elf.table(self._elf.contents(section), fields)
             for slot, info, *addend in rows[np.isin(rows["slot"], self._stubs[2])].tolist():
                 found[slot] = (info, addend[0] if addend else None)

@@ -6,15 +6,15 @@ import os
 import posixpath
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from gatorpy import cache
-from gatorpy.formats.text import decode_name
-from gatorpy.frozen import frozen
-from gatorpy.symbols.elf import Elf, string_at
-from gatorpy.symbols.files import Damaged, File, Image, NotRegular
+from gatorpy.formats.elf import read_debug_link
+from gatorpy.symbols.elf import Elf
+from gatorpy.symbols.files import Damaged, File, Image, NotRegular, read
 from gatorpy.symbols.places import Places, comparable, inside
+from gatorpy.text.words import decode_name
 
 _DEBUG_FOLDER = "/usr/lib/debug"
 _LONGEST_PATH = 4096
@@ -23,9 +23,9 @@ _LONGEST_PATH = 4096
 _TIME_GRAINS_NS = (1, 100, 1000, 10**9)
 
 
-@frozen
+@dataclass(frozen=True)
 class Binary:
-    """As it was when it ran. With no `size`, the recorder could not look at the file."""
+    """Identifies a file as it was when it ran. With no `size`, the recorder could not see it."""
 
     path: bytes
     build_id: bytes | None = None
@@ -60,7 +60,8 @@ class Search:
         trusts_names: bool = False,
         may_fetch: Callable[[], bool] = lambda: True,
     ) -> None:
-        """With `trusts_names`, a file that the user gives will do where nothing identifies it."""
+        """With `trusts_names`, a file that the user gives is accepted even if nothing identifies
+        it."""
         self.is_unverified = False
         self._trusts_names, self._may_fetch = trusts_names, may_fetch
         self.miss = Miss.ABSENT
@@ -161,14 +162,12 @@ class Search:
 
     def _linked_from(self, elf: Elf) -> Iterator[Elf]:
         try:
-            section = elf.section(".gnu_debuglink")
-            link = elf.contents(section) if section else b""
+            link = read_debug_link(lambda size, offset: read(elf.source, offset, size))
         except (OSError, Damaged):
             return
-        name = posixpath.basename(_as_path(string_at(link, 0, _LONGEST_PATH)))
-        if not name:
+        if not link:
             return
-        checksum = int.from_bytes(link[-4:], elf.byte_order)
+        name, checksum = _as_path(link[0]), link[1]
         folder = posixpath.dirname(self.path)
         nearby = (folder, f"{folder}/.debug", _DEBUG_FOLDER + folder)
         paths = [inside(root, f"{near}/{name}") for root in self.roots for near in nearby]
@@ -249,7 +248,7 @@ def _as_path(name: bytes) -> str:
 
 
 def _unpadded(build_id: bytes) -> list[bytes]:
-    """Each ID that this may stand for, given that perf pads those of 8 and 16 bytes."""
+    """Returns each ID that this may stand for: perf pads those of 8 and 16 bytes."""
     shorter = [build_id[:size] for size in (16, 8) if build_id[size:] and not any(build_id[size:])]
     return [build_id, *shorter] if 2 <= len(build_id) <= 64 else []
 

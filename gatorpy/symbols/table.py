@@ -1,14 +1,28 @@
-"""Address ranges with names. An address outside every range has no name, not the nearest one."""
+"""Tables of named address ranges, and the demangling of their names."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from gatorpy.formats.records import Array
+from gatorpy.arrays.table import Array
+
+try:
+    import multi_demangle
+except ImportError:  # it has no wheel for some machines, where names then stay mangled
+    multi_demangle = None  # type: ignore[assignment,unused-ignore]
+
+
+def demangle(name: str, with_parameters: bool = False) -> str:
+    """C++ and Rust names as their authors wrote them."""
+    name = name.partition("@")[0] or name  # a symbol version
+    if not multi_demangle or not name.startswith(("_Z", "_R")):
+        return name
+    options = multi_demangle.DemangleOptions(return_type=False, parameters=with_parameters)
+    return str(multi_demangle.demangle_symbol(name, options=options) or name)
 
 
 def find_ranges(starts: Array, ends: Array, addresses: Array) -> Array:
-    """For each address, the index of the range that holds it, or -1. `starts` is sorted."""
+    """Returns the index of the range that holds each address, or -1. `starts` is sorted."""
     if not len(starts):
         return np.full(len(addresses), -1)
     index = np.searchsorted(starts, addresses, side="right") - 1

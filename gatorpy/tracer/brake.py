@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from gatorpy.linux import own_process, ptrace
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.perf_event import PerfEvent
+from gatorpy.linux.perf.perf_event import PerfEvent
 from gatorpy.tracer.messages import Brake, Paused
 
 # A program's own comes from a terminal or from kill, so it never merges with ours, in the thread's
@@ -40,7 +40,7 @@ class Brakes(AbstractContextManager["Brakes"]):
             self._release(tid)
 
     def follow(self, root: int) -> tuple[int, resource.struct_rusage]:
-        """From `root`'s stop at exec to its exit, whose status and usage are returned."""
+        """Traces `root` from its stop at exec until it exits. Returns its status and usage."""
         own_process.raise_soft_limits()
         with suppress(ProcessLookupError):
             ptrace.follow_children(root)

@@ -34,7 +34,7 @@ class Command:
 
 
 def find_program(name: str) -> str:
-    """As a shell does: the first match on PATH that can run, else the first that exists."""
+    """Searches PATH as a shell does: the first match that can run, else the first that exists."""
     folders = [""] if "/" in name else [folder or "." for folder in os.get_exec_path()]
     paths = [os.path.join(folder, name) for folder in folders] if name else []
     files = [path for path in paths if os.path.isfile(path)]

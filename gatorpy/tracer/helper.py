@@ -74,7 +74,8 @@ def start_helper(command: Command | None) -> Iterator[socket.socket]:
 
 
 def _fill_closed_streams() -> None:
-    """Or our own descriptors would take their numbers. The fillers close again at exec."""
+    """Opens any closed standard stream, or our descriptors would take its number. They close again
+    at exec."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(fd)
@@ -94,9 +95,9 @@ def _serve(
 def _sample_running(
     recorder: socket.socket, pids: tuple[int, ...], tids: frozenset[int]
 ) -> NoReturn:
-    from gatorpy.tracer.sampling.attach import seize_trees
     from gatorpy.tracer.sampling.messages import Attached
     from gatorpy.tracer.sampling.session import Session
+    from gatorpy.tracer.sampling.tracees import seize_trees
 
     seized, refused = seize_trees(pids, tids)
     recorder.send(pickle.dumps(Attached(refused)))

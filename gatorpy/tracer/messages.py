@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypeAlias
 
-from gatorpy.formats.perf_abi import Attr
+from gatorpy.formats.kernel.perf_abi import Attr
 from gatorpy.frozen import frozen
 
 if TYPE_CHECKING:  # only the ptrace engine pays for these
@@ -27,7 +27,7 @@ class Proceed:
 
 @frozen
 class Brake:
-    """In place of the `Proceed` that lets go at exec: stay attached, and pause each thread."""
+    """Replaces `Proceed`: stay attached after exec, and pause each thread."""
 
     attrs: dict[int, Attr]  # the sampled event, by CPU or for any
     period: int
@@ -52,7 +52,7 @@ class Held:
 
 @frozen
 class Executed:
-    """Its exec succeeded. If it is traced, it is stopped before its first instruction."""
+    """The exec succeeded. If the process is traced, it is stopped before its first instruction."""
 
 
 @frozen
@@ -63,7 +63,8 @@ class Failed:
 
 @frozen
 class Usage:
-    """From exec on. The kernel's peak memory spans exec, so a lower one can't be known."""
+    """Resource usage from exec on. The kernel's peak memory spans exec, so a lower one is
+    hidden."""
 
     user_s: float
     system_s: float

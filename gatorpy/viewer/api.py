@@ -2,38 +2,157 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from gatorpy.analysis.profile import Row
-from gatorpy.analysis.view.panels import Function, Panels
-from gatorpy.analysis.view.samples import WEIGHTS, Choice
-from gatorpy.analysis.view.store import Store
+from gatorpy.analysis.profile.function_search import bare_name
+from gatorpy.analysis.profile.profiles import Profile
+from gatorpy.commands.report.about import is_time, weight_title
+from gatorpy.commands.report.fields import Fields, amount
 from gatorpy.errors import CaptureError, UsageError
-from gatorpy.output.about import weight_title
+from gatorpy.model.rows import Json, Row
+from gatorpy.symbols.source.text import SourceText, candidates, read_source
+from gatorpy.text.names import shorten
+from gatorpy.text.words import count_of
 from gatorpy.viewer.parameters import Parameters
-from gatorpy.viewer.session import Session
-from gatorpy.viewer.sources import source_files
-from gatorpy.viewer.total import total
+from gatorpy.viewer.session import ViewerSession
+from gatorpy.viewer.store.panels import Function, Panels
+from gatorpy.viewer.store.samples import WEIGHTS, Choice
+from gatorpy.viewer.store.store import Store
 
 _WIDEST, _MOST_LANES, _MOST_LISTED, _MOST_ROWS, _MOST_CALLS = 8192, 200, 8192, 2000, 100
 _LARGEST = 999_999_999
 _SORTS = {"self": "self_pct", "total": "total_pct", "samples": "samples"}
 _NAMES = ("function", "binary")
 _CALL = (*_NAMES, "total_pct", "total_low_pct", "total_high_pct")
+_WELL_UNDER = 0.8
+_SIGMAS = 4  # so that chance alone makes no shortfall
+_MOST_FILES, _MOST_LINES, _LONGEST_LINE = 20, 3000, 400
+_AROUND, _LONGEST_GAP = 5, 40
+
+
+def source_files(
+    rows: list[Row], folders: Sequence[str], ran_ns: int | None, built_ns: int | None
+) -> list[Json]:
+    """`rows` are those of `report --by line`. The times are by the wall clock."""
+    by_file: dict[str, dict[int, Row]] = defaultdict(dict)
+    for row in rows[:_MOST_LINES]:
+        if row["file"] and row["line"]:
+            by_file[row["file"]].setdefault(row["line"], row)
+    found = []
+    for name, lines in list(by_file.items())[:_MOST_FILES]:
+        text = _read(name, folders, {row["function"] for row in lines.values()})
+        found.append(_file(name, lines, text, text.problem or text.staleness(ran_ns, built_ns)))
+    return found
+
+
+def _file(name: str, rows: dict[int, Row], text: SourceText, message: str | None) -> Json:
+    if text.path and max(rows) > len(text.lines):
+        message = f"{text.path} has no line {max(rows)}, so it is not what was built"
+        text = SourceText()
+    numbers = set(rows)
+    for number, following in zip(sorted(rows), [*sorted(rows)[1:], 0], strict=True):
+        end = following if 0 < following - number <= _LONGEST_GAP else number + _AROUND
+        if len(numbers) < _MOST_LINES:
+            numbers.update(range(max(1, number - _AROUND), min(end, len(text.lines)) + 1))
+    lines = [
+        {
+            "line": number,
+            "text": text.lines[number - 1][:_LONGEST_LINE] if text.path else None,
+            "samples": rows.get(number, Row()).get("samples", 0),
+            **{key: rows.get(number, Row()).get(key) for key in ("self_pct", "total_pct")},
+        }
+        for number in sorted(numbers)
+    ]
+    return {"file": name, "message": message, "lines": lines}
+
+
+def _read(name: str, folders: Sequence[str], functions: set[str]) -> SourceText:
+    """A capture can name any file at all, so nothing outside the folders is ever opened. With no
+    folders, that is the working folder, where a file of the same name may be another."""
+    shown = folders or [os.getcwd()]
+    roots = tuple(os.path.join(os.path.realpath(folder), "") for folder in shown)
+    absent = f"it is not under {' or '.join(shown)}; give --source DIR"
+    if "\0" in name:
+        return SourceText(problem=absent)
+    paths = list(candidates(name, roots, None))
+    if name in paths and os.path.isabs(name):  # it is on this machine, or else it has moved
+        paths = [name] if not folders and os.path.exists(name) else [name, *paths]
+    elif not folders:
+        paths = paths[:1]
+    text = read_source(
+        (one for one in map(os.path.realpath, paths) if one.startswith(roots)), absent
+    )
+    is_guess = not folders and text.path != os.path.realpath(paths[0] if paths else name)
+    words = set(re.findall(r"\w+", "\n".join(text.lines).casefold()))
+    if is_guess and text.path and not any(_identifier(one) in words for one in functions):
+        return SourceText(problem=f"{text.path} is another file of that name; give --source DIR")
+    return text
+
+
+def _identifier(function: str) -> str:
+    """The word that a function's definition must have."""
+    return ["", *re.findall(r"\w+", bare_name(function.partition(" (")[0]))][-1]
+
+
+def total(store: Store, choice: Choice, profile: Profile) -> Json:
+    """Call it with the code's lock."""
+    weight, meta = choice.weight, store.reader.meta
+    title = weight_title(weight, profile.event)
+    samples = count_of(profile.samples, "wait" if profile.is_exact else "sample")
+    if weight == "energy":
+        unit, text = "joules", f"{amount(profile.weight)} J, {samples}"
+        text = text if meta.sensors.total else f"an estimated {text}"
+    elif weight == "blocked":
+        unit, text = "nanoseconds", f"{_length(profile.weight)} of blocked time, {samples}"
+    elif is_time(profile.event):
+        unit, text = "nanoseconds", f"{_length(profile.weight)} of CPU time in {samples}"
+        text += _shortfall(store, choice, profile)
+    else:
+        unit, text = "count", f"{profile.weight:,.0f} {title} in {samples}"
+    left_ns = min(store.reader.others_left_ns, store.history.end_ns)
+    if left_ns > max(choice.start_ns or 0, store.history.start_ns) and store.has_others(choice):
+        left_s = store.history.seconds(left_ns)
+        text += f"; other processes have no stacks before {math.ceil(left_s * 10) / 10} s"
+    return {
+        "weight": profile.weight,
+        "unit": unit,
+        "name": {"cpu": profile.event, "blocked": "blocked-time", "energy": "energy"}[weight],
+        "samples": profile.samples,
+        "text": text if profile.weight else "no samples",
+    }
+
+
+def _shortfall(store: Store, choice: Choice, profile: Profile) -> str:
+    """Describes CPU time that the samples miss, as when ticks were lost."""
+    meta = store.reader.meta
+    if meta.is_ptrace or not meta.sees_switches or not profile.samples:
+        return ""
+    with store.time_lock:
+        ran_ns = store.history.ran_ns(choice)
+    most_ns = profile.weight * max(1 / _WELL_UNDER, 1 + _SIGMAS / math.sqrt(profile.samples))
+    return f", of {_length(ran_ns)} by the scheduler" if ran_ns > most_ns else ""
+
+
+def _length(time_ns: float) -> str:
+    return f"{amount(time_ns / 1e9)} s" if time_ns >= 1e9 else f"{amount(time_ns / 1e6)} ms"
 
 
 class Api:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ViewerSession) -> None:
         self._session = session
-        self._overall: tuple[int, Row] = (0, {"tracks": [], "thread_count": 0})
-        routes = (self.capture, self.timeline, self.turn, self.threads)
-        self.routes: dict[str, Callable[[Parameters], Row]] = {
+        self._overall: tuple[int, Json] = (0, {"tracks": [], "thread_count": 0})
+        routes = (self.capture, self.timeline, self.slice, self.threads)
+        self.routes: dict[str, Callable[[Parameters], Json]] = {
             route.__name__: route
             for route in (*routes, self.functions, self.flame, self.calls, self.source)
         }
 
-    def capture(self, given: Parameters) -> Row:
+    def capture(self, given: Parameters) -> Json:
         given.check_all_taken()
         summary, store = self._session.summary, self._session.store
         if store and self._overall[0] != summary["version"]:
@@ -46,7 +165,7 @@ class Api:
             self._overall = summary["version"], found
         return summary | self._overall[1]
 
-    def timeline(self, given: Parameters) -> Row:
+    def timeline(self, given: Parameters) -> Json:
         start_s, end_s = given.seconds("start"), given.seconds("end")
         width, threads = given.whole("width", 1, _WIDEST), given.numbers("threads", _MOST_LANES)
         tracks, cpus = given.names("tracks", _MOST_LISTED), given.numbers("cpus", _MOST_LISTED)
@@ -58,21 +177,22 @@ class Api:
             found = store.history.timeline((start_s, end_s), width, threads or [], tracks, cpus)
             return found | self._version() | {"start": start_s, "end": end_s, "width": width}
 
-    def turn(self, given: Parameters) -> Row:
+    def slice(self, given: Parameters) -> Json:
         cpu, time_s = given.whole("cpu", 0, _LARGEST), given.seconds("time")
         given.check_all_taken()
         with (store := self._store()).time_lock:
-            return {"turn": store.history.turn(cpu, time_s)}
+            return {"slice": store.history.slice_at(cpu, time_s)}
 
-    def threads(self, given: Parameters) -> Row:
+    def threads(self, given: Parameters) -> Json:
         is_system, search = given.flag("system"), given.text("search", "").strip().casefold()
         offset, limit = given.whole("offset", 0, _LARGEST, 0), given.whole("limit", 0, 1000, 200)
-        ids = given.numbers("ids", _MOST_LISTED)
+        ids, end_s = given.numbers("ids", _MOST_LISTED), given.seconds_if_given("end")
         given.check_all_taken()
         with (store := self._store()).time_lock:
-            facts, roster = store.reader.facts, store.history.roster
-            numbers, ran_ns = (column.tolist() for column in store.history.lanes.threads())
-            is_timed = facts.sees_switches or facts.is_ptrace
+            meta, roster = store.reader.meta, store.history.roster
+            end_ns = None if end_s is None else store.history.time_ns(end_s)
+            numbers, ran_ns = (column.tolist() for column in store.history.lanes.threads(end_ns))
+            is_timed = meta.sees_switches or meta.is_ptrace
             rows = [
                 {"id": number, "cpu_s": time_ns / 1e9 if is_timed else None}
                 | roster.described(number)
@@ -81,57 +201,61 @@ class Api:
         if ids is not None:
             wanted = set(ids)
             rows = [row for row in rows if row["id"] in wanted]
-        elif facts.workload and not is_system:
+        elif meta.workload and not is_system:
             rows = [row for row in rows if row["workload"]]
         if search:
             keys = ("name", "process", "tid", "pid")
             rows = [row for row in rows if any(search in str(row[k]).casefold() for k in keys)]
         return {"total": len(rows), "threads": rows[offset : offset + limit]}
 
-    def functions(self, given: Parameters) -> Row:
+    def functions(self, given: Parameters) -> Json:
         sort, is_reversed = given.word("sort", (*_SORTS, *_NAMES)), given.flag("reverse")
-        search = given.text("search", "").strip().casefold()
+        search, labelled = given.search(), _labeller(given)
         limit = given.whole("limit", 0, _MOST_ROWS, 200)
         with self._selected(given) as (panels, found):
-            rows = panels.functions
+            rows: list[Fields] = [*panels.functions]
             self._session.judge_now_and_then(self._store())
-        rows = [row for row in rows if any(search in row[name].casefold() for name in _NAMES)]
+        rows = [row for row in rows if not search or search(row["function"], row["binary"])]
         if sort in _NAMES:
             rows.sort(key=lambda row: row[sort].casefold(), reverse=is_reversed)
         else:
             rows.sort(key=lambda row: -(row[_SORTS[sort]] or 0), reverse=is_reversed)
-        return found | {"count": len(rows), "rows": rows[:limit]}
+        return found | {"count": len(rows), "rows": list(map(labelled, rows[:limit]))}
 
-    def flame(self, given: Parameters) -> Row:
-        is_inverted, search = given.flag("inverted"), given.text("search", "").strip()
+    def flame(self, given: Parameters) -> Json:
+        is_inverted, search = given.flag("inverted"), given.search()
         zoom, width = given.key("zoom"), given.whole("width", 1, _WIDEST, 1500)
         with self._selected(given) as (panels, found):
             flames = panels.flames(is_inverted)
         return found | flames.boxes(zoom, search, width)
 
-    def calls(self, given: Parameters) -> Row:
-        function = _function(given)
+    def calls(self, given: Parameters) -> Json:
+        function, labelled = _function(given), _labeller(given)
         with self._selected(given) as (panels, found):
-            sides = {"callers": panels.callers(function), "callees": panels.callees(function)}
+            sides: dict[str, Sequence[Fields]] = {
+                "callers": panels.callers(function),
+                "callees": panels.callees(function),
+            }
         return found | {
-            side: [{key: row[key] for key in _CALL} for row in rows[:_MOST_CALLS]]
+            side: [labelled({key: row[key] for key in _CALL}) for row in rows[:_MOST_CALLS]]
             for side, rows in sides.items()
         }
 
-    def source(self, given: Parameters) -> Row:
+    def source(self, given: Parameters) -> Json:
         function, message = _function(given), None
         with self._selected(given) as (panels, found):
             if not (rows := panels.lines(function)):
                 message = "This function has no samples in the selection."
             elif not any(row["file"] and row["line"] for row in rows):
                 message = f"No lines: {panels.why_no_lines(function[1])}."
-        clock = self._store().history.clock
-        ran_ns = clock.fields["realtime_ns"] if clock else None
-        files = source_files(rows, self._session.options.sources, ran_ns)
+            built_ns = panels.built_ns(function[1])
+        clock = self._store().reader.first_clock
+        ran_ns = clock.realtime_ns if clock else None
+        files = source_files(rows, self._session.options.sources, ran_ns, built_ns)
         return found | {"message": message, "files": files}
 
     @contextmanager
-    def _selected(self, given: Parameters) -> Iterator[tuple[Panels, Row]]:
+    def _selected(self, given: Parameters) -> Iterator[tuple[Panels, Json]]:
         """Takes the last of the parameters, and holds the lock."""
         start_s, end_s = given.seconds_if_given("start"), given.seconds_if_given("end")
         threads, cpus = (
@@ -159,8 +283,14 @@ class Api:
             raise CaptureError("Nothing of the capture has come yet.")
         return self._session.store
 
-    def _version(self) -> Row:
+    def _version(self) -> Json:
         return {"version": self._session.summary["version"]}
+
+
+def _labeller(given: Parameters) -> Callable[[Fields], Json]:
+    """Adds to a row its function's name, shortened to the letters that its column has room for."""
+    letters = given.whole("letters", 8, _WIDEST, 60)
+    return lambda row: {**row, "label": shorten(row["function"], letters)}
 
 
 def _function(given: Parameters) -> Function:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gatorpy.errors import UsageError
 
@@ -22,7 +22,7 @@ class Parameters:
             raise UsageError(f"there is no parameter {next(iter(self._given))[:40]!r} here.")
 
     def text(self, name: str, default: str | None = None) -> str:
-        """One with no default is needed."""
+        """Returns a parameter. One with no default is required."""
         if (text := self._given.pop(name, default)) is None:
             raise UsageError(f"{name} is missing.")
         return text
@@ -41,6 +41,19 @@ class Parameters:
         if not (_WHOLE.fullmatch(text) and least <= int(text) <= most):
             raise UsageError(f"{name} must be a whole number from {least} to {most}.")
         return int(text)
+
+    def search(self) -> Callable[[str, str], bool] | None:
+        """Matches a function's name or its binary, as the SVG export's script also does."""
+        if not (text := self.text("search", "").strip()):
+            return None
+        found = re.fullmatch(r"/(.+)/(i?)", text)
+        try:
+            pattern = re.compile(
+                found[1] if found else re.escape(text), re.I * bool(not found or found[2])
+            )
+        except (re.error, RecursionError, OverflowError):
+            raise UsageError("That pattern is not valid.") from None
+        return lambda *names: any(map(pattern.search, names))
 
     def key(self, name: str) -> int | None:
         if not re.fullmatch(r"[0-9a-f]{0,16}", text := self.text(name, "")):

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+import hmac
+import json
 import logging
 import os
+import re
+import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import trio
 from hypercorn.config import Config, Sockets
 from hypercorn.trio.run import worker_serve
 from hypercorn.utils import wrap_app
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gatorpy.arrays.table import Array
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.symbols.binaries import Places
 from gatorpy.viewer.address import Address, listen
 from gatorpy.viewer.api import Api
-from gatorpy.viewer.encoding import encode
-from gatorpy.viewer.guard import Guard
 from gatorpy.viewer.parameters import Parameters
-from gatorpy.viewer.session import Options, Session
+from gatorpy.viewer.session import Options, ViewerSession
 
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {
@@ -36,10 +41,72 @@ _TYPES = {
 }
 _LONGEST_REQUEST = 128 << 10
 _LOOK_S = 0.05
+_HOLE = secrets.token_hex(16)  # so that no name can pass for one
+# Padded, since JSON allows spaces. The last is for -1.
+_SPELT = np.array([b"%3d," % number for number in (*range(1000), -1)])
+# Any port, since `ssh -L` may bring it from another. Other names are how DNS rebinding gets in.
+_HOST = re.compile(rb"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self';"
+    b" img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY),
+    (b"referrer-policy", b"no-referrer"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+_REFUSAL = "Forbidden. Open the whole URL that gatorpy view printed.\n"
+
+
+class Guard:
+    """The application behind it sees paths without the token."""
+
+    def __init__(self, app: ASGIApp, token: str, visited: threading.Event) -> None:
+        self._app, self._token, self._visited = app, token, visited
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_HEADERS]
+            await send(message)
+
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})  # which is answered with 403
+        token, slash, rest = scope["path"][1:].partition("/")
+        hosts = [value for name, value in scope["headers"] if name == b"host"]
+        app = self._app
+        has_token = hmac.compare_digest(token.encode(errors="replace"), self._token.encode())
+        if not (has_token and len(hosts) == 1 and _HOST.fullmatch(hosts[0])):
+            app = PlainTextResponse(_REFUSAL, 403)
+        elif not slash:
+            app = RedirectResponse(f"/{self._token}/")
+        else:
+            self._visited.set()
+        return await app({**scope, "path": f"/{rest}"}, receive, send_guarded)
+
+
+def encode(value: object) -> bytes:
+    """Encodes JSON in ASCII, which can carry any name. Arrays are of whole numbers from -1 up."""
+    arrays: list[bytes] = []
+
+    def set_aside(numbers: Array) -> str:
+        if numbers.max() < 1000:
+            arrays.append(b"[%s]" % _SPELT[numbers].tobytes()[:-1])
+        else:
+            arrays.append(str(numbers.tolist()).encode())
+        return _HOLE
+
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False, default=set_aside)
+    parts = text.encode().split(f'"{_HOLE}"'.encode())
+    return b"".join(part + array for part, array in zip(parts, [*arrays, b""], strict=True))
 
 
 class Server:
-    def __init__(self, address: Address, session: Session) -> None:
+    def __init__(self, address: Address, session: ViewerSession) -> None:
         self.visited = threading.Event()
         self._address, self._api = address, Api(session)
         self._files = {
@@ -74,7 +141,7 @@ class Server:
             await worker_serve(guarded, config, sockets=sockets, shutdown_trigger=ending)
 
     def _answer(self, request: Request) -> Response:
-        """Starlette runs it on a thread, so a slow question holds up no other."""
+        """Starlette runs it on a thread, so a slow request holds up no other."""
         if not (route := self._api.routes.get(request.path_params["name"])):
             return _json({"error": "there is no such route."}, 404)
         try:
@@ -91,11 +158,16 @@ class Server:
 
 @contextmanager
 def running(
-    path: str, source_dir: str | os.PathLike[str] = ".", options: Options | None = None
+    path: str, source_dir: str | os.PathLike[str] = "", options: Options | None = None
 ) -> Iterator[str]:
     """Serves a capture from this process, and gives the URL."""
     address = listen(0)
-    server = Server(address, Session(path, options or Options(Places(), [os.fspath(source_dir)])))
+    server = Server(
+        address,
+        ViewerSession(
+            path, options or Options(Places(), [os.fspath(source_dir)] if source_dir else [])
+        ),
+    )
     try:
         yield address.url
     finally:

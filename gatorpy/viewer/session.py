@@ -7,21 +7,20 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from gatorpy.analysis.profile import Row
-from gatorpy.analysis.view.samples import WEIGHTS, Choice
-from gatorpy.analysis.view.store import Limits, Store
+from gatorpy.commands.report.about import about, machine, weight_title
 from gatorpy.errors import GatorpyError
-from gatorpy.frozen import frozen
-from gatorpy.output.about import about, machine, weight_title
-from gatorpy.output.heading import format_command
+from gatorpy.model.rows import Json
 from gatorpy.symbols.binaries import Places
+from gatorpy.text.words import format_command
+from gatorpy.viewer.store.samples import WEIGHTS, Choice
+from gatorpy.viewer.store.store import Limits, Store
 
 _JUDGING_S = 5  # how often a stream's names and stacks are judged
 
 
-@frozen
+@dataclass(frozen=True)
 class Options:
     places: Places
     sources: Sequence[str]
@@ -30,7 +29,7 @@ class Options:
     limits: Limits = field(default_factory=Limits)
 
 
-class Session:
+class ViewerSession:
     """`summary` is replaced whole, and so can be read with no lock."""
 
     def __init__(self, path: str, options: Options) -> None:
@@ -41,7 +40,7 @@ class Session:
         self._path = path
         self._least_delay_s = math.inf
         self._judged_s, self._judgement = 0.0, list[str]()
-        self.summary: Row = {
+        self.summary: Json = {
             "version": 0,
             "name": "standard input" if path == "-" else options.name or path,
             "state": "reading",
@@ -76,12 +75,15 @@ class Session:
 
     def _describe(self, store: Store, has_ended: bool = False) -> None:
         reader, history, samples = store.reader, store.history, store.samples
-        facts, is_stream = reader.facts, reader.source.is_stream
+        meta, is_stream = reader.meta, reader.source.is_stream
         state, message = ("live", "ended")[has_ended], None
         if not is_stream:
             state = "done" if has_ended else "reading"
         elif has_ended:
-            message = "The recording has ended." if facts.trailer else "The stream broke off."
+            message = "The recording has ended." if meta.trailer else "The stream broke off."
+            if history.start_ns > history.origin_ns:
+                dropped_s = history.seconds(history.start_ns)
+                message += f" Only its end is kept: the first {dropped_s:.1f} s were dropped."
         warnings = reader.warnings() + self._judgement
         for weight in WEIGHTS:
             is_settled = has_ended or (is_stream and not samples.why_not(weight))
@@ -93,14 +95,14 @@ class Session:
             behind_s=self._behind_s(reader.flushed_ns) if state == "live" else None,
             start=history.seconds(history.start_ns),
             end=history.seconds(history.end_ns),
-            about=about(reader, history.clock),
-            command=format_command(facts.workload.argv) if facts.workload else None,
-            machine=machine(facts),
+            about=about(reader),
+            command=format_command(meta.workload.argv) if meta.workload else None,
+            machine=machine(meta),
             warnings=list(dict.fromkeys(warnings)),
-            has_workload=bool(facts.workload),
-            has_system=facts.scope.value == "system",
-            has_stacks=facts.stacks.call_graph.value != "none",
-            has_switches=facts.sees_switches and not facts.is_ptrace,
+            has_workload=bool(meta.workload),
+            has_system=meta.scope.value == "system",
+            has_stacks=meta.stacks.call_graph.value != "none",
+            has_switches=meta.sees_switches and not meta.is_ptrace,
             clusters=[{"name": one.name, "cpus": one.cpus} for one in history.clusters],
             weights=[
                 {"id": one, "title": weight_title(one, samples.event), "available": not why}

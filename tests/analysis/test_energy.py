@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gatorpy
-from gatorpy.analysis import reader
 from gatorpy.analysis.energy import activity
-from gatorpy.output.report import format_report
+from gatorpy.commands.report.tables import format_report
+from gatorpy.read import reader
 from tests.support.made_up import CODE, MadeUp, ns
 from tests.support.made_up_reading import events, info
 
@@ -47,7 +47,7 @@ def counter(made, *joules, step=10):
 
 
 def run(made, tid, start, end, function, cpu=0):
-    made.turns(0, start, tid, end, 0, cpu=cpu)
+    made.slices(0, start, tid, end, 0, cpu=cpu)
     for ms in range(int(start), int(end)):
         made.sample(ms + 0.5, tid, CODE + function, CODE + 0x99, cpu=cpu)
 
@@ -105,7 +105,7 @@ def test_an_interval_is_split_by_time_on_all_cpus_and_idle_has_only_when_none_ra
 
 def test_a_turn_with_no_sample_is_the_threads_but_no_functions():
     made = board(length=10)
-    made.turns(0, 2, 11, 4, 0)
+    made.slices(0, 2, 11, 4, 0)
     steady(made, 100)
     assert column(report(made)) == pytest.approx({"[idle]": 0.8, "[unsampled]": 0.2})
     assert column(report(made, "thread")) == pytest.approx({"[idle]": 0.8, "worker": 0.2})
@@ -114,7 +114,7 @@ def test_a_turn_with_no_sample_is_the_threads_but_no_functions():
 def test_samples_that_are_fewer_than_the_readings_still_get_all_of_a_threads_energy():
     made = board(length=200)
     made.header["sampling"]["rate_hz"] = 20
-    made.turns(0, 0.001, 10, 199.999, 0)
+    made.slices(0, 0.001, 10, 199.999, 0)
     for ms in (25, 75, 125, 175):
         made.sample(ms, 10, CODE + ms // 100)
     counter(made, *[0.05] * 10, *[0.01] * 10)
@@ -144,7 +144,7 @@ def test_a_recording_of_the_workload_alone_calls_nothing_idle():
 @pytest.mark.parametrize("scope", ["system", "workload"])
 def test_a_thread_that_keeps_its_cpu_for_long_keeps_its_energy(scope):
     made = board(length=6000, scope=scope)
-    made.turns(0, 100, 10, 5900, 0)
+    made.slices(0, 100, 10, 5900, 0)
     for ms in range(150, 5900, 100):
         made.sample(ms, 10, CODE + 1)
     for ms in range(1000, 6000, 1000):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from gatorpy.events.derived import derive
 from gatorpy.events.estimates import (
     Estimate,
     Place,
@@ -12,7 +11,8 @@ from gatorpy.events.estimates import (
     sum_of_intervals,
 )
 from gatorpy.events.names import EventNames
-from gatorpy.linux.perf_event import Count
+from gatorpy.linux.perf.perf_event import Count
+from gatorpy.record.stat.result import derive
 from tests.support.sysroot import Tracepoints, two_clusters
 
 EVERYWHERE = Place(frozenset([0, 4]))

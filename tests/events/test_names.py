@@ -5,8 +5,8 @@ import pytest
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.events.event import BEST_PRECISE
 from gatorpy.events.names import EventNames
-from gatorpy.formats.perf_abi import Flag
-from gatorpy.linux.rights import Refusal
+from gatorpy.formats.kernel.perf_abi import Flag
+from gatorpy.linux.perf.rights import Refusal
 from tests.support.sysroot import Tracepoints, two_clusters
 
 

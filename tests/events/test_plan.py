@@ -4,8 +4,8 @@ import pytest
 
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import Recording, Sampling, plan_cpu
-from gatorpy.formats.perf_abi import Flag, Sample
-from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.kernel.perf_abi import Flag, Sample
+from gatorpy.formats.stream.roles import Role, Scope
 from tests.support.sysroot import Tracepoints, two_clusters
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from gatorpy.events.names import EventNames
 from gatorpy.linux import own_process
-from gatorpy.linux.perf_event import Count
-from gatorpy.record import probing
+from gatorpy.linux.perf.perf_event import Count
+from gatorpy.record.perf import probing
 from tests.support.sysroot import Tracepoints, two_clusters
 
 

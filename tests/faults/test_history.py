@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from gatorpy.formats.stream import Kind
-from gatorpy.record.flight.history import History
-from gatorpy.record.serving import Cut
+from gatorpy.formats.stream.framing import Kind
+from gatorpy.record.flight.history import FrameHistory
+from gatorpy.record.options import Cut
 from tests.support.made_up import CODE, KERNEL_TEXT, MadeUp, encode, ns, packed
 from tests.support.made_up_reading import events, info, rows
 
@@ -28,7 +28,7 @@ def flown(made, last, dumps=(), most_bytes=1 << 30, is_flushed=lambda ms: True):
     for ms in cuts if made.header["scope"] == "system" else ():
         made.reading(ms, 0, "tick")
     given, passes = [], 0
-    history = History(last * 1_000_000, most_bytes, given.append)
+    history = FrameHistory(last * 1_000_000, most_bytes, given.append)
     for kind, body in made.frames(every=PASS):
         if cuts and cuts[0] // PASS == passes and kind in ("data", "flush"):
             ms = cuts.pop(0)
@@ -47,7 +47,7 @@ def sample_times(capture):
 @pytest.mark.parametrize("is_flushed", [lambda ms: True, lambda ms: ms % 700 == 0])
 def test_each_capture_has_the_times_and_counts_of_its_own_stretch(is_flushed):
     made = board(rates={"cycles": 1000})
-    made.turns(10, 500, 21, 1400, 10, 2000, 21, 2250, 0)
+    made.slices(10, 500, 21, 1400, 10, 2000, 21, 2250, 0)
     for ms in (100, 549, 551, 1549, 1551, 1949, 1951):
         made.sample(ms, 10)
     first, second, last = flown(made, last=1000, dumps=(1550, 1650), is_flushed=is_flushed)
@@ -94,7 +94,7 @@ def test_what_began_long_before_has_its_names():
 def test_only_a_capture_of_the_whole_run_has_its_totals_and_losses():
     def made():
         one = board(scope="workload", rates={"cycles": 1000})
-        one.turns(0, 100, 10, 2500, 0)
+        one.slices(0, 100, 10, 2500, 0)
         one.add(3000.5, "totals", name="cycles", values=[(10, 0, 2_400_000)])
         one.lost(50, 7)
         one.trailer["lost"] = 7
@@ -141,7 +141,7 @@ def test_a_dump_whose_flush_never_comes_says_that_it_may_lack_records():
 
 @pytest.mark.parametrize(("span_ns", "most_bytes"), [(10**8, 1 << 40), (10**15, 1 << 20)])
 def test_memory_is_bounded_by_the_time_and_by_the_cap(span_ns, most_bytes):
-    history, sizes = History(span_ns, most_bytes, [].append), []
+    history, sizes = FrameHistory(span_ns, most_bytes, [].append), []
     history.add(Kind.COUNTING, {"time_ns": 1, "on": True})
     tracemalloc.start()
     try:

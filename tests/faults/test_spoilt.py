@@ -9,7 +9,7 @@ import pytest
 
 import gatorpy
 from gatorpy.cli.main import main
-from gatorpy.formats.stream import Decoder
+from gatorpy.formats.stream.framing import Decoder
 from tests.faults.trial import EVERY_FAULT
 from tests.support import needs
 from tests.support.cli import Cli

@@ -1,7 +1,7 @@
 import pytest
 
 from gatorpy.errors import CaptureError
-from gatorpy.formats import compression
+from gatorpy.formats.stream import compression
 
 DATA = bytes(range(256)) * 100
 

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from gatorpy.formats import perf_abi as abi
-from gatorpy.linux import perf_event, ring
+from gatorpy.formats.kernel import perf_abi as abi
+from gatorpy.linux.perf import perf_event, ring
 from tests.support import needs
 
 _PREFIXES = {

@@ -8,8 +8,8 @@ from collections import Counter
 import msgpack
 import pytest
 
-from gatorpy.formats.roles import Role
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.stream.framing import Kind
+from gatorpy.formats.stream.roles import Role
 from tests.support.cli import CHECKOUT
 from tests.support.made_up_reading import busy_board, events
 

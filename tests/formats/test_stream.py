@@ -3,7 +3,7 @@
 import msgpack
 import pytest
 
-from gatorpy.formats import stream
+from gatorpy.formats.stream import framing
 from tests.support import made_up
 
 FRAMES = [
@@ -18,7 +18,7 @@ ENDS = [len(b"".join(PIECES[: count + 1])) for count in range(len(PIECES))]
 
 
 def decode(data, step=1 << 20):
-    decoder, frames = stream.Decoder(), []
+    decoder, frames = framing.Decoder(), []
     for start in range(0, len(data), step):
         frames += decoder.feed(data[start : start + step])
     frames += decoder.finish()
@@ -26,7 +26,7 @@ def decode(data, step=1 << 20):
 
 
 def test_the_encoder_writes_what_the_specification_says():
-    assert [stream.encode(kind, n, body) for n, (kind, body) in enumerate(FRAMES)] == PIECES
+    assert [framing.encode(kind, n, body) for n, (kind, body) in enumerate(FRAMES)] == PIECES
 
 
 def test_stock_msgpack_walks_the_stream():
@@ -42,7 +42,7 @@ def test_frames_are_the_same_however_the_bytes_arrive(step):
 
 
 def test_a_frame_is_given_as_soon_as_its_last_byte_arrives():
-    decoder = stream.Decoder()
+    decoder = framing.Decoder()
     arrivals = [at + 1 for at in range(len(WHOLE)) for _ in decoder.feed(WHOLE[at : at + 1])]
     assert arrivals == ENDS
 
@@ -68,7 +68,7 @@ def test_any_flipped_bit_costs_its_own_frame_alone(step):
 
 
 def test_noise_between_frames_is_skipped_and_counted():
-    noise = stream.FRAME_START + b"\xdb\xff\xff\xff\xff" + bytes(100)
+    noise = framing.FRAME_START + b"\xdb\xff\xff\xff\xff" + bytes(100)
     frames, decoder = decode(noise.join(PIECES))
     assert (frames, decoder.damaged_bytes) == (FRAMES, 3 * len(noise))
 

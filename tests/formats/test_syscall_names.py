@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gatorpy.formats.syscall_names import syscall_name
+from gatorpy.formats.kernel.syscall_names import syscall_name
 from tests.support import needs
 
 ABIS = {

@@ -7,17 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from gatorpy.formats.build_id import read_build_id
-from gatorpy.formats.debug_link import read_debug_link
+from gatorpy.formats.elf import read_build_id, read_debug_link
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.go_table import read_go_table
 from gatorpy.symbols.unwind import expressions
 from gatorpy.symbols.unwind.cursor import DamagedTable
-from gatorpy.symbols.unwind.go import go_rule
+from gatorpy.symbols.unwind.finder import go_rule
 from gatorpy.symbols.unwind.machines import AARCH64, ARM, X86_64
 from gatorpy.symbols.unwind.walk import Method, Threads, Unwinder
 from tests.symbols.building import build, symbols_of
-from tests.unwind.stepping import Made
+from tests.symbols.unwind.stepping import Made
 
 _MOST_FRAMES = 8
 _STACK = 0x7000

@@ -6,12 +6,12 @@ from functools import cache
 
 import msgpack
 
-from tests.perf_data import made_up as m
-from tests.scheduling.made_up import NAP, READ, Traced
+from tests.read.perf_data import made_up as m
 from tests.support import made_up_records as perf
 from tests.support.made_up import CODE, MadeUp, ns, packed
 from tests.support.made_up_reading import busy_board
 from tests.support.made_up_records import ids, record, words
+from tests.support.made_up_traced import NAP, READ, Traced
 
 CAPTURES, PERF_FILES = 6, 3
 _REGS_USER, _STACK_USER = 1 << 12, 1 << 13

@@ -33,7 +33,7 @@ COMMANDS = [
     "diff {path}",
     *(
         f"export -o {{out}} --to {name}"
-        for name in importlib.import_module("gatorpy.output.exports").FORMATS
+        for name in importlib.import_module("gatorpy.commands.export.formats").FORMATS
     ),
 ]
 _MOST_OUTPUT_BYTES = 8 << 20  # the inputs are a few kilobytes

@@ -18,7 +18,7 @@ from gatorpy.linux.machine import read_machine
 from gatorpy.linux.sensors import choice, health, rapl
 from gatorpy.linux.sensors.model import read_model
 from tests.fuzz.texts import check_fits
-from tests.sensors import trees
+from tests.record.sensors import trees
 from tests.support import sysroot
 
 _CPU, _PMU = f"{sysroot.CPUS}/cpu0", f"{sysroot.PMUS}/ddr"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgpack
 
 from gatorpy.errors import CaptureError
-from gatorpy.formats import stream
-from gatorpy.formats.perf_data import walk
+from gatorpy.formats.stream import framing
+from gatorpy.read.perf_data import walk
 from tests.fuzz import binaries, boards, kernel_files, spoiling, texts
 from tests.fuzz.consumers import COMMANDS, consume
 from tests.support.made_up import encode
@@ -25,7 +25,7 @@ class Target(NamedTuple):
 
 
 def decoded(data, step):
-    decoder, frames = stream.Decoder(), []
+    decoder, frames = framing.Decoder(), []
     try:
         for at in range(0, len(data), step):
             frames += decoder.feed(data[at : at + step])
@@ -35,7 +35,7 @@ def decoded(data, step):
     return frames, decoder.damaged_bytes + decoder.cut_bytes
 
 
-def framing(data):
+def split_frames(data):
     assert repr(decoded(data, len(data))) == repr(decoded(data, data[-1] + 1))  # repr, for NaN
 
 
@@ -43,7 +43,7 @@ def bodies(data):
     """A command, a frame, and any bytes for its body, under a true checksum."""
     frames = spoiling.frames_of(0)
     place = data[1] % len(frames)
-    parts = [stream.encode(kind, number, body) for number, (kind, body) in enumerate(frames)]
+    parts = [framing.encode(kind, number, body) for number, (kind, body) in enumerate(frames)]
     parts[place] = spoiling.framed(frames[place][0], place, data[2:])
     consume(b"".join(parts), COMMANDS[data[0] % len(COMMANDS)])
 
@@ -79,7 +79,7 @@ def _perf_data(number, script):
 
 
 TARGETS = {
-    "framing": Target(framing, lambda: [encode(spoiling.frames_of(4)[-4:])]),
+    "framing": Target(split_frames, lambda: [encode(spoiling.frames_of(4)[-4:])]),
     "bodies": Target(bodies, _body_seeds, runs_commands=True),
     "values": _scripted(spoiling.with_wrong_values, boards.CAPTURES),
     "records": _scripted(spoiling.with_wrong_records, boards.CAPTURES),

@@ -8,11 +8,11 @@ import zlib
 import msgpack
 import pytest
 
-from gatorpy.formats.compression import zstd_module
-from gatorpy.formats.stream import FRAME_START
+from gatorpy.formats.stream.compression import zstd_module
+from gatorpy.formats.stream.framing import FRAME_START
 from tests.fuzz import spoiling
 from tests.fuzz.consumers import run
-from tests.perf_data import made_up as perf_data
+from tests.read.perf_data import made_up as perf_data
 from tests.support.cli import CHECKOUT
 from tests.support.made_up import CODE, MadeUp, encode, frame
 
@@ -21,7 +21,7 @@ MIB = 1 << 20
 # The caps count from what loading takes, which varies between machines.
 _CAPPED = """
 import resource, sys, time
-import gatorpy.analysis.capture
+import gatorpy.api
 from gatorpy.cli.main import main
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (size + (640 << 20),) * 2)
@@ -104,7 +104,7 @@ def test_a_capture_over_a_limit_is_refused_by_that_limits_name(tmp_path, limit):
 
 def test_records_that_no_marker_releases_are_refused(tmp_path):
     content = squeezed("data", bytes(8 * MIB), 1000, cpu=0)
-    lowered = "gatorpy.analysis.ordering.MAX_HELD_BYTES = 128 << 20"  # the true one is over the cap
+    lowered = "gatorpy.read.ordering.MAX_HELD_BYTES = 128 << 20"  # the true one is over the cap
     status, said = capped(tmp_path, content, first=lowered)
     assert (status, "over a limit: more than 128 MiB of records" in said) == (1, True)
 

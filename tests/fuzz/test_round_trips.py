@@ -10,27 +10,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gatorpy
-from gatorpy.events.syntax import split_events
-from gatorpy.formats import stream, tracepoint
-from gatorpy.formats.cpu_list import format_cpu_list, parse_cpu_list
+from gatorpy.events.names import split_events
+from gatorpy.formats.kernel import tracepoint
+from gatorpy.formats.stream import framing
 from gatorpy.linux.processes import parse_maps, parse_stat
 from gatorpy.symbols.jit import JitSymbols
 from gatorpy.symbols.kernel import KernelSymbols
 from gatorpy.symbols.unwind.cfi import CallFrames
 from gatorpy.symbols.unwind.exidx import ExceptionIndex
 from gatorpy.symbols.unwind.machines import AARCH64
+from gatorpy.text.cpu_list import format_cpu_list, parse_cpu_list
 from tests.fuzz import binaries, kernel_files, targets, texts
 from tests.fuzz.seeded import seeded
-from tests.perf_data import made_up as perf_data
+from tests.read.perf_data import made_up as perf_data
 from tests.support import made_up
 from tests.support.made_up_records import Tracepoints
-from tests.unwind.stepping import Made
+from tests.symbols.unwind.stepping import Made
 
 pytestmark = pytest.mark.slow
 words, steps = st.integers(0, 2**64 - 1), st.integers(1, 200)
 identifiers = st.text("abcxyz_", min_size=1, max_size=8)
 scalars = (
-    st.none() | words | st.text("aé\0", max_size=4) | st.binary() | st.just(stream.FRAME_START)
+    st.none() | words | st.text("aé\0", max_size=4) | st.binary() | st.just(framing.FRAME_START)
 )
 bodies = st.dictionaries(identifiers, scalars | st.lists(scalars, max_size=3), max_size=3)
 frame_lists = st.lists(st.tuples(identifiers, bodies), min_size=1, max_size=4)

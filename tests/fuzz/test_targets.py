@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.stream.framing import Kind
 from tests.fuzz import boards, spoiling
 from tests.fuzz.consumers import COMMANDS, consume
 from tests.fuzz.seeded import seeded

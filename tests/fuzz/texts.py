@@ -9,8 +9,8 @@ import numpy as np
 
 from gatorpy.errors import GatorpyError
 from gatorpy.events.names import EventNames
-from gatorpy.formats import tracepoint
-from gatorpy.formats.mark_lines import MarkLines
+from gatorpy.formats.kernel import tracepoint
+from gatorpy.record.marks import MarkLines
 from gatorpy.symbols.jit import JitSymbols
 from gatorpy.symbols.kernel import KernelSymbols
 from tests.support import sysroot

@@ -6,8 +6,8 @@ import struct
 
 import pytest
 
-from gatorpy.linux import ring
-from gatorpy.linux.ordering import Libatomic, Membarrier, Plain
+from gatorpy.linux.perf import ring
+from gatorpy.linux.perf.ordering import Libatomic, Membarrier, Plain
 
 
 @pytest.mark.parametrize("order", [Plain, Membarrier, Libatomic])

@@ -19,7 +19,7 @@ OWN int compare(const void *a, const void *b) { return *(const int *)a - *(const
 
 OWN void sort(void) {
     static int numbers[20000];
-    for (double end = cpu_seconds() + seconds; cpu_seconds() < end;) {
+    FOR_CPU_SECONDS(seconds) {
         for (unsigned n = 0; n < 20000; n++)
             numbers[n] = n * 2654435761u >> 8;
         qsort(numbers, 20000, sizeof *numbers, compare);
@@ -33,7 +33,7 @@ OWN void frameless(void) {
 }
 
 OWN void leaf(void) {
-    for (double end = cpu_seconds() + seconds; cpu_seconds() < end;)
+    FOR_CPU_SECONDS(seconds)
         frameless();
 }
 
@@ -62,7 +62,7 @@ OWN void signalled(void) {
 /* Through the PLT and into the vDSO. */
 OWN void clocks(void) {
     struct timespec now;
-    for (double end = cpu_seconds() + seconds; cpu_seconds() < end;)
+    FOR_CPU_SECONDS(seconds)
         for (int n = 0; n < 10000; n++)
             clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
 }
@@ -72,7 +72,7 @@ static inline __attribute__((always_inline)) void folded(void) {
 }
 
 OWN void inlining(void) {
-    for (double end = cpu_seconds() + seconds; cpu_seconds() < end;)
+    FOR_CPU_SECONDS(seconds)
         folded(); /* the call */
 }
 

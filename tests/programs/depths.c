@@ -3,11 +3,12 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "spin.h"
 #define KEEP __attribute__((noipa))
 
 KEEP void bottom(double seconds) {
-    for (clock_t end = clock() + seconds * CLOCKS_PER_SEC; clock() < end;)
+    FOR_CPU_SECONDS(seconds)
         for (volatile int i = 0; i < 200000; i++) {}
 }
 

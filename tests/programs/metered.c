@@ -1,5 +1,6 @@
 /* metered FILE SECONDS [RANGE]: its own meter, which shows 5 W in hot() and 1 W in cool().
-   FILE has µW or, with RANGE, a count of µJ that wraps there. Prints the joules that it showed. */
+   FILE has µW or, with RANGE, a count of µJ that wraps there. Prints the joules that it showed.
+   The file `fall` gets the time at which the power fell. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -13,11 +14,7 @@ static volatile uint64_t *shown; /* seven digits and a newline, stored at once *
 static double joules, since;
 static long range;
 
-static double wall_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_RAW, &now);
-    return now.tv_sec + now.tv_nsec / 1e9;
-}
+static double wall_seconds(void) { return seconds_on(CLOCK_MONOTONIC_RAW); }
 
 static void show(int watts) {
     double now = wall_seconds();
@@ -30,9 +27,8 @@ static void show(int watts) {
     *shown = word;
 }
 
-#define DRAW(watts, seconds)                                                         \
-    for (double end = cpu_seconds() + (seconds); show(watts), cpu_seconds() < end;) \
-        for (volatile int step = 0; step < 100000; step++)
+#define DRAW(watts, seconds) \
+    FOR_CPU_SECONDS(seconds) for (volatile int step = (show(watts), 0); step < 100000; step++)
 
 static void hot(double seconds) { DRAW(5, seconds); }
 
@@ -43,6 +39,10 @@ int main(int argc, char **argv) {
     range = argc > 3 ? atol(argv[3]) : 0;
     since = wall_seconds();
     hot(atof(argv[2]));
+    FILE *fall = fopen("fall.new", "w");
+    fprintf(fall, "%f\n", wall_seconds());
+    fclose(fall);
+    rename("fall.new", "fall");
     cool(atof(argv[2]));
     printf("%f\n", joules);
     return shown == MAP_FAILED;

@@ -6,11 +6,11 @@ import pytest
 
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import LEAF_BYTES, Recording, Sampling, plan_cpu
-from gatorpy.formats.perf_abi import LARGEST_COPY, USUAL_COPY
-from gatorpy.formats.roles import Role, Scope
+from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY
+from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.linux.machine import Cpu, Machine
 from gatorpy.linux.stack_ranges import StackRange, parse_ranges
-from gatorpy.record.copy_sizes import CopySizes, Demand
+from gatorpy.record.perf.copy_sizes import CopySizes, Demand
 from tests.support.sysroot import Tracepoints
 
 MACHINE, MIB, S = Machine({0: Cpu(0)}), 1 << 20, 10**9

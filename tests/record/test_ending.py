@@ -46,8 +46,9 @@ def test_a_signal_ends_a_recording_of_the_system_with_status_0(root_cli, number)
 
 @pytest.mark.slow
 def test_a_killed_recorder_leaves_a_readable_capture_and_a_running_command(cli, program):
-    script = f"{program('split')} 0.4; echo $$; read go; echo alive"
-    with cli.start("record", "--", "sh", "-c", script, stdin=PIPE) as recorder:
+    script = f"{program('faulting')}; echo $$; read go; echo alive"
+    exactly = ("-e", "page-faults", "-c", 1)
+    with cli.start("record", *exactly, "--", "sh", "-c", script, stdin=PIPE) as recorder:
         pid = int(recorder.stdout.readline())
         done_ns = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
 
@@ -63,9 +64,8 @@ def test_a_killed_recorder_leaves_a_readable_capture_and_a_running_command(cli, 
         assert finish(recorder, status=-signal.SIGKILL, input="\n").stdout == "alive\n"
     assert not cli.json("info")["complete"]
     report = cli.json("report")
-    assert [row["function"] for row in report["rows"][:2]] == ["heavy", "light"]
-    heavy, light = (row["self_pct"] for row in report["rows"][:2])  # the shell has a share too
-    assert 100 * heavy / (heavy + light) == pytest.approx(75, abs=5)
+    samples = {row["function"]: row["samples"] for row in report["rows"]}
+    assert (samples["heavy"], samples["light"]) == (300, 100)
     assert any("cut" in warning for warning in report["warnings"])
 
 

@@ -40,11 +40,12 @@ def place(cli, **programs):
 
 
 def named(cli):
-    """The programs' own functions, for those with at least half of their 50 samples."""
-    counts = Counter()
-    for row in cli.rows("function", "--limit", 0):
-        counts[row["function"]] += row["samples"]
-    return {name[3:] for name, count in counts.items() if name.startswith("in_") and count > 25}
+    """The programs' own functions, for those of which most samples have a name."""
+    rows, unnamed = cli.rows("function", "--limit", 0), Counter()
+    for row in rows:
+        unnamed[row["binary"]] += row["samples"] if "+0x" in row["function"] else 0
+    own = (row for row in rows if row["function"].startswith("in_"))
+    return {row["function"][3:] for row in own if row["samples"] > unnamed[row["binary"]]}
 
 
 def entries(cli):

@@ -14,24 +14,24 @@ import trio.testing
 
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import Recording, Sampling
-from gatorpy.formats.perf_abi import Sample
-from gatorpy.formats.registers import unwinding_mask
-from gatorpy.formats.roles import Scope
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.kernel.perf_abi import Sample
+from gatorpy.formats.kernel.registers import unwinding_mask
+from gatorpy.formats.stream.framing import Kind
+from gatorpy.formats.stream.roles import Scope
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Cpu, Machine
-from gatorpy.linux.perf_event import PerfEvent
-from gatorpy.record import cpu_group
-from gatorpy.record import cpus as cpus_module
-from gatorpy.record.copy_sizes import CopySizes
-from gatorpy.record.cpus import Cpus
-from gatorpy.record.drain import PASS_S, Drain
+from gatorpy.linux.perf.perf_event import PerfEvent
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import RecordOptions, Target
+from gatorpy.record.perf import cpu_group
+from gatorpy.record.perf import cpus as cpus_module
+from gatorpy.record.perf.copy_sizes import CopySizes
+from gatorpy.record.perf.cpus import Cpus
+from gatorpy.record.perf.drain import PASS_S, Drain
+from gatorpy.record.perf.rings import default_ring_bytes
+from gatorpy.record.perf.stack_copies import StackCopies
 from gatorpy.record.process_table import ProcessTable
-from gatorpy.record.ring_sizes import default_ring_bytes
-from gatorpy.record.stack_copies import StackCopies
 from tests.support import made_up_records as perf
 from tests.support.fake_kernel import FakeKernel
 from tests.support.sysroot import Tracepoints

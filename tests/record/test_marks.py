@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import gatorpy
-from gatorpy.formats.mark_lines import MarkLines
+from gatorpy.record.marks import MarkLines
 from tests.support.cli import wait_for
 
 

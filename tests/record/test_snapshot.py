@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.stream.framing import Kind
+from gatorpy.record.binaries.snapshot import Snapshot
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
-from gatorpy.record.snapshot import Snapshot
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 
 from gatorpy.linux import processes
 from gatorpy.record.notices import Notices
-from gatorpy.record.threads import attach_to_threads
+from gatorpy.record.perf.threads import attach_to_threads
 
 
 @pytest.fixture
@@ -22,7 +22,9 @@ def attach_to(monkeypatch):
             attached.append(tid)
 
         def read_threads(_):
-            return [processes.Thread(tid, b"", "R", 0, 0, 0, ()) for tid in next(looks, [lasting])]
+            return [
+                processes.ThreadInfo(tid, b"", "R", 0, 0, 0, ()) for tid in next(looks, [lasting])
+            ]
 
         monkeypatch.setattr(processes, "with_descendants", list)
         monkeypatch.setattr(processes, "read_threads", read_threads)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gatorpy import cache
-from gatorpy.remote import lending, wire
+from gatorpy.remote import agent, wire
 from gatorpy.remote.fetching import Fetcher
-from gatorpy.remote.ssh import Lost
+from gatorpy.remote.ssh import Disconnected
 from gatorpy.remote.wire import Up
 from gatorpy.symbols.binaries import Binary
 
@@ -27,7 +27,7 @@ class Answers:
         return iter(self.answer(*request) if callable(self.answer) else self.answer)
 
     def garbled(self):
-        return Lost("garbled")
+        return Disconnected("garbled")
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +87,7 @@ def test_a_file_lands_in_the_cache_whatever_its_path_and_is_not_asked_for_again(
     ],
 )
 def test_what_was_not_asked_for_ends_the_connection(answer, tmp_path):
-    with pytest.raises(Lost):
+    with pytest.raises(Disconnected):
         fetched(answer, APP)
     assert not kept(tmp_path)
 
@@ -116,7 +116,7 @@ def test_a_capture_can_t_ask_for_binaries_without_end(monkeypatch):
 
 def test_a_run_fetches_no_more_than_the_cache_holds_and_no_rebuilt_file(tmp_path_factory, tmp_path):
     def lend(*request):
-        return [message for message in lending.lend(*request) if message[0] is not Up.FETCHED]
+        return [message for message in agent.lend(*request) if message[0] is not Up.FETCHED]
 
     def binary(name):
         (path := tmp_path_factory.mktemp("board") / name).write_bytes(ELF)

@@ -6,8 +6,8 @@ import os
 import struct
 from types import SimpleNamespace
 
-from gatorpy.linux import perf_event, ring
-from gatorpy.linux.ordering import Plain
+from gatorpy.linux.perf import perf_event, ring
+from gatorpy.linux.perf.ordering import Plain
 
 
 class FakeKernel(Plain):

@@ -187,7 +187,7 @@ class MadeUp:
             elif tid and not self._system:
                 self._side(ms, cpu, tid, perf.SWITCH, b"", misc)
 
-    def turns(self, *steps, cpu=0):
+    def slices(self, *steps, cpu=0):
         """A tid, the time that it leaves, the next tid, and so on."""
         for prev, ms, following in zip(steps[::2], steps[1::2], steps[2::2], strict=False):
             self.switch(ms, prev, following, cpu=cpu)
@@ -275,10 +275,10 @@ class MadeUp:
 
     def _controls(self):
         """The counting frames, and a reading whenever a CPU's group starts or stops."""
-        turns = [*self._counting, (self.length, False)]
-        found = [(ms, "counting", {"time_ns": ns(ms), "on": on}) for ms, on in turns]
+        slices = [*self._counting, (self.length, False)]
+        found = [(ms, "counting", {"time_ns": ns(ms), "on": on}) for ms, on in slices]
         for cpu in self._cpus if self._system else ():
-            changes = [(ms, "counting", on) for ms, on in turns]
+            changes = [(ms, "counting", on) for ms, on in slices]
             changes += [(ms, "online", on) for ms, which, on in self._hotplugs if which == cpu]
             state = Counter(online=True)
             for ms, what, value in sorted(changes):
@@ -292,8 +292,8 @@ class MadeUp:
         return found
 
     def _counts(self, ms, cpu):
-        turns = [*self._counting, (self.length, False)]
-        spans = itertools.pairwise(turns)
+        slices = [*self._counting, (self.length, False)]
+        spans = itertools.pairwise(slices)
         counted = sum(max(0, min(ms, end) - start) for (start, on), (end, _) in spans if on)
         return {"counts": {name: round(counted * self.rates[name]) for name in self._members(cpu)}}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import gatorpy
-from gatorpy.analysis import reader
+from gatorpy.read import reader
 from tests.support.made_up import CODE, KERNEL_TEXT, PREEMPTED, MadeUp, packed
 
 EVERY_BY = ("function", "binary", "thread", "process", "cpu", "cluster")
@@ -71,10 +71,10 @@ def busy_board():
     made.switch(12, 10, 11, state=PREEMPTED)
     made.exec(13, 11, b"child")
     made.exit(22, 11)
-    made.turns(11, 23, 10, 31, 0)
+    made.slices(11, 23, 10, 31, 0)
     made.idle(32, 0)
     made.frequency(25, 1_400_000)
-    made.turns(21, 15, 20, 18, 0, cpu=1)
+    made.slices(21, 15, 20, 18, 0, cpu=1)
     made.hotplug(28, 1, online=False)
     for ms, tid in ((2, 10), (7, 10), (14, 11), (24, 10)):
         made.sample(ms, tid, CODE + ms, CODE + 0x101, weight=ms)

@@ -16,9 +16,10 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 from gatorpy.cli.main import main
-from gatorpy.formats.perf_abi import EventType, Flag
-from gatorpy.linux import machine, perf_event
-from gatorpy.linux.pmus import Pmu
+from gatorpy.formats.kernel.perf_abi import EventType, Flag
+from gatorpy.linux import machine
+from gatorpy.linux.perf import perf_event
+from gatorpy.linux.perf.pmus import Pmu
 
 _HARDWARE = (EventType.HARDWARE, EventType.HW_CACHE, EventType.RAW)
 
@@ -146,14 +147,14 @@ class Kernel:
                 group.has_failed |= not self._fits(taken + group.needs)
                 taken += [] if group.has_failed else group.needs
             flexible = [group for group in rivals if not group.is_pinned]
-            turns = dict.fromkeys(flexible, 0)
+            slices = dict.fromkeys(flexible, 0)
             for first in range(len(flexible)):
                 held = taken
                 for group in flexible[first:] + flexible[:first]:
                     if not self._fits(held := held + group.needs):
                         break
-                    turns[group] += 1
-            for group, count in turns.items():
+                    slices[group] += 1
+            for group, count in slices.items():
                 group.share = min(group.share, count / len(flexible))  # as they were all on
         for fd, group in self.groups.items():
             if group.needs:

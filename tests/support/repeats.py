@@ -2,8 +2,8 @@
 
 from unittest import mock
 
-from gatorpy.analysis import reader
-from gatorpy.analysis.code.chains import Chains
+from gatorpy.read import reader
+from gatorpy.read.stacks.chains import Chains
 
 
 def stacks_either_way(capture):

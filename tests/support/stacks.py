@@ -6,7 +6,7 @@ from collections import Counter
 import msgpack
 
 import gatorpy
-from gatorpy.formats.compression import decompress
+from gatorpy.formats.stream.compression import decompress
 
 MARKS = {"[cut]", "[missing frames]"}
 

@@ -1,6 +1,6 @@
 """Described machines: made-up proc/ and sys/ trees."""
 
-from gatorpy.formats import tracepoint
+from gatorpy.formats.kernel import tracepoint
 from gatorpy.linux.machine import read_machine
 
 CPUS = "sys/devices/system/cpu"

@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from gatorpy.formats.build_id import read_build_id
+from gatorpy.formats.elf import read_build_id
 from gatorpy.symbols.binaries import Binary
-from gatorpy.symbols.demangle import demangle
+from gatorpy.symbols.table import demangle
 from tests.support.made_up import MadeUp, packed
 from tests.support.made_up_reading import report, stacks
 from tests.symbols.building import (

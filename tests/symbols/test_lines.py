@@ -102,7 +102,7 @@ def test_a_crash_or_a_hang_in_symbolic_costs_only_the_lines(app, tmp_path, monke
     put(tmp_path / "modules/symbolic.py", f"import os, time; {fault}".encode())
     monkeypatch.syspath_prepend(tmp_path / "modules")
     if "sleep" in fault:
-        monkeypatch.setattr("gatorpy.symbols.lines._LEAST_SECONDS", 0.3)
+        monkeypatch.setattr("gatorpy.symbols.source.lines._LEAST_SECONDS", 0.3)
     else:
         needs.program("llvm-symbolizer")
         assert symbols_of(binary).sources(at) == expected("game::step")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gatorpy.symbols.numbering import Numbering
+from gatorpy.arrays.numbering import Numbering
 
 RANDOM = np.random.default_rng(1)
 KEYS = {

@@ -6,7 +6,7 @@ app     preempted at 50, and so runnable from then on
 worker  blocked from 2 until it is woken at 55
 """
 
-from tests.exports.captures import Program
+from tests.commands.export.captures import Program
 from tests.support.made_up import PREEMPTED
 
 WHOLE = (0, 0.1)
@@ -32,11 +32,11 @@ def save(folder):
     made.wake(55, 11)
     made.idle(60, None)
     made.switch(60, 0, 11)
-    made.turns(12, 20, 0, 69, 12, 70, 0, cpu=1)
+    made.slices(12, 20, 0, 69, 12, 70, 0, cpu=1)
     made.switch(73, 0, 12, cpu=1, lost=True)
     made.switch(76, 12, 0, cpu=1, lost=True)
     made.lost(80, 2, cpu=1)
-    made.turns(0, 80, 12, 81, 0, cpu=1)
+    made.slices(0, 80, 12, 81, 0, cpu=1)
     made.add(2, "mark", name="load")
     made.add(50, "mark", name=f"{MARKUP} solve")
     made.add(3, "notice", code="odd", text=f"{MARKUP} is a warning.")

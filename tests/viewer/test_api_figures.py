@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import gatorpy
-from gatorpy.analysis import reader
-from gatorpy.analysis.table import Table
-from gatorpy.analysis.view import pixels, spans
+from gatorpy.arrays.table import Table
+from gatorpy.read import reader
+from gatorpy.viewer.store import pixels, spans
 from tests.analysis.test_energy import board, counter, run, sensor
-from tests.scheduling.made_up import NAP, READ, Traced
 from tests.support.cli import CHECKOUT
 from tests.support.made_up import CODE, PREEMPTED, MadeUp, encode
+from tests.support.made_up_traced import NAP, READ, Traced
 from tests.viewer.asking import saved, viewing
 
 pytestmark = pytest.mark.slow
@@ -32,13 +32,13 @@ def little_board(request, tmp_path_factory):
     made.frequency(45, 2_000_000, cpu=2)
     made.wake(10, 11, by=10)
     made.switch(23, 10, 11, state=PREEMPTED)
-    made.turns(11, 40, 10, 70, 0)
+    made.slices(11, 40, 10, 70, 0)
     made.idle(70, 1)
     made.switch(50, 20, 0, cpu=1)
     made.hotplug(55, 1, online=False)
     made.hotplug(55.001, 1, online=True)
-    made.turns(0, 60, 20, 61, 0, cpu=1)
-    made.turns(0, 80, 20, cpu=2)
+    made.slices(0, 60, 20, 61, 0, cpu=1)
+    made.slices(0, 80, 20, cpu=2)
     made.switch(80.001, 20, 0, cpu=2, lost=True)
     made.lost(80.002, 1, cpu=2)
     made.switch(80.003, 0, 20, cpu=2)
@@ -92,14 +92,14 @@ def test_tracks_and_marks(little_board):
 
 
 def test_the_turn_at_a_moment_is_exact(little_board):
-    def turn(cpu, time):
-        found = little_board("turn", cpu=cpu, time=time)["turn"]
+    def slice_at(cpu, time):
+        found = little_board("slice", cpu=cpu, time=time)["slice"]
         return found and (found["name"], found["start"], found["end"])
 
-    assert turn(0, 0.03) == ("<script>", 0.023, 0.04)
-    assert turn(0, 0.08) == ("idle", 0.07, 0.1)
-    assert turn(1, 0.0550005) == ("[offline]", 0.055, 0.055001)
-    assert turn(0, 7) is turn(9, 0.03) is None
+    assert slice_at(0, 0.03) == ("<script>", 0.023, 0.04)
+    assert slice_at(0, 0.08) == ("idle", 0.07, 0.1)
+    assert slice_at(1, 0.0550005) == ("[offline]", 0.055, 0.055001)
+    assert slice_at(0, 7) is slice_at(9, 0.03) is None
 
 
 def test_threads_are_listed_busiest_first_and_by_the_page(little_board):
@@ -113,7 +113,7 @@ def test_threads_are_listed_busiest_first_and_by_the_page(little_board):
 
 
 def test_pixels_agree_with_a_count_of_every_nanosecond():
-    dice, kept = np.random.default_rng(1), spans.Spans()
+    dice, kept = np.random.default_rng(1), spans.SpanRows()
     times = np.cumsum(dice.integers(1, 9, 6000)).reshape(-1, 2)
     values = np.where(dice.random(len(times)) < 0.2, 9, times[:, 0] // 3000)
     table = Table(row=0 * values, start_ns=times[:, 0], end_ns=times[:, 1], value=values)
@@ -264,7 +264,7 @@ def test_a_flame_graph_is_zoomed_searched_and_inverted(tmp_path):
 def test_every_route_answers_for_a_capture_with_little_in_it(tmp_path, kind):
     options = {"workload": {"scope": "workload"}, "no samples": {"sampling": None}}.get(kind, {})
     made = board(**options)
-    made.turns(0, 10, 10, 30, 0)
+    made.slices(0, 10, 10, 30, 0)
     path = saved(made, tmp_path, cut=45 if kind == "cut" else None)
     if kind == "empty":
         path.write_bytes(encode(made.frames()[:1]))

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from gatorpy.viewer.sources import source_files
+from gatorpy.viewer.api import source_files
 from tests.support.made_up_reading import busy_board
 from tests.viewer.asking import saved, viewing
 
@@ -15,9 +15,10 @@ FUNCTION = SELECTION | {"function": "do_syscall", "binary": "[kernel]"}
 ROUTES = {
     "capture": {},
     "timeline": {"start": 0, "end": 1, "width": 9, "threads": 4, "cpus": 0, "tracks": "ipc:0"},
-    "turn": {"cpu": 0, "time": 0.01},
-    "threads": {"system": 1, "search": "a", "offset": 0, "limit": 5, "ids": 4},
-    "functions": SELECTION | {"sort": "total", "reverse": 1, "search": "a", "limit": 5},
+    "slice": {"cpu": 0, "time": 0.01},
+    "threads": {"end": 0.02, "system": 1, "search": "a", "offset": 0, "limit": 5, "ids": 4},
+    "functions": SELECTION
+    | {"sort": "total", "reverse": 1, "search": "a", "limit": 5, "letters": 20},
     "flame": SELECTION | {"inverted": 1, "search": "a", "zoom": "1f", "width": 9},
     "calls": FUNCTION,
     "source": FUNCTION,
@@ -120,7 +121,8 @@ def test_a_source_is_shown_only_if_it_is_a_plain_file_inside_the_folder(tmp_path
 
     def shown(name, line=1, ran_ns=None):
         row = {"file": str(name), "line": line, "samples": 1, "self_pct": 100, "total_pct": 100}
-        [found] = source_files([row], [str(inside)], ran_ns)
+        row["function"] = "one"
+        [found] = source_files([row], [str(inside)], ran_ns, None)
         return [one["text"] for one in found["lines"]], bool(found["message"])
 
     for name in (inside / "a.c", inside / "same.c", "/build/elsewhere/a.c", "a.c"):

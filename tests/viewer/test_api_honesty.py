@@ -6,13 +6,13 @@ from unittest import mock
 
 import pytest
 
-from gatorpy.analysis.code.chains import Chains
+from gatorpy.read.stacks.chains import Chains
 from gatorpy.viewer.server import running
 from tests.analysis.test_energy import board
-from tests.analysis.test_ticks import MS, Ticks
 from tests.support import made_up_records as perf
 from tests.support.cli import PATIENCE_S
 from tests.support.made_up import CODE
+from tests.support.made_up_ticks import MS, Ticks
 from tests.viewer.asking import Client, saved, viewing
 
 pytestmark = pytest.mark.slow
@@ -43,14 +43,14 @@ def test_a_thread_that_is_still_waiting_for_a_cpu_is_not_drawn_as_blocked(tmp_pa
     assert lane["running"] == [40, 0, 70, 90, 20]
     assert lane["runnable"] == [60, 100, 30, 0, 0]
     assert lane["unknown"] == [0, 0, 0, 10, 0]
-    assert lane["blocked"] == [0, 0, 0, 0, 80]
+    assert lane["blocked"] == [0, 0, 0, 0, 100]  # as in a report, a tick stands for its interval
 
 
 def test_the_schedulers_time_is_given_where_the_samples_fall_well_short_of_it(tmp_path):
     sampling = {"event": "cpu-clock", "rate_hz": 1000, "period": None, "call_chains": True}
     made = board((0, 1), sampling=sampling | {"precise": 0})
-    made.turns(0, 10, 10, 90, 0)
-    made.turns(0, 10, 20, 20, 0, cpu=1)
+    made.slices(0, 10, 10, 90, 0)
+    made.slices(0, 10, 20, 20, 0, cpu=1)
     for ms in range(10, 40):
         made.sample(ms + 0.5, 10, CODE, weight=MS)
     with viewing(saved(made, tmp_path)) as ask:
@@ -65,7 +65,7 @@ def test_the_schedulers_time_is_given_where_the_samples_fall_well_short_of_it(tm
 
 def test_the_timeline_does_not_wait_for_stacks(tmp_path):
     made, may_unwind, build = board(), threading.Event(), Chains.build
-    made.turns(0, 10, 10, 30, 0)
+    made.slices(0, 10, 10, 30, 0)
     made.sample(20, 10, CODE + 1, CODE + 3)
 
     def slowly(chains, block, samples, wanted, atlas):

@@ -6,12 +6,12 @@ from unittest import mock
 
 import pytest
 
-from gatorpy.analysis import forgetting
-from gatorpy.analysis.view.store import Limits, Store
+from gatorpy.read import eviction
 from gatorpy.symbols.binaries import Places
 from gatorpy.viewer import session
 from gatorpy.viewer.server import running
 from gatorpy.viewer.session import Options
+from gatorpy.viewer.store.store import Limits, Store
 from tests.analysis.test_energy import board, steady
 from tests.support.made_up import CODE, frame
 from tests.viewer.asking import Client
@@ -54,6 +54,7 @@ def test_what_is_still_going_on_is_shown_and_a_broken_stream_stays_usable():
     made.hotplug(10, 1, online=False)
     made.sample(15, 10, CODE + 1)
     made.sample(35, 10, CODE + 2)
+    made.reading(39.9, 0, "tick")  # as in a report, a broken stream is known up to its last
     with streaming(made) as (ask, send):
         assert ask("capture")["about"] == []
         assert send(20)["state"] == "live"
@@ -66,7 +67,7 @@ def test_what_is_still_going_on_is_shown_and_a_broken_stream_stays_usable():
         found = send(40, ends=True)
         assert (found["state"], found["message"]) == ("ended", "The stream broke off.")
         assert ask.shares() == {"app+0x1": 50, "app+0x2": 50}
-        assert ask("timeline", start=0, end=0.04, width=1)["cpus"][0]["busy"] == [88]
+        assert ask("timeline", start=0, end=0.04, width=1)["cpus"][0]["busy"] == [87]
 
 
 def jobs(count):
@@ -88,7 +89,8 @@ def jobs(count):
 def test_only_the_newest_is_kept(limits):
     with streaming(jobs(12), every=1000, **limits) as (ask, send):
         found = send(13_000, ends=True)
-        assert (found["message"], found["end"]) == ("The recording has ended.", 12)
+        assert found["end"] == 12
+        assert found["message"].endswith(f"the first {found['start']:.1f} s were dropped.")
         assert found["start"] == 9 if "window_ns" in limits else 6 < found["start"] < 11
         kept = [number for number in range(12) if number + 0.3 >= found["start"]]
         assert set(ask.shares()) == {f"app+{number:#x}" for number in kept}
@@ -103,7 +105,7 @@ def test_names_and_figures_stay_right_when_the_reader_lets_go():
         read(store, on_batch)
 
     with (
-        mock.patch.object(forgetting, "SLACK_BYTES", 0),
+        mock.patch.object(eviction, "SLACK_BYTES", 0),
         mock.patch.object(Store, "read", note),
         streaming(jobs(40), every=2000, window_ns=12 * 10**9, names=12_000) as (ask, send),
     ):

@@ -163,6 +163,7 @@ def test_the_keyboard_alone_moves_reads_and_selects(screen, story_url):
     assert screen.functions() == {"parse": "100.0%"}
     tab_to("#boxes")
     assert screen.press("ArrowDown", "Enter").text("#detail-title") == "main"
+    assert screen.press("Escape").functions() == {"parse": "100.0%"}  # the first only zooms out
     screen.press("Escape")
     tab_to("#function-rows button")
     assert screen.press("ArrowDown", "Enter").text("#detail-title") == "solve"
@@ -234,7 +235,7 @@ def test_any_of_many_threads_can_be_found(screen, tmp_path):
     made = MadeUp(length=400)
     made.process(10, b"app", threads={tid: b"pool-%d" % tid for tid in range(100, 400)})
     for tid in range(100, 400):
-        made.turns(0, tid, tid, tid + 0.9 - tid / 1000, 0)
+        made.slices(0, tid, tid, tid + 0.9 - tid / 1000, 0)
     (tmp_path / "many.gpy").write_bytes(made.bytes())
     with running(str(tmp_path / "many.gpy")) as url:
         page = screen.open(url, (0, 0.4)).page

@@ -7,10 +7,10 @@ from subprocess import PIPE
 import pytest
 
 import gatorpy
-from gatorpy.analysis.view.store import Limits
 from gatorpy.symbols.binaries import Places
 from gatorpy.viewer.server import running
 from gatorpy.viewer.session import Options
+from gatorpy.viewer.store.store import Limits
 from tests.support.cli import CHECKOUT, wait_for
 from tests.support.made_up import MadeUp, frame
 
@@ -68,17 +68,21 @@ def test_a_real_live_capture_grows_and_outlasts_its_server(screen, cli, program)
     assert "heavy" in screen.press("Escape").functions()
 
 
-class Feed:
-    """A stream with one sample every 100 ms, sent as far as the test says."""
+def sampled_every_100_ms():
+    made = MadeUp(length=20_000)
+    made.process(10, b"app")
+    made.running({0: [10]})
+    made.add(2, "snapshot_end")
+    for ms in range(50, 20_000, 100):
+        made.sample(ms, 10)
+        made.slices(10, ms + 10, 0, ms + 20, 10)
+    return made
 
-    def __init__(self, out):
-        made = MadeUp(length=20_000)
-        made.process(10, b"app")
-        made.running({0: [10]})
-        made.add(2, "snapshot_end")
-        for ms in range(50, 20_000, 100):
-            made.sample(ms, 10)
-            made.turns(10, ms + 10, 0, ms + 20, 10)
+
+class Feed:
+    """A stream that is sent as far as the test says."""
+
+    def __init__(self, out, made):
         self._frames, self._out, self._second = enumerate(made.frames(every=1000)), out, 0
 
     def until(self, second):
@@ -99,7 +103,7 @@ def test_a_stream_is_followed_paused_bounded_and_usable_when_it_ends(screen):
         running(f"/dev/fd/{reading}", options=options) as url,
         open(writing, "wb", buffering=0) as out,
     ):
-        feed = Feed(out)
+        feed = Feed(out, sampled_every_100_ms())
         feed.until(2)
         screen.open(url, (0, 5))
         total_is(20)
@@ -115,6 +119,8 @@ def test_a_stream_is_followed_paused_bounded_and_usable_when_it_ends(screen):
         wait_for(lambda: seconds(screen.text("#kept")) == [0, 7])
         assert screen.settle().text("#span") == "5 s in view"
         assert screen.text("#total").endswith(" 30 samples")
+        screen.page.reload()
+        assert screen.settle().text("#total").endswith(" 30 samples")
         assert screen.press("p").text("#span") == "7 s in view"
         total_is(70)
 
@@ -127,3 +133,31 @@ def test_a_stream_is_followed_paused_bounded_and_usable_when_it_ends(screen):
         screen.view = (11, 19)
         screen.settle().drag(16, 18)
         total_is(20)
+
+
+def test_live_threads_stay_in_their_places_under_the_pointer(screen):
+    made = MadeUp(length=9000)
+    made.process(10, b"early", threads={11: b"late"})
+    made.running({0: [10]})
+    made.add(2, "snapshot_end")
+    made.slices(10, 900, 11)
+
+    def names():
+        return screen.page.locator("#labels .thread .clipped").all_text_contents()
+
+    reading, writing = os.pipe()
+    with open(reading, "rb"), running(f"/dev/fd/{reading}") as url, open(writing, "wb", 0) as out:
+        feed = Feed(out, made)
+        feed.until(1)
+        screen.open(url)
+        wait_for(lambda: names() == ["early", "late"])
+        box = screen.lane("late")
+        screen.page.mouse.move(box["x"] + 30, box["y"] + 8)
+        screen.page.mouse.down()
+        feed.until(4)
+        wait_for(lambda: "3.1 s" in screen.text("#labels"))
+        screen.page.mouse.up()
+        assert names() == ["early", "late"] and screen.settle().text("#chips").startswith("late")
+        screen.page.mouse.move(0, 0)
+        feed.until(5)
+        wait_for(lambda: names() == ["late", "early"])

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from gatorpy.analysis.code.spaces import BASELINE, IDLE_TIME, OTHERS, UNSAMPLED
 from gatorpy.analysis.energy.ledger import Ledger
-from gatorpy.analysis.question import BY_CODE, Question
-from gatorpy.analysis.reader import Reader
-from gatorpy.formats.roles import Scope
-from gatorpy.formats.text import count_of
+from gatorpy.analysis.query import Query, Subject
+from gatorpy.formats.stream.roles import Scope
+from gatorpy.model.rows import Energy
+from gatorpy.read.reader import Reader
+from gatorpy.read.spaces import BASELINE, IDLE_TIME, OTHERS, UNSAMPLED
+from gatorpy.text.words import count_of
 
-_KEYS = {
-    IDLE_TIME: "idle_j",
-    OTHERS: "other_processes_j",
-    UNSAMPLED: "unseen_j",
-    BASELINE: "baseline_j",
-}
 _SLOW_S = 0.1
 _REPEATS = 3  # of one value, on average, from which a sensor is slower than it is read
 _UNMIXED_ENOUGH = 0.8
@@ -29,26 +22,28 @@ def has_energy(ledger: Ledger) -> bool:
     return ledger.total_j > 0 if ledger.meter else ledger.measured_ns > 0
 
 
-def energy_summary(reader: Reader, ledger: Ledger) -> dict[str, Any]:
-    sensor, measured_s = reader.facts.sensors.total, ledger.measured_ns / 1e9
-    figures = {
-        "total_j": ledger.total_j,
-        "mean_w": ledger.total_j / measured_s if measured_s else None,
-        **{key: ledger.apart.of([stand_in])[0] for stand_in, key in _KEYS.items()},
-    }
-    if not (ledger.sees_all and sensor):
-        figures["idle_j"] = None
-    if reader.facts.scope is not Scope.SYSTEM:
-        figures["other_processes_j"] = None
-    return (figures if has_energy(ledger) else dict.fromkeys(figures)) | {
+def energy_summary(reader: Reader, ledger: Ledger) -> Energy:
+    sensor, measured_s = reader.meta.sensors.total, ledger.measured_ns / 1e9
+    is_known = has_energy(ledger)
+
+    def apart_j(stand_in: int, can_tell: bool = True) -> float | None:
+        return ledger.apart.of([stand_in])[0] if is_known and can_tell else None
+
+    return {
+        "total_j": ledger.total_j if is_known else None,
+        "mean_w": ledger.total_j / measured_s if is_known and measured_s else None,
+        "idle_j": apart_j(IDLE_TIME, bool(ledger.sees_all and sensor)),
+        "other_processes_j": apart_j(OTHERS, reader.meta.scope is Scope.SYSTEM),
+        "unseen_j": apart_j(UNSAMPLED),
+        "baseline_j": apart_j(BASELINE),
         "source": "measured" if sensor else "estimated",
         "sensor": sensor.name if sensor else "model",
         "gap_s": _gap_ns(reader, ledger) / 1e9,
     }
 
 
-def energy_warnings(reader: Reader, ledger: Ledger, question: Question) -> list[str]:
-    sensor, meter = reader.facts.sensors.total, ledger.meter
+def energy_warnings(reader: Reader, ledger: Ledger, query: Query) -> list[str]:
+    sensor, meter = reader.meta.sensors.total, ledger.meter
     name = f"the sensor {sensor.name}" if sensor else "the model"
     if not has_energy(ledger):
         why = "has no frequencies to go by"
@@ -72,16 +67,17 @@ def energy_warnings(reader: Reader, ledger: Ledger, question: Question) -> list[
         )
         found.append(f"{name} has gaps{failed}: the energy of {gap_ns / 1e9:.3f} s is left out.")
     if meter:
-        found += _blind_spots(reader, ledger, question)
-    if meter and question.by in BY_CODE:
+        found += _unseen(reader, ledger, query)
+    if meter and query.subject is Subject.CODE:
         found += _too_slow(name, ledger)
-    sampling = reader.facts.sampling or {}
-    if question.by in BY_CODE and sampling and ledger.unsampled_j > _MUCH * ledger.total_j:
+    sampling = reader.meta.sampling or {}
+    if query.subject is Subject.CODE and sampling and ledger.unsampled_j > _MUCH * ledger.total_j:
         found.append(
-            f"{ledger.unsampled_j / ledger.total_j:.0%} of the energy went to threads in turns too"
-            " brief to be sampled, and is in [unsampled]. Raise -F, or see --by thread."
+            f"{ledger.unsampled_j / ledger.total_j:.0%} of the energy went to threads in time"
+            " slices too brief to be sampled, and is in [unsampled]. Raise -F, or see"
+            " --by thread."
         )
-    if reader.facts.scope is Scope.SYSTEM and sampling.get("event", "").startswith("cpu-clock"):
+    if reader.meta.scope is Scope.SYSTEM and sampling.get("event", "").startswith("cpu-clock"):
         found.append(
             "sampling on cpu-clock keeps idle CPUs awake, so they use more energy than they would."
             " Sample on cycles, lower -F, or use --workload-only."
@@ -93,15 +89,15 @@ def _gap_ns(reader: Reader, ledger: Ledger) -> int:
     return max(0, reader.windows.between(0, reader.end_ns) - ledger.measured_ns)
 
 
-def _blind_spots(reader: Reader, ledger: Ledger, question: Question) -> list[str]:
-    facts, found = reader.facts, []
-    if facts.scope is not Scope.SYSTEM or not all(map(facts.is_recorded, facts.cpus)):
+def _unseen(reader: Reader, ledger: Ledger, query: Query) -> list[str]:
+    meta, found = reader.meta, []
+    if meta.scope is not Scope.SYSTEM or not all(map(meta.is_recorded, meta.cpus)):
         found.append(
             "the sensor sees the whole machine, and this recording does not. What it shows is given"
             " all the energy while it ran, and the rest of the time is [unsampled]."
         )
-    if question.idle_power_w:
-        asked_j = question.idle_power_w * ledger.measured_ns / 1e9
+    if query.idle_power_w:
+        asked_j = query.idle_power_w * ledger.measured_ns / 1e9
         if ledger.apart.of([BASELINE])[0] < (1 - 5 * _NOTABLE) * asked_j:
             found.append("--idle-power is often more than the sensor showed, and took only that.")
     return found

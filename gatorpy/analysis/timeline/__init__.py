@@ -1,1 +1,1 @@
-"""What happened when: folds that turn batches into spans of time, for anything that draws them."""
+"""What each CPU and thread was doing when, as spans of time."""

@@ -3,47 +3,48 @@
 from __future__ import annotations
 
 from array import array
+from typing import TypeVar
 
 import numpy as np
 
-from gatorpy.analysis.batches import Batch
-from gatorpy.analysis.marks import Mark
-from gatorpy.analysis.table import Table
-from gatorpy.analysis.timeline.spans import changed, inside
-from gatorpy.analysis.windows import Windows
-from gatorpy.formats.records import Array
+from gatorpy.analysis.driver import Driver
+from gatorpy.analysis.timeline.spans import Spans, inside
+from gatorpy.arrays.table import Array
+from gatorpy.read.batches import Batch
+from gatorpy.read.events import ClockReading, Suspend
+from gatorpy.read.windows import Windows
+
+_S = TypeVar("_S", bound=Spans)
 
 
 class Clocks:
     """The boot clock is followed through suspends but not through NTP's slewing, so that every
     length stays the report's. The wall clock is followed from each reading to the next."""
 
-    def __init__(self) -> None:
-        self.first: Mark | None = None  # the first reading of the clocks
+    def __init__(self, driver: Driver) -> None:
         self._wall_since_ns, self._wall_ahead_ns = array("q"), array("q")
         self._boot_ahead_ns: int | None = None
         self._suspends: list[tuple[int, int]] = []  # when each was noticed, and its length
         self._awake = Windows()
-        self._awake.turn(True, 0)
+        self._awake.switch(True, 0)
         self._converted_ns = 0
 
     def add(self, batch: Batch) -> None:
-        for mark in batch.marks:
-            if mark.type == "clock":
-                self.first = self.first or mark
-                self._wall_since_ns.append(mark.time_ns)
-                self._wall_ahead_ns.append(mark.fields["realtime_ns"] - mark.time_ns)
+        for event in batch.events:
+            if isinstance(event, ClockReading):
+                self._wall_since_ns.append(event.time_ns)
+                self._wall_ahead_ns.append(event.realtime_ns - event.time_ns)
                 if self._boot_ahead_ns is None:
-                    self._boot_ahead_ns = mark.fields["boottime_ns"] - mark.time_ns
-            elif mark.type == "suspend":
-                time_ns = max(mark.time_ns, self._converted_ns + 1)
-                self._suspends.append((time_ns, mark.fields["duration_ns"]))
-                self._awake.turn(False, time_ns)
-                self._awake.turn(True, time_ns)
+                    self._boot_ahead_ns = event.boottime_ns - event.time_ns
+            elif isinstance(event, Suspend):
+                time_ns = max(event.time_ns, self._converted_ns + 1)
+                self._suspends.append((time_ns, event.duration_ns))
+                self._awake.switch(False, time_ns)
+                self._awake.switch(True, time_ns)
 
     def wall(self, times_ns: Array) -> Array | None:
         """Nanoseconds since 1970, or None if the capture doesn't tell."""
-        if not self.first:
+        if not self._wall_since_ns:
             return None
         since_ns = np.frombuffer(self._wall_since_ns, np.int64)
         reading = (np.searchsorted(since_ns, times_ns, side="right") - 1).clip(min=0)
@@ -59,9 +60,9 @@ class Clocks:
         ahead_ns = (self._boot_ahead_ns or 0) + np.cumsum(lengths_ns)[passed]
         return np.asarray((times_ns + ahead_ns).clip(min=0))  # only a wrong reading goes below
 
-    def boot_spans(self, spans: Table) -> Table:
-        """Nothing lasts through a suspend, so a span that has one is split."""
+    def boot_spans(self, spans: _S) -> _S:
+        """Converts spans to the boot clock, and splits any that crosses a suspend."""
         spans = inside(spans, self._awake) if self._suspends else spans
-        return changed(
-            spans, start_ns=self.boot(spans.start_ns), end_ns=self.boot(spans.end_ns - 1) + 1
+        return spans.replace(
+            start_ns=self.boot(spans.start_ns), end_ns=self.boot(spans.end_ns - 1) + 1
         )

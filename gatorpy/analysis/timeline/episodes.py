@@ -1,4 +1,4 @@
-"""The few things that colour all the rest: phases, lost records, offline time and suspends."""
+"""Phases, lost records, offline time, pauses and suspends, each as a named span."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatorpy.analysis.batches import Batch
-from gatorpy.analysis.marks import Mark
-from gatorpy.analysis.reader import Reader
-from gatorpy.analysis.scheduling.blind_spells import Edge
-from gatorpy.analysis.table import Table
-from gatorpy.analysis.timeline.spans import inside
-from gatorpy.formats.text import count_of
+from gatorpy.analysis.driver import Driver
+from gatorpy.analysis.timeline.coverage import CoverageGaps, Edge
+from gatorpy.analysis.timeline.spans import Levels, inside
+from gatorpy.read.batches import Batch
+from gatorpy.read.events import Hotplug, Mark, Pause, SideEvent, Suspend
+from gatorpy.text.words import count_of
 
 
 class Episode(NamedTuple):
@@ -27,34 +26,37 @@ class Episode(NamedTuple):
 
 
 class Episodes:
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, driver: Driver) -> None:
+        self.closed: list[Episode] = []  # by the latest batch, in the times and CPUs asked for
+        self._reader, self._gaps = driver.reader, driver.need(CoverageGaps)
         self._open: dict[int | None, Episode] = {}  # the phase, and each offline CPU
         # By CPU:
         self._losing: dict[int, tuple[int, int]] = {}  # since when, and in how many ways
         self._lost: dict[int, list[tuple[int, int]]] = defaultdict(list)  # time_ns and count
 
-    def add(self, batch: Batch, losses: list[Edge]) -> list[Episode]:
-        """Those that have ended, as far as they lie in the times and CPUs asked for."""
+    def open(self, until_ns: int) -> list[Episode]:
+        return [one._replace(end_ns=until_ns) for one in self._open.values()]
+
+    def add(self, batch: Batch) -> None:
         reader = self._reader
         columns = (batch.lost[name].tolist() for name in ("cpu", "time_ns", "count"))
         for cpu, time_ns, count in zip(*columns, strict=True):
             self._lost[cpu].append((time_ns, count))
-        found = [one for edge in losses for one in self._lose(edge)]
-        found += [one for mark in batch.marks for one in self._follow(mark)]
-        if batch.block.end_ns is None:
-            found += [one._replace(end_ns=reader.end_ns) for one in self._open.values()]
+        found = [one for edge in self._gaps.losses for one in self._lose(edge)]
+        found += [one for event in batch.events for one in self._follow(event)]
+        if batch.is_last:
+            found += self.open(reader.end_ns)
             found += [self._loss(cpu, at, reader.end_ns) for cpu, (at, _) in self._losing.items()]
         found = [one for one in found if one.cpu is None or reader.selection.has_cpu(one.cpu)]
         times_ns = np.array([(one.start_ns, one.end_ns) for one in found], np.int64).reshape(-1, 2)
         is_instant = np.array([one.kind == "suspend" for one in found], bool)
         starts_ns, ends_ns = times_ns[:, 0], times_ns[:, 1] + is_instant
-        spans = Table(place=np.arange(len(found)), start_ns=starts_ns, end_ns=ends_ns)
+        spans = Levels(start_ns=starts_ns, end_ns=ends_ns, value=np.arange(len(found)))
         pieces = inside(spans, reader.windows)
-        pieces.end_ns[is_instant[pieces.place]] -= 1
-        return [
+        pieces.end_ns[is_instant[pieces.value]] -= 1
+        self.closed = [
             found[place]._replace(start_ns=start_ns, end_ns=end_ns)
-            for place, start_ns, end_ns in zip(*(pieces[n].tolist() for n in pieces), strict=True)
+            for start_ns, end_ns, place in zip(*(pieces[n].tolist() for n in pieces), strict=True)
         ]
 
     def _lose(self, edge: Edge) -> list[Episode]:
@@ -64,28 +66,28 @@ class Episodes:
         return [] if ways else [self._loss(edge.cpu, since_ns, edge.time_ns)]
 
     def _loss(self, cpu: int, start_ns: int, end_ns: int) -> Episode:
-        told = self._lost[cpu]
-        due = bisect_right(told, end_ns, key=lambda loss: loss[0])
-        count = sum(count for _, count in told[:due])
-        del told[:due]
+        reported = self._lost[cpu]
+        due = bisect_right(reported, end_ns, key=lambda loss: loss[0])
+        count = sum(count for _, count in reported[:due])
+        del reported[:due]
         name = f"lost {count_of(count, 'record') if count else 'records'}"
         return Episode("lost", name, min(start_ns, end_ns - 1), end_ns, cpu, count or None)
 
-    def _follow(self, mark: Mark) -> list[Episode]:
-        now_ns, fields, ended = mark.time_ns, mark.fields, None
-        if mark.type == "mark":
-            ended = self._open.pop(None, None)
-            if fields["name"] is not None:
-                self._open[None] = Episode("mark", fields["name"], now_ns, now_ns)
-        elif mark.type == "hotplug" and fields["online"]:
-            ended = self._open.pop(fields["cpu"], None)
-        elif mark.type == "hotplug":
-            offline = Episode("offline", "offline", now_ns, now_ns, fields["cpu"])
-            self._open.setdefault(fields["cpu"], offline)
-        elif mark.type == "pause":
-            name = f"the recorder held thread {fields['tid']}"
-            return [Episode("pause", name, now_ns, now_ns + fields["duration_ns"])]
-        elif mark.type == "suspend":
-            name = f"suspended for {fields['duration_ns'] / 1e9:.1f} s"
-            return [Episode("suspend", name, now_ns, now_ns, None, fields["duration_ns"])]
+    def _follow(self, event: SideEvent) -> list[Episode]:
+        now_ns, ended = event.time_ns, None
+        match event:
+            case Mark():
+                ended = self._open.pop(None, None)
+                if event.name is not None:
+                    self._open[None] = Episode("mark", event.name, now_ns, now_ns)
+            case Hotplug(cpu=cpu, online=True):
+                ended = self._open.pop(cpu, None)
+            case Hotplug(cpu=cpu):
+                self._open.setdefault(cpu, Episode("offline", "offline", now_ns, now_ns, cpu))
+            case Pause():
+                name = f"the recorder held thread {event.tid}"
+                return [Episode("pause", name, now_ns, now_ns + event.duration_ns)]
+            case Suspend():
+                name = f"suspended for {event.duration_ns / 1e9:.1f} s"
+                return [Episode("suspend", name, now_ns, now_ns, None, event.duration_ns)]
         return [ended._replace(end_ns=now_ns)] if ended else []

@@ -1,33 +1,58 @@
-"""Tables of spans, each from `start_ns` to `end_ns`."""
+"""Tables of spans of time, and the ways to cut and combine them."""
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import numpy as np
 
-from gatorpy.analysis.table import Table
-from gatorpy.analysis.windows import Windows
-from gatorpy.formats.records import Array, ragged
+from gatorpy.arrays.table import Array, Schema, Table, ragged
+from gatorpy.read.windows import Windows
 
-_END_OF_TIME = 2**62
-
-
-def changed(table: Table, **columns: Array) -> Table:
-    return Table(**dict(table) | columns)
+FOREVER = 2**62
 
 
-def inside(spans: Table, windows: Windows) -> Table:
-    """A piece for each window that each span has a part in."""
-    starts_ns, ends_ns = np.array(windows.spans(_END_OF_TIME), np.int64).reshape(-1, 2).T
-    firsts = np.searchsorted(ends_ns, spans.start_ns, side="right")
-    counts = (np.searchsorted(starts_ns, spans.end_ns) - firsts).clip(min=0)
-    pieces, window = spans[np.repeat(np.arange(len(spans)), counts)], ragged(firsts, counts)
-    pieces.start_ns[:] = np.maximum(pieces.start_ns, starts_ns[window])
-    pieces.end_ns[:] = np.minimum(pieces.end_ns, ends_ns[window])
+class Spans(Schema):
+    start_ns: Array
+    end_ns: Array
+
+
+class Levels(Spans):
+    value: Array  # it held throughout the span
+
+
+_S = TypeVar("_S", bound=Spans)
+
+
+def cut(spans: _S, by: Spans) -> tuple[_S, Array]:
+    """Returns a piece for each overlap of a span with one of `by`, and the index of that one.
+    `by` is in order, and has no overlaps of its own."""
+    firsts = np.searchsorted(by.end_ns, spans.start_ns, side="right")
+    counts = (np.searchsorted(by.start_ns, spans.end_ns) - firsts).clip(min=0)
+    pieces, places = spans[np.repeat(np.arange(len(spans)), counts)], ragged(firsts, counts)
+    pieces.start_ns = np.maximum(pieces.start_ns, by.start_ns[places])
+    pieces.end_ns = np.minimum(pieces.end_ns, by.end_ns[places])
+    return pieces, places
+
+
+def inside(spans: _S, windows: Windows) -> _S:
+    """Returns the parts of the spans that lie in the windows."""
+    pieces, _ = cut(spans, Spans.of_rows(windows.spans(FOREVER)))
     return pieces[pieces.end_ns > pieces.start_ns]
 
 
-def covered_by(spans: Table, times_ns: Array) -> Array:
-    """How long the spans had lasted in all, at each time."""
+def counted(spans: _S, windows: Windows) -> _S:
+    """Moves spans to counted time, which stands still outside the windows."""
+    starts_ns, ends_ns = windows.counted_by(spans.start_ns), windows.counted_by(spans.end_ns)
+    return spans.replace(start_ns=starts_ns, end_ns=ends_ns)
+
+
+def lengths_in(spans: Spans, windows: Windows) -> Array:
+    return np.asarray(windows.counted_by(spans.end_ns) - windows.counted_by(spans.start_ns))
+
+
+def covered_by(spans: Spans, times_ns: Array) -> Array:
+    """Returns how long the spans had lasted in all, at each time."""
 
     def passed(edges_ns: Array) -> Array:
         edges_ns = np.sort(edges_ns)
@@ -45,7 +70,7 @@ class Edges:
         self._between = between
         self._end_ns: int | None = None
 
-    def add(self, spans: Table) -> Table:
+    def add(self, spans: Spans) -> Table:
         """`time_ns`, and those columns. The spans are in order, and there is at least one."""
         ends_ns = np.append(self._end_ns or spans.start_ns[0], spans.end_ns[:-1])
         gaps = np.flatnonzero(spans.start_ns > ends_ns)

@@ -13,7 +13,7 @@ _RATE_HZ = 10  # gauges state none. They refresh about once a second, and are co
 
 
 def find_rails(root: str) -> list[Rail]:
-    """Those that are discharging come first."""
+    """Lists the batteries, those that are discharging first."""
     top, rails = f"{root}/sys/class/power_supply", []
     for name in list_directory(top):
         folder = f"{top}/{name}"

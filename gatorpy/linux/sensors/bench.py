@@ -23,8 +23,8 @@ _TAIL_BYTES = 4096
 _RETRIES_S = (0.0002, 0.001, 0.003)
 
 
-class Column:
-    """Of a meter that prints several. It is counted from 1, or from -1, or found by its heading."""
+class MeterColumn:
+    """Selects one column of a meter's line: counted from 1, from -1, or found by its heading."""
 
     def __init__(self, typed: str) -> None:
         self._heading = typed.strip().lower()
@@ -47,7 +47,7 @@ class Column:
 class Unit(NamedTuple):
     quantity: str
     scale: float
-    column: Column | None = None
+    column: MeterColumn | None = None
 
 
 _UNITS = {
@@ -65,7 +65,7 @@ def split_unit(kind: str, text: str) -> tuple[str, Unit]:
         return subject, unit
     before, _, inner = subject.rpartition(":")
     if (unit := _unit(inner.strip())) and before.strip() and typed.strip():
-        return before, unit._replace(column=Column(typed))
+        return before, unit._replace(column=MeterColumn(typed))
     form = f"{kind}:{'PATH' if kind == 'file' else 'COMMAND'}:UNIT[:COLUMN]"
     fix = f"Write {form}, where UNIT is W, mW, uW, J, mJ or uJ."
     if subject.strip() and typed.strip().lower() in _UNITS:
@@ -74,7 +74,7 @@ def split_unit(kind: str, text: str) -> tuple[str, Unit]:
 
 
 def parse_reading(line: bytes, unit: Unit) -> float:
-    """In `unit`. A meter that changes range may print another."""
+    """Converts a reading to `unit`. A meter that changes range may print another unit."""
     text = line.decode(errors="replace").strip("\ufeff\0 \t\r\n")
     text = unit.column.select(text) if unit.column else text
     match = _READING.fullmatch(text)
@@ -108,7 +108,7 @@ def _unit(text: str) -> Unit | None:
 
 
 def _read_file(path: str, unit: Unit) -> float:
-    """Its last whole line. It is opened each time, since its writer may replace it."""
+    """Reads the last whole line. The file is opened each time, since its writer may replace it."""
     for pause_s in _RETRIES_S:
         if (text := _tail(path, unit)).strip():
             break

@@ -43,7 +43,7 @@ def choose_automatically(root: str) -> Meter | None:
 
 
 def choose(spec: str, root: str) -> Meter:
-    """For a name: anything but auto, none, model and cmd."""
+    """Finds the meter for a `--sensor` name other than auto, none, model and cmd."""
     typed, _, argument = spec.partition(":")
     kind = typed.strip().lower()
     if kind == "file":
@@ -88,7 +88,7 @@ def _is_battery(rail: Rail) -> bool:
 
 
 def _meter(rails: list[Rail], is_named: bool, beside: list[Rail] | None = None) -> Meter:
-    """Nothing says which rails contain which, so one alone is the total."""
+    """Makes one rail the total, since nothing says which rails contain which."""
     total = next(filter(_is_whole, rails), next(filter(_feeds_the_cpus, rails), rails[0]))
     name = total.sensor.name
     if not _is_readable(total):

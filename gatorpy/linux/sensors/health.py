@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from gatorpy.formats.cpu_list import name_cpus
 from gatorpy.linux.files import list_directory, read_bytes, read_int, read_text
 from gatorpy.linux.sensors.hwmon import chips
 from gatorpy.linux.sensors.sensor import Sensor, in_number_order, read_number
+from gatorpy.text.cpu_list import name_cpus
 
 # Others, such as a fan, a display or a PCIe link, cool without slowing a processor.
 _THROTTLING = re.compile(
@@ -25,7 +25,8 @@ def find_throttles(root: str) -> list[Sensor]:
 
 
 def find_loads(root: str) -> list[Sensor]:
-    """These tell of other people's work, so they belong only in a recording of the system."""
+    """Finds memory, disk and network sensors. They reveal other people's work, so they belong only
+    in a recording of the whole system."""
     meminfo = f"{root}/proc/meminfo"
     memory = [Sensor("memory in use", "memory", partial(_used_kib, meminfo), 1024)]
     return [*memory * os.path.exists(meminfo), *_disks(root), *_interfaces(root)]
@@ -94,7 +95,7 @@ def _used_kib(meminfo: str) -> float:
 
 
 def _hardware(top: str) -> list[tuple[str, str]]:
-    """Without loop devices, bridges and the like, whose bytes are counted again below them."""
+    """Lists devices, without loop devices and bridges, whose bytes are counted again below them."""
     return [(name, folder) for name, folder in _folders(top) if os.path.exists(f"{folder}/device")]
 
 

@@ -24,7 +24,7 @@ _CHANNEL = re.compile(r"(power|energy|curr|in)\d+(?=_(input|average)$)")
 
 
 def chips(root: str) -> list[tuple[str, str]]:
-    """Each device's driver name and folder."""
+    """Returns each device's driver name and folder."""
     top = f"{root}/sys/class/hwmon"
     folders = [f"{top}/{entry}" for entry in in_number_order(list_directory(top))]
     return [(read_text(f"{folder}/name"), folder) for folder in folders]
@@ -59,7 +59,7 @@ def find_rails(root: str) -> list[Rail]:
 
 
 def _channels(folder: str) -> Iterator[tuple[str, str, tuple[str, ...]]]:
-    """Each one's name, its label, and the files whose product it is."""
+    """Yields each channel's name, its label, and the files whose product it is."""
     # `input` comes after `average`, and so replaces it.
     files = {
         match[0]: f"{folder}/{name}"

@@ -42,7 +42,7 @@ def find_rails(root: str) -> list[Rail]:
             # NVIDIA's kernels name their rails in a file of their own.
             label_files = [*(f"in_{k}{n}_label" for k, n in factors), f"rail_name_{number}"]
             label = next(filter(None, (read_text(f"{folder}/{f}") for f in label_files)), "")
-            shown = label or f"{kind}{number}" * (len(channels) > 1)
+            shown = label or (f"{kind}{number}" if len(channels) > 1 else "")
             rate_hz = _setting(folder, (kind, number), "sampling_frequency", 0)
             sensor = Sensor(
                 f"iio:{chip}/{shown}".rstrip("/"),

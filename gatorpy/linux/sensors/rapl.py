@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.perf_abi import TIMES, Attr
+from gatorpy.formats.kernel.perf_abi import TIMES, Attr
 from gatorpy.linux.files import list_directory, read_int, read_text
-from gatorpy.linux.perf_event import ANY, PerfEvent
-from gatorpy.linux.pmus import read_pmus
+from gatorpy.linux.perf.perf_event import ANY, PerfEvent
+from gatorpy.linux.perf.pmus import read_pmus
 from gatorpy.linux.sensors.sensor import ENERGY, Meter, Sensor, in_number_order, read_number
 
 # Not intel-rapl-mmio, which shows the same packages again.

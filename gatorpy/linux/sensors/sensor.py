@@ -65,7 +65,7 @@ def read_number(path: str) -> float:
 
 
 def stated_rate(rate_hz: float) -> float | None:
-    """None for what no chip would state, which is then read at the usual rate."""
+    """Returns a chip's rate, or None if it is implausible. The default rate is then used."""
     return rate_hz if _SLOWEST_HZ <= rate_hz <= _FASTEST_HZ else None
 
 

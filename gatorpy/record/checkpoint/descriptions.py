@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Container, Hashable, Iterable, Iterator
 
-from gatorpy.formats.perf_abi import Sample
-from gatorpy.formats.roles import Role, Scope
-from gatorpy.formats.stream import Body, Kind
-from gatorpy.record.files import REMEMBERED_FILES
+from gatorpy.formats.kernel.perf_abi import Sample
+from gatorpy.formats.stream.framing import Body, Kind
+from gatorpy.formats.stream.roles import Role, Scope
+from gatorpy.record.binaries.files import REMEMBERED_FILES
 
 Entry = tuple[Kind, Body]  # a frame without its number, and with any `data` compressed
 
@@ -67,7 +67,8 @@ class Descriptions:
         self._kept[kind][subject] = kept
 
     def after(self, count: int) -> list[Entry]:
-        """Those still kept that came after the first `count`, in their order."""
+        """Returns the descriptions that came after the first `count` and are still held, in
+        order."""
         numbered = [
             (number, kind, body)
             for kind, subjects in self._kept.items()

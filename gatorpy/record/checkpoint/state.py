@@ -5,19 +5,44 @@ from __future__ import annotations
 import heapq
 import itertools
 import struct
+from collections.abc import Container
 
-from gatorpy.formats import sideband
-from gatorpy.formats.sideband import SideBand
-from gatorpy.formats.stream import Body, Kind
+from gatorpy.formats.kernel import sideband
+from gatorpy.formats.kernel.perf_abi import Record
+from gatorpy.formats.kernel.sideband import HEADER, SideBand
+from gatorpy.formats.stream.framing import Body, Kind
 from gatorpy.frozen import frozen
 from gatorpy.record.checkpoint import descriptions
 from gatorpy.record.checkpoint.descriptions import Descriptions, Entry
-from gatorpy.record.checkpoint.tasks import Census, Tasks
+from gatorpy.record.checkpoint.tasks import Census, LivingTasks
 
 CHANGES = frozenset((Kind.PROCESS, Kind.COUNTING, Kind.HOTPLUG, Kind.MARK))
 OF_THE_WHOLE_RUN = (Kind.TOTALS, Kind.PACE, Kind.SNAPSHOT_END)
 NOT_KNOWN_OF_A_PART: Body = {"lost": 0, "recorder_cpu_s": None}  # in a trailer
 _ID = struct.Struct("=Q")
+FOREVER = 2**63
+_SAMPLE, _LOST = int(Record.SAMPLE), int(Record.LOST)
+
+
+def records_between(
+    data: bytes,
+    start_ns: int,
+    end_ns: int,
+    ids_with_ip: Container[int],
+    with_later_loss: bool = False,
+) -> bytes:
+    """The records from `start_ns` to just before `end_ns`."""
+    words, kept, at = memoryview(data).cast("Q"), [], 0
+    while at < len(words):
+        kind, _, size = HEADER.unpack_from(data, 8 * at)
+        end = at + size // 8
+        if not at < end <= len(words):
+            break
+        time_at = at + 3 + (words[at + 1] in ids_with_ip) if kind == _SAMPLE else end - 2
+        if start_ns <= words[time_at] < (FOREVER if with_later_loss and kind == _LOST else end_ns):
+            kept.append(words[at:end])
+        at = end
+    return b"".join(kept)
 
 
 @frozen
@@ -38,7 +63,7 @@ class Readings:
         self._last[body["cpu"]] = body
 
     def since(self, time_ns: int, state: str) -> list[Entry]:
-        """Those that were read from then on, as the start or the end of a series."""
+        """Returns the readings from that time on, marked as the start or the end of a series."""
         fresh = [body for body in self._last.values() if body["time_ns"] >= time_ns]
         return [(Kind.READING, one | {"state": state}) for one in fresh if one["state"] != "off"]
 
@@ -50,7 +75,7 @@ class Checkpoint:
         self.descriptions = Descriptions()
         self.time_ns = 0
         self.is_counting = False
-        self._tasks = Tasks()
+        self._tasks = LivingTasks()
         self._snapshot: list[Body] | None = []  # None once it is taken in
         self._waiting: list[tuple[int, int, SideBand | Entry]] = []
         self._order = itertools.count()
@@ -73,7 +98,7 @@ class Checkpoint:
             self.readings.add(body)
 
     def advance(self, time_ns: int) -> None:
-        """To just before a time that a flush has reached."""
+        """Applies the changes before a time that a flush has reached."""
         if self._snapshot is not None:
             early = [change for *_, change in self._waiting if not isinstance(change, tuple)]
             workload = next(self.descriptions.bodies(Kind.WORKLOAD), None)

@@ -5,13 +5,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gatorpy.formats import compression
-from gatorpy.formats.stream import Body, Kind
-from gatorpy.formats.text import format_size
+from gatorpy.formats.stream import compression
+from gatorpy.formats.stream.framing import Body, Kind
 from gatorpy.frozen import frozen
-from gatorpy.record.checkpoint import descriptions, trimming
+from gatorpy.record.checkpoint import descriptions
 from gatorpy.record.checkpoint.descriptions import Entry
-from gatorpy.record.checkpoint.state import CHANGES, NOT_KNOWN_OF_A_PART, OF_THE_WHOLE_RUN
+from gatorpy.record.checkpoint.state import (
+    CHANGES,
+    FOREVER,
+    NOT_KNOWN_OF_A_PART,
+    OF_THE_WHOLE_RUN,
+    records_between,
+)
+from gatorpy.text.words import format_size
 
 _UNSETTLED = (
     "memory filled before the last records had come, so some may be missing, with their names."
@@ -80,7 +86,7 @@ class Excerpt:
 
     def _stretch(self, described: list[Entry]) -> Iterator[Entry]:
         start_ns, mixed = (self.opening.start_ns, self.opening.mixed) if self.opening else (0, 0)
-        end_ns = self.closing.end_ns if self.closing else trimming.FOREVER
+        end_ns = self.closing.end_ns if self.closing else FOREVER
         entries = self.entries + self.later
         events = (body for kind, body in described + entries if kind is Kind.EVENT)
         ids_with_ip = descriptions.ids_with_ip(events)
@@ -100,7 +106,7 @@ class Excerpt:
                     yield kind, body
             else:
                 data = compression.decompress(body["codec"], body["data"])
-                # A loss is told by the next record that fits, so it may lie before the end.
-                data = trimming.between(data, start_ns, end_ns, ids_with_ip, with_later_loss=True)
+                # A loss is reported by the next record that fits, so it may lie before the end.
+                data = records_between(data, start_ns, end_ns, ids_with_ip, with_later_loss=True)
                 if data:
                     yield kind, body | {"data": compression.compressor(body["codec"])(data)}

@@ -1,6 +1,6 @@
 """The newest frames of a stream, in stretches that each begin at a `Cut`.
 
-A checkpoint follows behind them. It takes in each stretch as that is let go, and so always knows
+A checkpoint follows behind them. It takes in each stretch as that is evicted, and so always knows
 the processes, files and events as they were at the start of the oldest.
 """
 
@@ -11,13 +11,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from gatorpy.formats import compression
-from gatorpy.formats.stream import Body, Kind
+from gatorpy.formats.stream import compression
+from gatorpy.formats.stream.framing import Body, Kind
 from gatorpy.record.checkpoint import descriptions
 from gatorpy.record.checkpoint.descriptions import Entry
 from gatorpy.record.checkpoint.state import Checkpoint, Readings
 from gatorpy.record.flight.excerpt import Closing, Excerpt, Opening
-from gatorpy.record.serving import Cut
+from gatorpy.record.options import Cut
 
 _FRAME_BYTES, _ITEM_BYTES = 512, 128  # what a frame, and each item of its lists, is reckoned at
 _LEAST_STRETCHES = 16  # in a full history, so that letting one go loses little
@@ -31,7 +31,7 @@ class _Stretch:
     size_bytes: int = 0
 
 
-class History:
+class FrameHistory:
     def __init__(self, span_ns: int, most_bytes: int, give: Callable[[Excerpt], None]) -> None:
         self.size_bytes = 0
         self._span_ns, self._most_bytes, self._give = span_ns, most_bytes, give
@@ -68,13 +68,14 @@ class History:
         self.size_bytes += size
         while self._due and kind is Kind.FLUSH and body["time_ns"] >= self._due[0].end_ns:
             self._excerpt(self._due.popleft())
-        # What is due is not let go, so it can't wait for ever for its flush.
+        # What is due is not evicted, so it can't wait for ever for its flush.
         while self._due and self.size_bytes > 2 * self._most_bytes:
             self._excerpt(self._due.popleft(), is_settled=False)
         return self._fit()
 
     def cut(self, cut: Cut, dump: int | None = None) -> None:
-        """With the number of a `dump`, one that ends here is given once all of it has come."""
+        """Notes a cut. With a `dump` number, the dump that ends here is made once all of it has
+        come."""
         start = self._readings.since(cut.start_ns, "on")
         start += [
             (Kind.CPU, {"cpu": n, "time_ns": cut.end_ns, "khz": k}) for n, k in cut.khz.items()
@@ -90,13 +91,13 @@ class History:
 
     def _keep_from(self, time_ns: int) -> None:
         while len(self._stretches) > 1 and self._stretches[1].start_ns <= time_ns:
-            self._let_go()
+            self._evict()
 
     def _fit(self) -> None:
         while self.size_bytes > self._most_bytes and len(self._stretches) > 2 and not self._due:
-            self._let_go()
+            self._evict()
 
-    def _let_go(self) -> None:
+    def _evict(self) -> None:
         oldest = self._stretches.popleft()
         for number, (kind, body) in enumerate(oldest.entries):
             if kind in descriptions.KINDS:

@@ -5,27 +5,78 @@ from __future__ import annotations
 import itertools
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
 import trio
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.stream import Body, Kind
-from gatorpy.formats.text import format_size
+from gatorpy.formats.stream.framing import Body, Kind
+from gatorpy.formats.stream.spares import Encoder
 from gatorpy.linux.clocks import now_ns
-from gatorpy.record.destination import Destination
+from gatorpy.record.destination import Destination, Written, create_private, write_all, write_error
 from gatorpy.record.flight.excerpt import Excerpt
-from gatorpy.record.flight.files import DumpFiles, write_capture
-from gatorpy.record.flight.history import History
-from gatorpy.record.options import FlightOptions
+from gatorpy.record.flight.history import FrameHistory
+from gatorpy.record.options import Cut, Cutter, FlightOptions
 from gatorpy.record.outcome import Console, Kept
-from gatorpy.record.serving import Cut, Cutter
 from gatorpy.record.writer import THREAD_LIMITS, Writer
+from gatorpy.text.words import format_size
 
 _CUTS, _LEAST_STEP_S = 10, 0.1  # each costs a reading of /proc
 _MOST_DUMPS = 2  # on their way at once, each with its own hold on memory
+_FOR_A_PIPE = "capture.gpy"
+
+
+class DumpFailed(GatorpyError):
+    """Which is no reason to stop recording."""
+
+
+class DumpFiles:
+    """Beside capture.gpy they are capture-1.gpy and so on, passing over any that exists."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._stem, self._suffix = os.path.splitext(
+            destination.path if destination.is_file else _FOR_A_PIPE
+        )
+        self._number = 1
+        self._written = destination.written
+
+    @property
+    def pattern(self) -> str:
+        return f"{self._stem}-N{self._suffix}"
+
+    def write(self, frames: Iterable[tuple[str, Body]]) -> tuple[str, int]:
+        """Returns its path and size."""
+        fd = None
+        try:
+            while fd is None:
+                path = f"{self._stem}-{self._number}{self._suffix}"
+                with suppress(FileExistsError):
+                    fd = create_private(path)
+                self._number += 1
+            try:
+                size = write_capture(fd, frames)
+                self._written.append(Written(path, os.fstat(fd).st_ino))
+                return path, size
+            finally:
+                os.close(fd)
+        except OSError as failure:
+            error = write_error(path, failure)
+            left = "What was written can be read."
+            with suppress(OSError):
+                if fd is not None and not os.path.getsize(path):
+                    os.unlink(path)
+            fixes = [left] * os.path.exists(path)
+            raise DumpFailed(error.cause, *fixes, "The recording goes on.") from None
+
+
+def write_capture(fd: int, frames: Iterable[tuple[str, Body]]) -> int:
+    size, encoder = 0, Encoder()
+    for kind, body in frames:
+        write_all(fd, frame := encoder.encode(kind, body))
+        size += len(frame)
+    return size
 
 
 class FlightRecorder:
@@ -42,7 +93,7 @@ class FlightRecorder:
         self._resources = resources
         self._destination = destination
         self._files = DumpFiles(self._destination)
-        self._history = History(int(options.last_s * 1e9), options.most_bytes, self._give)
+        self._history = FrameHistory(int(options.last_s * 1e9), options.most_bytes, self._give)
         self._loop = trio.lowlevel.current_trio_token()
         self._excerpts, self._to_write = trio.open_memory_channel[Excerpt](_MOST_DUMPS + 1)
         self._numbers = itertools.count(1)
@@ -77,7 +128,7 @@ class FlightRecorder:
                     on_dump()
 
     async def finish(self) -> None:
-        """After the writer has."""
+        """Writes the last capture. Call it after the writer has finished."""
         await self._done.wait()
 
     def check(self) -> None:
@@ -110,7 +161,8 @@ class FlightRecorder:
         self._cutter(lambda cut: self._writer.call(lambda: take(cut)))
 
     def _add(self, kind: Kind, body: Body, _: bytes) -> None:
-        """On the writer's thread, as is all that touches the history."""
+        """Adds a frame. It runs on the writer's thread, like everything that touches the
+        history."""
         self._history.add(kind, body)
         if self._history.wants_cut and not self._has_asked:
             self._has_asked = True

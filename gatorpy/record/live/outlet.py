@@ -8,8 +8,8 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from gatorpy.formats.spares import Encoder
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.stream.framing import Kind
+from gatorpy.formats.stream.spares import Encoder
 from gatorpy.linux import own_process
 from gatorpy.record.checkpoint.descriptions import Entry
 

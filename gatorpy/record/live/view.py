@@ -8,20 +8,21 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from gatorpy.formats.stream import Body, Kind
-from gatorpy.record.checkpoint import descriptions, trimming
+from gatorpy.formats.stream.framing import Body, Kind
+from gatorpy.record.checkpoint import descriptions
 from gatorpy.record.checkpoint.descriptions import Entry
 from gatorpy.record.checkpoint.state import (
     CHANGES,
+    FOREVER,
     NOT_KNOWN_OF_A_PART,
     OF_THE_WHOLE_RUN,
     Bookmark,
     Checkpoint,
+    records_between,
 )
-from gatorpy.record.checkpoint.trimming import FOREVER
 from gatorpy.record.live import outlet
 from gatorpy.record.live.outlet import Outlet
-from gatorpy.record.serving import Cut
+from gatorpy.record.options import Cut
 
 
 class _State(Enum):
@@ -33,7 +34,7 @@ class _State(Enum):
     AWAY = auto()  # until the reader has taken all that it was sent
 
 
-class View:
+class ClientStream:
     def __init__(self, to: Outlet, checkpoint: Checkpoint, all_so_far: list[Entry] | None) -> None:
         self.outlet = to
         self._checkpoint = checkpoint
@@ -55,7 +56,7 @@ class View:
 
     @property
     def turning_ns(self) -> int:
-        """When the checkpoint is there, call `turn`."""
+        """Returns the time at which the checkpoint must call `move_on`."""
         times_ns = {_State.OPENING: self._start_ns, _State.CLOSING: self._end_ns}
         return times_ns.get(self._state, FOREVER)
 
@@ -71,7 +72,7 @@ class View:
             self._state, self._end_ns, self._is_whole = _State.CLOSING, cut.end_ns, False
             self.outlet.put(*checkpoint.readings.since(cut.start_ns, "off"))
 
-    def turn(self, began_ns: int) -> None:
+    def move_on(self, began_ns: int) -> None:
         checkpoint = self._checkpoint
         if self._state is _State.OPENING:
             missed = self._missed(began_ns, self._start_ns)
@@ -87,7 +88,7 @@ class View:
         self._described = checkpoint.descriptions.count
 
     def add(self, kind: Kind, body: Body, data: bytes) -> None:
-        """After the checkpoint has had it."""
+        """Adds a frame, after the checkpoint has had it."""
         state = self._state
         if state is _State.AWAY:
             if self.outlet.is_empty:
@@ -128,7 +129,7 @@ class View:
         start_ns, end_ns = self._start_ns, self._end_ns
         if kind is not Kind.DATA:
             return [(kind, body)] if start_ns <= body.get("time_ns", start_ns) < end_ns else []
-        kept = trimming.between(data, start_ns, end_ns, self._checkpoint.descriptions.ids_with_ip())
+        kept = records_between(data, start_ns, end_ns, self._checkpoint.descriptions.ids_with_ip())
         if len(kept) < len(data):
             body = body | {"codec": "none", "data": kept}
         return [(kind, body)] if kept else []

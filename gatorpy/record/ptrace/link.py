@@ -12,26 +12,26 @@ from dataclasses import replace
 import trio
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats import sideband
-from gatorpy.formats.stream import Kind
+from gatorpy.formats.ids import as_pid
+from gatorpy.formats.kernel import sideband
+from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.rights import attach_refusal, ptrace_refusal
+from gatorpy.linux.perf.rights import attach_refusal, ptrace_refusal
 from gatorpy.record.notices import Notices
-from gatorpy.record.options import Reason
+from gatorpy.record.options import Cut, Reason
 from gatorpy.record.process_table import ProcessTable
-from gatorpy.record.serving import Cut
 from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 from gatorpy.tracer.command import Command
 from gatorpy.tracer.messages import MAX_BYTES, Exited, Held, Message, Spawn
 from gatorpy.tracer.sampling import messages
-from gatorpy.tracer.sampling.messages import Batch, Finished, Plan
+from gatorpy.tracer.sampling.messages import Finished, Plan, Records
 
 _ROOM_POLL_S = 0.02
 
 
 class SampledCommand(Workload):
-    """A launched command whose exit is heard of by the `Link`."""
+    """A launched command whose exit is heard of by the `HelperLink`."""
 
     def __init__(self, command: Command, helper: socket.socket, notices: Notices) -> None:
         super().__init__(command, helper, notices)
@@ -43,7 +43,7 @@ class SampledCommand(Workload):
         if held.ptrace_errno:
             refusal = ptrace_refusal(held.ptrace_errno)
             raise GatorpyError(f"can't use ptrace: {refusal.cause}.", refusal.fix)
-        self.pid, self.exact_start = held.pid, True
+        self.pid, self.exact_start = as_pid(held.pid), True
 
     def note_exit(self, exited: Exited) -> None:
         self.exit = exited
@@ -55,7 +55,7 @@ class SampledCommand(Workload):
         return self.exit
 
 
-class Link:
+class HelperLink:
     """A `control.Switchable`."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Link:
     ) -> None:
         self.samples = 0
         self.finished: Finished | None = None
-        self.is_closed = trio.Event()  # the helper has gone, and so has let go of every thread
+        self.is_closed = trio.Event()  # the helper has gone, and so has detached from every thread
         self._helper = helper
         self._writer = writer
         self._table = table
@@ -118,7 +118,7 @@ class Link:
     ) -> None:
         """`settled_ns` gives the time up to which all context is written, or None for none yet."""
         while message := await self._receive():
-            if isinstance(message, Batch):
+            if isinstance(message, Records):
                 self._write(message, settled_ns)
             elif isinstance(message, messages.Switched):
                 self._note_switch(message.time_ns, message.is_on)
@@ -126,7 +126,7 @@ class Link:
                 self._on_cut.popleft()(Cut(message.time_ns, message.time_ns))
             elif isinstance(message, messages.Remark):
                 self._notices.add(message.code, message.text)
-            elif isinstance(message, messages.Sated):
+            elif isinstance(message, messages.SampleLimitReached):
                 stop(Reason.MAX_SAMPLES)
             elif isinstance(message, Exited) and command:
                 command.note_exit(message)
@@ -154,7 +154,7 @@ class Link:
         self._on_since_ns = time_ns if is_on else None
         self._writer.put(Kind.COUNTING, {"time_ns": time_ns, "on": is_on})
 
-    def _write(self, batch: Batch, settled_ns: Callable[[], int | None]) -> None:
+    def _write(self, batch: Records, settled_ns: Callable[[], int | None]) -> None:
         self.samples = batch.total_samples
         if batch.sideband:
             self._writer.put(Kind.DATA, {"cpu": None, "ring": "sideband", "data": batch.sideband})

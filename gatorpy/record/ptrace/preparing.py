@@ -6,11 +6,11 @@ import os
 from dataclasses import replace
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.register_sets import register_sets
-from gatorpy.formats.roles import CallGraph
+from gatorpy.formats.kernel.register_sets import register_sets
+from gatorpy.formats.stream.roles import CallGraph
 from gatorpy.linux import processes
 from gatorpy.linux.executables import gains_privilege
-from gatorpy.linux.rights import Refusal
+from gatorpy.linux.perf.rights import Refusal
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import PtraceOptions, Target
 from gatorpy.tracer.sampling.messages import Plan, RealTime
@@ -73,7 +73,7 @@ def _own_cpu(target: Target, notices: Notices) -> int | None:
 
 
 def _real_time(policy: int, priority: int, notices: Notices) -> RealTime:
-    """At equal priorities a busy workload would never let the sampler have its CPU."""
+    """Plans real-time priorities. The sampler's is higher, or a busy workload would starve it."""
     if not _is_allowed(policy, priority):
         raise GatorpyError(
             f"can't use real-time priority {priority}: that takes the privilege CAP_SYS_NICE, or"

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gatorpy.formats.records import Array
-from gatorpy.symbols.unwind.cfi_rows import Common, Rows
+from gatorpy.arrays.table import Array
+from gatorpy.symbols.unwind.cfi_rows import CfiRows, Common
 from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable
-from gatorpy.symbols.unwind.machines import ARM, Machine
+from gatorpy.symbols.unwind.machines import ARM, Architecture
 from gatorpy.symbols.unwind.rule import Rule
 
 _SORTED_TABLE = 0x3B  # signed 4-byte offsets from the header: the one encoding that linkers use
@@ -21,17 +21,19 @@ _MAX_ENTRY_BYTES = 1 << 18
 
 
 class CallFrames:
-    """One section's rules. `complain` is told of damage, which costs only the damaged entries."""
+    """Reads one section's unwind rules. A damaged entry is passed to `complain`, and skipped."""
 
     def __init__(
-        self, code: Code, name: str, machine: Machine, complain: Callable[[str], None]
+        self, code: Code, name: str, machine: Architecture, complain: Callable[[str], None]
     ) -> None:
         self._name, self._machine, self._complain = name, machine, complain
         self._is_debug = name == ".debug_frame"
         self._address, self._data = code.section(name) or (0, b"")
         self._commons: dict[int, Common] = {}
-        self._functions: dict[int, tuple[int, int, Rows] | None] = {}
-        self._last: tuple[int, int, Rows] | None = None  # addresses are mostly asked for in order
+        self._functions: dict[int, tuple[int, int, CfiRows] | None] = {}
+        self._last: tuple[int, int, CfiRows] | None = (
+            None  # addresses are mostly asked for in order
+        )
         self._last_end = 0  # or the next function's start, if that is sooner
         header = code.section(".eh_frame_hdr") if self._data and not self._is_debug else None
         starts, self._entries = (header and self._read_index(*header)) or self._make_index()
@@ -53,7 +55,7 @@ class CallFrames:
         function = self._covering(address)
         return function and function[:2]
 
-    def _covering(self, address: int) -> tuple[int, int, Rows] | None:
+    def _covering(self, address: int) -> tuple[int, int, CfiRows] | None:
         if self._last and self._last[0] <= address < self._last_end:
             return self._last
         index = bisect_right(self._starts, address) - 1
@@ -70,7 +72,7 @@ class CallFrames:
         self._last_end = min([function[1], *self._starts[index + 1 : index + 2]])
         return function
 
-    def _function(self, index: int) -> tuple[int, int, Rows]:
+    def _function(self, index: int) -> tuple[int, int, CfiRows]:
         common_at, cursor = self._entry(int(self._entries[index]))
         if common_at is None:
             raise DamagedTable("the index points to no function")
@@ -81,7 +83,7 @@ class CallFrames:
             raise DamagedTable("an entry is too long")
         if common.has_data:
             cursor.take(cursor.leb())
-        return start, end, Rows(self._machine, common, cursor, start)
+        return start, end, CfiRows(self._machine, common, cursor, start)
 
     def _read_index(self, address: int, header: bytes) -> tuple[Array, Array] | None:
         cursor = Cursor(header, 0, len(header), self._machine.word, address)
@@ -119,7 +121,7 @@ class CallFrames:
         return starts, entries
 
     def _entry(self, at: int) -> tuple[int | None, Cursor]:
-        """Where its CIE is, or None if it is one; and the rest of it."""
+        """Returns the offset of an entry's CIE, or None if it is one; and a cursor at its body."""
         cursor = Cursor(self._data, at, len(self._data), self._machine.word, self._address)
         length, size = cursor.fixed(4), 4
         if length == 0xFFFFFFFF:
@@ -165,5 +167,5 @@ class CallFrames:
                     fields.pointer(fields.byte() & 0x0F)
                 elif letter == "L":
                     fields.byte()
-        common.first_row = Rows(self._machine, common, cursor, 0).last
+        common.first_row = CfiRows(self._machine, common, cursor, 0).last
         return common

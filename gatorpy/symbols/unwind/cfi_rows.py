@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gatorpy.symbols.unwind import expressions
 from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable
 from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
-from gatorpy.symbols.unwind.machines import Machine
+from gatorpy.symbols.unwind.machines import Architecture
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, NO_RULE, ROOT_RULE, Basis, Rule
 
 # A register is in the slot at an offset from the CFA, or is computed, or is undefined.
@@ -31,8 +31,8 @@ class Common:
     rules: dict[tuple[object, ...], Rule] = field(default_factory=dict)  # most functions' are alike
 
 
-class Rows:
-    def __init__(self, machine: Machine, common: Common, program: Cursor, start: int) -> None:
+class CfiRows:
+    def __init__(self, machine: Architecture, common: Common, program: Cursor, start: int) -> None:
         self._machine, self._common = machine, common
         self._starts = [start]
         self._rows: list[_Row] = []

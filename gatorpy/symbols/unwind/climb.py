@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from gatorpy.formats.records import Array, ragged
-from gatorpy.symbols.unwind.book import Book
+from gatorpy.arrays.table import Array, ragged
 from gatorpy.symbols.unwind.finder import Arrival
 from gatorpy.symbols.unwind.frames import Frames
 from gatorpy.symbols.unwind.machines import AARCH64, ADDRESS_BITS, ARM, strip_authentication
 from gatorpy.symbols.unwind.rule import Basis
+from gatorpy.symbols.unwind.rule_cache import RuleCache
 from gatorpy.symbols.unwind.signals import arm_signal_frames
 from gatorpy.symbols.unwind.threads import Ending, Locate, Method
 
@@ -24,11 +24,11 @@ class Climb:
     """`who` is always threads' indices. A stack is cut unless something better is proven."""
 
     def __init__(
-        self, frames: Frames, book: Book, locate: Locate, method: Method, scan: bool
+        self, frames: Frames, cache: RuleCache, locate: Locate, method: Method, scan: bool
     ) -> None:
-        self._frames, self._book, self._locate = frames, book, locate
+        self._frames, self._cache, self._locate = frames, cache, locate
         self._method, self._scans = method, scan
-        self._machine = machine = book.machine
+        self._machine = machine = cache.machine
         self._pc, self._sp, self._fp = (
             frames.values[n] for n in (machine.pc, machine.sp, machine.fp)
         )
@@ -57,17 +57,17 @@ class Climb:
             self._frames.known |= 1 << self._machine.fp
 
     def current(self, who: Array) -> tuple[Array, Array, Array]:
-        """Each frame's address, and whether it was interrupted and whether guessed."""
-        is_trampoline = self._book.basis[self._rules[who]] == Basis.SIGNAL
+        """Returns each frame's address, whether it was interrupted, and whether it was guessed."""
+        is_trampoline = self._cache.basis[self._rules[who]] == Basis.SIGNAL
         return self._pc[who], self._interrupted[who] | is_trampoline, self._guessed[who]
 
     def up(self, who: Array) -> Array:
         """Moves to the callers, and returns the threads that have one."""
-        book = self._book
+        cache = self._cache
         rules = self._rules[who]
-        is_root = book.basis[rules] == Basis.ROOT
+        is_root = cache.basis[rules] == Basis.ROOT
         if self._method is not Method.LEAF:
-            is_blind = book.basis[rules] == Basis.FRAME_POINTER
+            is_blind = cache.basis[rules] == Basis.FRAME_POINTER
             is_root |= is_blind & self._is_chained[who] & (self._fp[who] == 0)
         if is_root.any():
             self.endings[who[is_root]] = Ending.ROOT
@@ -79,8 +79,8 @@ class Climb:
         is_forced = self._method is Method.FRAME_POINTERS and self._machine is not ARM
         if is_forced:
             # Where a function is known to keep no frame pointer, that would skip its caller.
-            is_plain = book.is_framed[rules] & book.has_record[rules] & ~self._interrupted[who]
-            rules = np.where(is_plain, book.by_frame_pointer, rules)
+            is_plain = cache.is_framed[rules] & cache.has_record[rules] & ~self._interrupted[who]
+            rules = np.where(is_plain, cache.by_frame_pointer, rules)
         cfa, has_cfa = self._frames.cfa(who, rules)
         if self._has_chain:
             self._meet_chain(who, rules, cfa, has_cfa)
@@ -97,17 +97,17 @@ class Climb:
         return moved
 
     def _step_by_frame_pointer(self, who: Array) -> tuple[Array, Array]:
-        rules = np.full(len(who), self._book.by_frame_pointer)
+        rules = np.full(len(who), self._cache.by_frame_pointer)
         self._has_record[who] = self._fp[who] == self._next_record[who]
         return self._step(who, rules, *self._frames.cfa(who, rules))
 
     def _skip_no_caller(self, who: Array) -> Array:
-        """For frames that no table describes, as in V8's builtins: whether the frame pointer surely
-        leads to the very next caller. It does if no return address lies below its record."""
+        """Whether the frame pointer leads to the direct caller, for frames with no table, as in
+        V8's builtins. It does if no return address lies below its record."""
         frames, machine = self._frames, self._machine
         sp, (fp, has_fp) = self._sp[who], frames.register(who, machine.fp)
         counts = (fp + machine.record[0] - sp) // machine.word
-        is_unknown = np.isin(self._book.basis[self._rules[who]], (Basis.NOTHING, Basis.CODE))
+        is_unknown = np.isin(self._cache.basis[self._rules[who]], (Basis.NOTHING, Basis.CODE))
         is_record = is_unknown & has_fp & (counts >= 0) & (fp - sp < _MAX_FRAME_BYTES)
         is_next = is_record & (counts <= _UNKNOWN_FRAME_WORDS)
         if machine.has_link:  # or else the caller may be known only to the link register
@@ -127,13 +127,13 @@ class Climb:
 
     def _step(self, who: Array, rules: Array, cfa: Array, has_cfa: Array) -> tuple[Array, Array]:
         """The threads that moved up, and those for which another way may be tried."""
-        frames, book, machine = self._frames, self._book, self._machine
-        basis, was_chained = book.basis[rules], book.has_record[rules] | book.is_framed[rules]
+        frames, cache, machine = self._frames, self._cache, self._machine
+        basis, was_chained = cache.basis[rules], cache.has_record[rules] | cache.is_framed[rules]
         sp, fp, known, old_pc = self._sp[who], self._fp[who], frames.known[who], self._pc[who]
         callers, is_good = frames.step(who, rules, cfa)
         is_signal, is_table = basis == Basis.SIGNAL, basis == Basis.TABLE
         # Only a function whose return address is still in a register can do without a frame.
-        in_register = book.save_count[rules] == 0
+        in_register = cache.save_count[rules] == 0
         rises = (cfa > sp) | (
             (cfa == sp) & (self._interrupted[who] | in_register) & (callers != old_pc)
         )
@@ -170,12 +170,12 @@ class Climb:
     def _notice_sigpage(self, who: Array) -> None:
         if len(who):
             frames = arm_signal_frames(self._sp[who], partial(self._frames.load, who))
-            for rule, is_there in zip(self._book.by_sigpage, frames, strict=True):
+            for rule, is_there in zip(self._cache.by_sigpage, frames, strict=True):
                 self._rules[who[is_there]] = rule
 
     def _up_beside_chain(self, who: Array, rules: Array) -> Array:
         """Goes as far as the copy allows, and leaves to the kernel's chain all that it can."""
-        frames, machine, basis = self._frames, self._machine, self._book.basis[rules]
+        frames, machine, basis = self._frames, self._machine, self._cache.basis[rules]
         cfa, has_cfa = frames.cfa(who, rules)
         self._meet_chain(who, rules, cfa, has_cfa)
         record_end = self._next_record[who] + machine.record[1] + machine.word
@@ -188,31 +188,31 @@ class Climb:
     def _meet_chain(self, who: Array, rules: Array, cfa: Array, has_cfa: Array) -> None:
         """Notes whether each frame has the record that the kernel read next, and so how its stack
         ends if no step is made from here."""
-        book, machine = self._book, self._machine
-        record, sp, basis = self._next_record[who], self._sp[who], book.basis[rules]
+        cache, machine = self._cache, self._machine
+        record, sp, basis = self._next_record[who], self._sp[who], cache.basis[rules]
         if (
             not machine.has_link
             and (
                 is_extra := has_cfa
-                & book.keeps_chain[rules]
-                & ~book.is_framed[rules]
+                & cache.keeps_chain[rules]
+                & ~cache.is_framed[rules]
                 & (record == sp - 2 * machine.word)
             ).any()
         ):
             # Around its calls of duffzero and duffcopy, Go puts a further record below the frame.
-            record[is_extra] = (cfa + book.record_offset[rules])[is_extra]
+            record[is_extra] = (cfa + cache.record_offset[rules])[is_extra]
             self._next_record[who] = record
             self.passed[who] += is_extra
         fp, has_fp = self._frames.register(who, machine.fp)
         is_intact, above = has_fp & (fp == record), record - sp
-        owns = book.has_record[rules] & has_cfa & (cfa + book.record_offset[rules] == record)
+        owns = cache.has_record[rules] & has_cfa & (cfa + cache.record_offset[rules] == record)
         owns &= above >= -machine.word * machine.has_link  # Go's lies just below the frame
-        is_framed = book.keeps_chain if self._has_chain_only else book.is_framed
+        is_framed = cache.keeps_chain if self._has_chain_only else cache.is_framed
         joins = owns | (is_intact & is_framed[rules])
         endings = np.where(joins, Ending.JOINS, Ending.CUT)
         if machine is not ARM:
             # The delivery of a signal leaves the chain whole.
-            is_spared = (book.changed[rules] & 1 << machine.fp == 0) | (basis == Basis.SIGNAL)
+            is_spared = (cache.changed[rules] & 1 << machine.fp == 0) | (basis == Basis.SIGNAL)
             is_true = is_intact & is_spared & (above >= 0) & (above < _MAX_FRAME_BYTES)
             endings[is_true] = Ending.GAP
             if self._method is Method.LEAF:
@@ -227,14 +227,14 @@ class Climb:
 
     def _recover_bases(self, who: Array, rules: Array) -> None:
         """A thread that was read without being stopped shows only its pc and stack pointer."""
-        frames, book, machine = self._frames, self._book, self._machine
-        known, bases = frames.known[who], book.base[rules]
+        frames, cache, machine = self._frames, self._cache, self._machine
+        known, bases = frames.known[who], cache.base[rules]
         is_needed = (known >> bases & 1 == 0) & (known & 1 << machine.sp != 0)
         if is_needed.any():
             who, bases = who[is_needed], bases[is_needed]
             binaries, offsets = self._locate(who, self._pc[who].view(np.uint64))
             places = binaries, offsets, self._interrupted[who], self._thumb[who], bases
-            heights = book.heights(np.stack([column.astype(np.int64) for column in places], 1))
+            heights = cache.heights(np.stack([column.astype(np.int64) for column in places], 1))
             frames.values[bases, who] = self._sp[who] + heights
             frames.known[who] |= (heights >= 0) << bases
 
@@ -273,7 +273,7 @@ class Climb:
             frames.known[who] |= 1 << machine.sp
 
     def _place(self, who: Array, pc: Array, interrupted: Array) -> tuple[Array, Array, Array]:
-        """Each address without its extra bits, its rule, and its Arrival."""
+        """Returns each address without its extra bits, its rule, and its Arrival."""
         thumb = pc & int(self._machine is ARM)
         pc = strip_authentication(pc) if self._machine is AARCH64 else pc - thumb
         if not len(who):
@@ -289,4 +289,4 @@ class Climb:
                     binaries[rows], offsets[rows] = self._locate(
                         who[rows], pc[rows].view(np.uint64)
                     )
-        return pc, *self._book.look_up(binaries, offsets, interrupted, thumb)
+        return pc, *self._cache.look_up(binaries, offsets, interrupted, thumb)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Protocol
 
-from gatorpy.formats.records import Array
+from gatorpy.arrays.table import Array
 
 _PAGE, _OVERLAP, _PAGES_KEPT = 4096, 64, 64
 
@@ -15,16 +15,16 @@ class Code(Protocol):
     def is_found(self) -> bool: ...
 
     def addresses(self, offsets: Array) -> Array:
-        """From offsets in the file; 0 outside the code."""
+        """Converts file offsets to addresses. 0 outside the code."""
 
     def section(self, name: str) -> tuple[int, bytes] | None:
-        """Its address and contents."""
+        """Returns a section's address and contents."""
 
     def read(self, address: int, size: int) -> bytes:
         """Shorter, or empty, where nothing is loaded."""
 
     def function_start(self, address: int) -> int | None:
-        """With bit 0 set for Thumb."""
+        """Returns the start of the function at an address, with bit 0 set for Thumb."""
 
 
 class PagedCode:

@@ -7,7 +7,7 @@ _PC_RELATIVE, _DATA_RELATIVE = 0x10, 0x30
 
 
 class DamagedTable(Exception):
-    """Its text says what is wrong, as a clause."""
+    """An unwind table is damaged. The message is a clause that says how."""
 
 
 class Cursor:
@@ -44,7 +44,7 @@ class Cursor:
         raise DamagedTable("a number is too long")
 
     def pointer(self, encoding: int) -> int:
-        """In one of the DW_EH_PE encodings."""
+        """Reads a pointer in one of the DW_EH_PE encodings."""
         here, form, relation = self.address + self.at, encoding & 0x0F, encoding & 0x70
         if form in _FIXED:
             value = self.fixed(*_FIXED[form])

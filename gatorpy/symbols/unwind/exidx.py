@@ -29,7 +29,8 @@ class ExceptionIndex:
             self._starts = self._starts[:0]
 
     def entry(self, address: int) -> tuple[int, Rule] | None:
-        """Where the entry starts, and its rule. It lasts until the next, whatever lies between."""
+        """Returns the start and rule of the entry for an address. An entry lasts until the next
+        one."""
         index = int(self._starts.searchsorted(address, "right")) - 1
         if index < 0 or self._contents[index] == _CANT_UNWIND:
             return None
@@ -66,7 +67,7 @@ class ExceptionIndex:
 
 
 def _run(instructions: bytes) -> Rule | None:
-    """None for an entry that refuses, or that moves to a stack pointer which it has loaded."""
+    """Interprets an entry. None if it refuses to unwind, or switches to a loaded stack pointer."""
     program = Cursor(instructions, 0, len(instructions), 4)
     base, offset = ARM.sp, 0
     slots: dict[int, int] = {}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gatorpy.formats.records import Array
+from gatorpy.arrays.table import Array
 from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable, signed
 
 Expression = tuple[tuple[int, int], ...]  # each operation, and its operand

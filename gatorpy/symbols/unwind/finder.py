@@ -2,22 +2,92 @@
 
 from __future__ import annotations
 
+import re
+import struct
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property
 
-from gatorpy.symbols.go_table import GoTable, read_go_table
-from gatorpy.symbols.unwind import go
-from gatorpy.symbols.unwind.calls import follows_call
+from gatorpy.symbols.go_table import GoFunction, GoTable, read_go_table
 from gatorpy.symbols.unwind.cfi import CallFrames
-from gatorpy.symbols.unwind.code import Code
+from gatorpy.symbols.unwind.code import Code, read_before
+from gatorpy.symbols.unwind.decode.x86 import operand_size
 from gatorpy.symbols.unwind.exidx import ExceptionIndex
-from gatorpy.symbols.unwind.inference import Inference
-from gatorpy.symbols.unwind.machines import AARCH64, ARM, RISCV64, Machine
+from gatorpy.symbols.unwind.expressions import plus
+from gatorpy.symbols.unwind.inference import Inference, looks_like_starter
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, RISCV64, X86_64, Architecture
 from gatorpy.symbols.unwind.modes import looks_like_thumb
-from gatorpy.symbols.unwind.rule import NO_RULE, ROOT_RULE, Basis, Rule, frame_pointer_rule
+from gatorpy.symbols.unwind.rule import (
+    MAX_OFFSET,
+    NO_RULE,
+    ROOT_RULE,
+    Basis,
+    Rule,
+    frame_pointer_rule,
+)
 from gatorpy.symbols.unwind.signals import signal_rule
-from gatorpy.symbols.unwind.starters import looks_like_starter
+
+# These leave a goroutine for the scheduler's stack and never return. It may be running elsewhere.
+_LEAVERS = ("runtime.mcall", "runtime.morestack")
+# The prologue saves the frame pointer and sets it: by a push since Go 1.21, and before by a store.
+_SAVES_BP = re.compile(
+    rb"(?s)(\x55|\x48\x89\x6c\x24.|\x48\x89\xac\x24.{4})(?=\x48\x89\xe5|\x48\x8d[\x2c\x6c\xac]\x24)|(\x48\x89\x2c\x24)(?=\x48\x8d\x2c\x24)"
+)
+_PROLOGUE_BYTES = 64
+
+
+def is_root(function: GoFunction, is_interrupted: bool) -> bool:
+    # A signal's trampoline is a top frame only to Go's own traceback.
+    is_top = function.is_top_frame and function.name != "runtime.sigtramp"
+    return is_top or (function.name in _LEAVERS and not is_interrupted)
+
+
+def go_rule(
+    code: Code, machine: Architecture, table: GoTable, function: GoFunction, address: int
+) -> Rule:
+    """`address` is inside the instruction that the function is at."""
+    if function.writes_sp:
+        return frame_pointer_rule(machine) if machine in (X86_64, AARCH64) else NO_RULE
+    size, word = table.frame_bytes(function, address), machine.word
+    if not 0 <= size < MAX_OFFSET:
+        return NO_RULE
+    lost = sum(1 << register for register in machine.preserved if register != machine.fp)
+    if machine.has_link:
+        rule = Rule(Basis.TABLE, machine.sp, size, machine.link, (), lost)
+        if not size:
+            return rule
+        if machine is not AARCH64:
+            return rule._replace(saved=((machine.link, -size),))
+        # The frame pointer is saved just below the stack pointer, where no copy reaches. But the
+        # caller's points just below the caller's stack pointer, too.
+        saved = ((machine.fp, -size - word), (machine.link, -size))
+        return rule._replace(saved=saved, computed=((machine.fp, plus(-word)),))
+    rule = Rule(Basis.TABLE, machine.sp, size + word, machine.pc, ((machine.pc, -word),), lost)
+    prologue = code.read(function.start, min(_PROLOGUE_BYTES, function.end - function.start))
+    saving = _SAVES_BP.search(prologue) if machine is X86_64 and size else None
+    if saving and address >= function.start + saving.end():
+        return rule._replace(saved=((machine.fp, -2 * word), *rule.saved), sets_fp=True)
+    return rule
+
+
+def follows_call(code: Code, machine: Architecture, address: int, is_thumb: bool) -> bool:
+    before = read_before(code, address, 8)
+    earlier, last = struct.unpack("<II", before)
+    first_half, half = last & 0xFFFF, last >> 16
+    if machine is AARCH64:  # bl; blr, with or without authentication
+        return address % 4 == 0 and (last >> 26 == 0x25 or last & 0xFEFFF000 == 0xD63F0000)
+    if machine is RISCV64:  # jal or jalr that links ra; c.jalr
+        return bool(last & 0xFFF in (0x0EF, 0x0E7) or half & 0xF07F == 0x9002)
+    if machine is ARM and is_thumb:  # bl or blx to a label; blx to a register
+        return bool((first_half >> 11 == 0x1E and half >> 14 == 3) or half & 0xFF87 == 0x4780)
+    if machine is ARM:  # the same, and `mov lr, pc` before a jump
+        is_call = last >> 24 & 0xF == 0xB or last >> 25 == 0x7D or last & 0xFFFFFF0 == 0x12FFF30
+        return address % 4 == 0 and (is_call or earlier & 0xFFFFFFF == 0x1A0E00F)
+    return before[-5] == 0xE8 or any(_is_indirect_call(before[-n:]) for n in (2, 3, 4, 6, 7))
+
+
+def _is_indirect_call(x86: bytes) -> bool:
+    return x86[0] == 0xFF and x86[1] >> 3 & 7 == 2 and 1 + operand_size(x86[1:]) == len(x86)
 
 
 class Arrival(IntEnum):
@@ -25,12 +95,12 @@ class Arrival(IntEnum):
 
     NEVER = 0
     PLANTED = 1  # a function's start, which makecontext and Go put at the bottom of new stacks
-    UNSEEN = 2  # mapped code that is not at hand
+    UNSEEN = 2  # mapped code that is not available
     EXPECTED = 3  # after a call, or a signal's trampoline
 
 
-class Finder:
-    def __init__(self, code: Code, machine: Machine, complain: Callable[[str], None]) -> None:
+class RuleFinder:
+    def __init__(self, code: Code, machine: Architecture, complain: Callable[[str], None]) -> None:
         self._code, self._machine, self._complain = code, machine, complain
         self._inference = Inference(code, machine)
 
@@ -39,11 +109,11 @@ class Finder:
             return rule, Arrival.EXPECTED
         inside = address - (not is_interrupted)
         function = self._go and self._go.function(inside)
-        if function and go.is_root(function, is_interrupted):  # goexit is planted, with no call
+        if function and is_root(function, is_interrupted):  # goexit is planted, with no call
             return ROOT_RULE, Arrival.EXPECTED
         if is_interrupted or follows_call(self._code, self._machine, address, is_thumb):
             if self._go and function:
-                rule = go.go_rule(self._code, self._machine, self._go, function, inside)
+                rule = go_rule(self._code, self._machine, self._go, function, inside)
                 return rule, Arrival.EXPECTED
             return self._rule(address, is_interrupted, is_thumb), Arrival.EXPECTED
         rule = self._from_dwarf(address - 1)
@@ -55,12 +125,13 @@ class Finder:
         return NO_RULE, Arrival.NEVER
 
     def extent(self, address: int) -> tuple[int, int] | None:
-        """Of the function that an unwind entry describes there."""
+        """Returns the range of the function that an unwind entry describes there."""
         return self._eh_frame.extent(address) or self._debug_frame.extent(address)
 
     def start_by_code(self, address: int) -> int | None:
-        """On 32-bit ARM most functions have no entry, and the linker merges those that do. There a
-        function starts at the last push of lr, or entry, from which its code leads here."""
+        """Finds a function's start from its instructions. On 32-bit ARM most functions have no
+        entry, and the linker merges those that do. There a function starts at the last push of lr,
+        or entry, from which its code leads here."""
         if self._machine is not ARM:
             return None
         entry = self._exidx.entry(address)
@@ -99,8 +170,8 @@ class Finder:
         address = exact
         if table is not ROOT_RULE and self._inference.is_outermost(address, is_interrupted):
             return ROOT_RULE
-        if table and machine is AARCH64 and (mended := self._in_resolver(table, inside)):
-            return mended
+        if table and machine is AARCH64 and (repaired := self._in_resolver(table, inside)):
+            return repaired
         if table and not (is_interrupted and machine.fp in dict(table.computed)):
             return table
         if table:
@@ -133,7 +204,7 @@ class Finder:
         return rule._replace(cfa_offset=rule.cfa_offset + 16, saved=saved)
 
     def _with_mode(self, address: int, is_interrupted: bool, is_thumb: bool) -> int | None:
-        """With bit 0 set for Thumb. None if it may be either."""
+        """Sets bit 0 of an address in Thumb code. Returns None if the mode is not known."""
         if self._machine is not ARM or is_thumb or not is_interrupted:
             return address | is_thumb
         mode = looks_like_thumb(self._code, address)

@@ -7,23 +7,26 @@ from functools import partial
 
 import numpy as np
 
-from gatorpy.formats.records import Array
-from gatorpy.symbols.unwind.book import Book
+from gatorpy.arrays.table import Array
 from gatorpy.symbols.unwind.expressions import Expression, Values, evaluate
-from gatorpy.symbols.unwind.footprints import Footprints
 from gatorpy.symbols.unwind.rule import Basis
-from gatorpy.symbols.unwind.threads import Threads
+from gatorpy.symbols.unwind.rule_cache import RuleCache
+from gatorpy.symbols.unwind.threads import Footprints, Threads
 
 
 class Frames:
     """Values are int64, so that differences have a sign. `who` is always threads' indices."""
 
     def __init__(
-        self, threads: Threads, book: Book, numbers: dict[int, int], footprints: Footprints | None
+        self,
+        threads: Threads,
+        cache: RuleCache,
+        numbers: dict[int, int],
+        footprints: Footprints | None,
     ) -> None:
-        self._book = book
+        self._cache = cache
         self._footprints = footprints
-        self._machine = machine = book.machine
+        self._machine = machine = cache.machine
         count = len(threads.registers)
         self.values = np.zeros((machine.pc + 1, count), np.int64)
         known = 0
@@ -69,42 +72,42 @@ class Frames:
         return words.astype(np.int64, copy=False), inside
 
     def cfa(self, who: Array, rules: Array) -> Values:
-        book, machine = self._book, self._machine
-        base, known = book.cfa_register[rules], self.known[who]
+        cache, machine = self._cache, self._machine
+        base, known = cache.cfa_register[rules], self.known[who]
         if self._footprints:
-            self._footprints.is_repeatable[who[book.is_unusual[rules]]] = False
-        cfa = self.values[base, who] + book.cfa_offset[rules]
+            self._footprints.is_repeatable[who[cache.is_unusual[rules]]] = False
+        cfa = self.values[base, who] + cache.cfa_offset[rules]
         found = known >> base & 1 != 0
         if not found.all():
             # A step by frame pointer can lose the stack pointer. A record places the frame too.
-            placed = ~found & book.has_record[rules] & (known & 1 << machine.fp != 0)
+            placed = ~found & cache.has_record[rules] & (known & 1 << machine.fp != 0)
             placed &= base == machine.sp
-            cfa[placed] = (self.values[machine.fp][who] - book.record_offset[rules])[placed]
+            cfa[placed] = (self.values[machine.fp][who] - cache.record_offset[rules])[placed]
             found |= placed
-        for number, rows in _groups(rules, book.has_cfa_expression):
-            expression = book.rules[number].cfa_expression or ()
+        for number, rows in _groups(rules, cache.has_cfa_expression):
+            expression = cache.rules[number].cfa_expression or ()
             cfa[rows], found[rows] = self._evaluate(who[rows], expression, None)
         return cfa, found
 
     def step(self, who: Array, rules: Array, cfa: Array) -> Values:
         """Makes the callers' registers the current ones, and gives their pc."""
-        book, machine = self._book, self._machine
+        cache, machine = self._cache, self._machine
         computed = [
             (rows, register, self._evaluate(who[rows], expression, cfa[rows]))
-            for number, rows in _groups(rules, book.has_computed)
-            for register, expression in book.rules[number].computed
+            for number, rows in _groups(rules, cache.has_computed)
+            for register, expression in cache.rules[number].computed
         ]
-        counts = book.save_count[rules]
+        counts = cache.save_count[rules]
         rows = np.repeat(np.arange(len(who)), counts)
-        saves = np.arange(len(rows)) + (book.first_save[rules] - np.cumsum(counts) + counts)[rows]
-        owners, registers = who[rows], book.saved_register[saves]
-        slots = cfa[rows] + book.saved_offset[saves]
+        saves = np.arange(len(rows)) + (cache.first_save[rules] - np.cumsum(counts) + counts)[rows]
+        owners, registers = who[rows], cache.saved_register[saves]
+        slots = cfa[rows] + cache.saved_offset[saves]
         words, found = self._load(owners, slots)
         if self._footprints:
             self._footprints.note(
                 owners[found], registers[found], (slots - self.bottom[owners])[found]
             )
-        known = (self.known[who] | book.changed[rules] | 1 << machine.sp) & ~book.lost[rules]
+        known = (self.known[who] | cache.changed[rules] | 1 << machine.sp) & ~cache.lost[rules]
         # In an epilogue, tables go on naming the slots of registers that were already popped.
         popped = slots < self.values[machine.sp][owners]
         if len(odd := np.flatnonzero(popped | ~found)):
@@ -119,11 +122,11 @@ class Frames:
             self.values[number][who[group]] = values
             known[group] &= ~(~found * np.int64(1 << number))
 
-        returns = book.return_register[rules]
+        returns = cache.return_register[rules]
         pc, found = self.values[returns, who], known >> returns & 1 != 0
-        found &= book.changed[rules] >> machine.pc & 1 | (returns != machine.pc) != 0
+        found &= cache.changed[rules] >> machine.pc & 1 | (returns != machine.pc) != 0
         # The call overwrote whatever the caller had there.
-        spent = (book.basis[rules] != Basis.SIGNAL) * (1 << returns | 1 << machine.link)
+        spent = (cache.basis[rules] != Basis.SIGNAL) * (1 << returns | 1 << machine.link)
         self.known[who] = known & ~spent | 1 << machine.pc
         return pc, found
 
@@ -137,7 +140,7 @@ class Frames:
 
 
 def _groups(rules: Array, is_wanted: Array) -> Iterator[tuple[int, Array]]:
-    """Each wanted rule that occurs, and where."""
+    """Yields each wanted rule that occurs, and where."""
     if len(rows := np.flatnonzero(is_wanted[rules])):
         rows = rows[np.argsort(rules[rows], kind="stable")]
         for group in np.split(rows, np.flatnonzero(np.diff(rules[rows])) + 1):

@@ -11,10 +11,9 @@ from gatorpy.symbols.unwind.code import Code, read_before
 from gatorpy.symbols.unwind.decode import x86
 from gatorpy.symbols.unwind.decode.effects import ZERO
 from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
-from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, THUMB_FP, X86_64, Machine
-from gatorpy.symbols.unwind.paths import Paths, State, Value, Visit
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, THUMB_FP, X86_64, Architecture
+from gatorpy.symbols.unwind.paths import CodePaths, PathState, Value, Visit
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
-from gatorpy.symbols.unwind.starters import is_in_clone
 
 _HEADERS = (0, 0x10000, 0x200000, 0x400000, 0x8048000)  # where linkers put the ELF header
 _ENTRY_BYTES = 256
@@ -29,10 +28,11 @@ _PUSHES = {
     (AARCH64, 0): re.compile(rb"(?s)(?=[\xe0-\xff](.[\xa0-\xbf]\xa9|.[\x10-\x1f]\xf8)|\xff..\xd1)"),
 }
 _PUSH_SEARCH_BYTES, _EPILOGUE_BYTES = 4096, 16
+_AROUND = 16  # bytes on each side of a return address
 
 
 class _Search(NamedTuple):
-    """Of one function from its start, as far as it has gone."""
+    """The progress of a search through one function, from its start."""
 
     visits: Iterator[Visit]
     rules: dict[int, Rule | None]
@@ -40,11 +40,11 @@ class _Search(NamedTuple):
 
 
 class Inference:
-    """On 32-bit ARM, an odd address is Thumb code."""
+    """Infers unwind rules from instructions. On 32-bit ARM, an odd address is Thumb code."""
 
-    def __init__(self, code: Code, machine: Machine) -> None:
+    def __init__(self, code: Code, machine: Architecture) -> None:
         self._code, self._machine = code, machine
-        self._paths = Paths(code, machine)
+        self._paths = CodePaths(code, machine)
         self._search_from = lru_cache(_SEARCHES_KEPT)(self._start_search)
         self._returning: dict[int | None, bool] = {}
         self._nesting = 0
@@ -91,7 +91,7 @@ class Inference:
         return False
 
     def last_push(self, address: int) -> int | None:
-        """Where a stripped function may start. A path from there must prove it."""
+        """Finds where a stripped function may start. A path from there must prove it."""
         is_thumb = address & (self._machine is ARM)
         end, size = address - is_thumb, 4 >> is_thumb if self._machine.has_link else 1
         text = read_before(self._code, end, _PUSH_SEARCH_BYTES) + self._code.read(end, 4)
@@ -130,14 +130,14 @@ class Inference:
                 return int.from_bytes(header[24 : 24 + self._machine.word], "little")
         return 0
 
-    def _first_state(self) -> State:
-        return State({n: Value(n) for n in range(self._machine.pc)})
+    def _first_state(self) -> PathState:
+        return PathState({n: Value(n) for n in range(self._machine.pc)})
 
     def _until_return(self, address: int, is_interrupted: bool) -> Rule | None:
         machine, state = self._machine, self._first_state()
         if not is_interrupted:
             kept = {n: Value(n) for n in (machine.sp, *machine.preserved)}
-            state = State(kept, calls=1, first_call=Value(machine.sp), first_return=address)
+            state = PathState(kept, calls=1, first_call=Value(machine.sp), first_return=address)
         for at, size, end in self._paths.follow(address, state):
             if size == 0 and self._is_return(end, at):
                 rule = self._rule_at_return(end, end.registers[at])
@@ -150,7 +150,7 @@ class Inference:
             return rule
         return None
 
-    def _still_holds(self, rule: Rule, state: State) -> bool:
+    def _still_holds(self, rule: Rule, state: PathState) -> bool:
         """Whether a later instruction's rule is also right before the path that led to it."""
         machine, slots = self._machine, dict(rule.saved)
         unsaved = (n for n in (rule.cfa_register, *machine.preserved) if n not in slots)
@@ -161,7 +161,7 @@ class Inference:
             and not any(slot in state.slots for slot in places)
         )
 
-    def _is_return(self, state: State, register: int) -> bool:
+    def _is_return(self, state: PathState, register: int) -> bool:
         machine = self._machine
         cfa, target = state.registers.get(machine.sp), state.registers.get(register)
         if not (cfa and target) or target.offset or abs(cfa.offset) >= MAX_OFFSET:
@@ -173,7 +173,7 @@ class Inference:
         # Running on into the next function would return through the word on top at the call.
         return machine.has_link or slot != state.first_call or self._needs_no_frame(state)
 
-    def _needs_no_frame(self, state: State) -> bool:
+    def _needs_no_frame(self, state: PathState) -> bool:
         """GCC calls an x86 function of the same file with no frame, if that one needs no alignment.
 
         Unlike the calls that never return, such a call is direct, and is seen to come back.
@@ -186,7 +186,7 @@ class Inference:
             self._nesting -= 1
         return self._returning.get(target, False)
 
-    def _rule_at_return(self, state: State, target: Value) -> Rule:
+    def _rule_at_return(self, state: PathState, target: Value) -> Rule:
         machine, cfa = self._machine, state.registers[self._machine.sp]
         values = {n: state.registers.get(n) for n in machine.preserved} | {machine.link: target}
         saved, computed, lost = [], [], 0
@@ -219,11 +219,9 @@ class Inference:
         return rules.get(address)
 
     def _dispatched(self, start: int, address: int, is_inside: bool) -> Rule | None:
-        """For code that only a computed goto reaches, as in an interpreter. It has the frame that
-        the function has at those jumps, if it goes on to another with the frame as it is.
-
-        Unless it `is_inside` the function, it must make a call, which needs a frame.
-        """
+        """Infers the rule for code that only a computed goto reaches, as in an interpreter. It has
+        the frame that the function has at those jumps, if it goes on to another jump with the same
+        frame. Unless it `is_inside` the function, it must make a call, which needs a frame."""
         search = self._search_from(start)
         if address in search.rules or len(search.dispatches) != 1:
             return None
@@ -237,7 +235,7 @@ class Inference:
         return None
 
     def _in_tail_call(self, address: int) -> Rule | None:
-        """Between the fetch of the return address and a jump through a pointer. Only the
+        """Infers the rule between the fetch of the return address and an indirect jump. Only the
         instructions before it show that this jump leaves the function."""
         machine, size = self._machine, 4 >> (address & 1)
         for start in range(address - size, address - _EPILOGUE_BYTES, -size):
@@ -253,7 +251,7 @@ class Inference:
                     return Rule(Basis.CODE, machine.sp, sp.offset - here[0].offset, machine.link)
         return None
 
-    def _is_dispatch(self, address: int, state: State) -> bool:
+    def _is_dispatch(self, address: int, state: PathState) -> bool:
         """A tail call through a pointer differs in having fetched its return address again."""
         link = state.registers.get(self._machine.link)
         is_fetched = link and isinstance(link.base, Value)
@@ -263,7 +261,7 @@ class Inference:
         visits = self._paths.follow(start, self._first_state(), limit=_FUNCTION_INSTRUCTIONS)
         return _Search(visits, {}, set())
 
-    def _rule_in_body(self, state: State) -> Rule | None:
+    def _rule_in_body(self, state: PathState) -> Rule | None:
         machine = self._machine
         top = 0 if machine.has_link else machine.word  # the CFA, from the first stack pointer
         bases = [machine.sp, machine.fp, *([THUMB_FP] if machine is ARM else [])]
@@ -292,3 +290,42 @@ def _expression(value: Value) -> Expression:
     if isinstance(value.base, Value):
         return (*_expression(value.base), (LOAD, 0), *plus(value.offset))
     return register_plus(value.base, value.offset)
+
+
+def _at_return(before: bytes, after: bytes) -> re.Pattern[bytes]:
+    return re.compile(rb"(?s).{%d}(?<=%b)(?:%b)" % (_AROUND, before, after))
+
+
+# How clone calls a new thread's function: glibc's on ARM, and musl's, which then makes an exit.
+_CLONES = {
+    X86_64: [_at_return(rb"\x41\xff\xd1", rb"\x89\xc7\x31\xc0\xb0\x3c\x0f\x05")],
+    AARCH64: [_at_return(rb"\x3f\xd6", rb"\xa8\x0b\x80\xd2\x01\0\0\xd4")],
+    ARM: [
+        _at_return(rb"\x01\x98\x5d\xf8\x08\xcb\xe0\x47|\x08\xc0\x9d\xe4\x3c\xff\x2f\xe1", b""),
+        _at_return(rb".", rb"\x01\x70\xa0\xe3\0\0\0\xef|\x01\x27\0\xdf|\x4f\xf0\x01\x07\0\xdf"),
+    ],
+}
+# A call through a pointer, whose result goes straight to exit or pthread_exit; or, in glibc's
+# start_thread, through the thread's descriptor, where the result is then stored.
+_STARTERS = {
+    X86_64: [
+        _at_return(rb"\xff[\x10-\x13\xd0-\xd7]", rb"(?:\x89\xc7|\x48\x89\xc7|\x48\x63\xf8)\xe8"),
+        _at_return(rb"\xff[\x90-\x97].[\x04-\x06]\0\0", rb".{0,3}\x64\x48\x89.\x25|[\xe9\xeb]"),
+    ],
+    AARCH64: [_at_return(rb"\x3f\xd6", rb"(?:\0\x7c\x40\x93)?...[\x94-\x97]")],
+}
+
+
+def is_in_clone(code: Code, machine: Architecture, return_address: int) -> bool:
+    return _matches(code, _CLONES.get(machine, []), return_address)
+
+
+def looks_like_starter(code: Code, machine: Architecture, return_address: int) -> bool:
+    """Whether it could be the call of `main`, or of a thread's function. Other code can look the
+    same, so this only says why a stack that ends here does."""
+    return _matches(code, _STARTERS.get(machine, []), return_address)
+
+
+def _matches(code: Code, patterns: list[re.Pattern[bytes]], address: int) -> bool:
+    around = read_before(code, address, _AROUND) + code.read(address, _AROUND) if patterns else b""
+    return any(pattern.match(around) for pattern in patterns)

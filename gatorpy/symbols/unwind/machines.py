@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from gatorpy.formats.records import Array
-from gatorpy.frozen import frozen
+from dataclasses import dataclass
+
+from gatorpy.arrays.table import Array
 
 THUMB_FP = 7
 
 
-@frozen
-class Machine:
+@dataclass(frozen=True)
+class Architecture:
     name: str
     word: int
     pc: int  # also the highest register that is followed
@@ -30,12 +31,12 @@ class Machine:
         return (self.sp, self.fp, THUMB_FP) if self.name == "arm" else (self.sp, self.fp)
 
 
-X86_64 = Machine("x86_64", 8, 16, 7, 6, 16, (3, 6, 12, 13, 14, 15), (0, 8))
-I386 = Machine("i386", 4, 8, 4, 5, 8, (3, 5, 6, 7), (0, 4))
-AARCH64 = Machine("aarch64", 8, 32, 31, 29, 30, tuple(range(19, 30)), (0, 8))
+X86_64 = Architecture("x86_64", 8, 16, 7, 6, 16, (3, 6, 12, 13, 14, 15), (0, 8))
+I386 = Architecture("i386", 4, 8, 4, 5, 8, (3, 5, 6, 7), (0, 4))
+AARCH64 = Architecture("aarch64", 8, 32, 31, 29, 30, tuple(range(19, 30)), (0, 8))
 # The record is the old APCS one, which alone the kernel follows. Compilers now lay out others.
-ARM = Machine("arm", 4, 15, 13, 11, 14, tuple(range(4, 12)), (-12, -4))
-RISCV64 = Machine("riscv64", 8, 32, 2, 8, 1, (8, 9, *range(18, 28)), (-16, -8))
+ARM = Architecture("arm", 4, 15, 13, 11, 14, tuple(range(4, 12)), (-12, -4))
+RISCV64 = Architecture("riscv64", 8, 32, 2, 8, 1, (8, 9, *range(18, 28)), (-16, -8))
 
 # By an ELF header's machine, and the bytes of its word.
 BY_ELF_NUMBER = {(62, 8): X86_64, (3, 4): I386, (183, 8): AARCH64, (40, 4): ARM, (243, 8): RISCV64}
@@ -56,7 +57,7 @@ _ABIS = {
 ADDRESS_BITS = (48, 47, 42, 39)
 
 
-def abi_of(kernel: str, is_32_bit: bool) -> tuple[Machine, dict[int, int]] | None:
+def abi_of(kernel: str, is_32_bit: bool) -> tuple[Architecture, dict[int, int]] | None:
     """The task's machine, and the register that each of perf's bits stands for."""
     return _ABIS.get((kernel, is_32_bit or kernel in ("i386", "arm")))
 

@@ -25,7 +25,7 @@ _EVIDENCE = (
 
 
 def looks_like_thumb(code: Code, address: int) -> bool | None:
-    """None where the evidence is weak, as it is between functions of two kinds."""
+    """Guesses whether code is Thumb. None if the evidence is weak, as between two kinds."""
     if address % 4:
         return True
     if (start := code.function_start(address)) is not None:

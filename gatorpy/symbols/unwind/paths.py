@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.decode import aarch64, arm, thumb, x86
-from gatorpy.symbols.unwind.decode.effects import CALL, LEAVE, ZERO, Effects, Instruction, Op
-from gatorpy.symbols.unwind.machines import AARCH64, ARM, Machine
+from gatorpy.symbols.unwind.decode.effects import CALL, LEAVE, ZERO, Decoded, Effects, Op
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, Architecture
 
 _MAX_KEPT = 200_000
 _MAX_SLOTS = 64  # the saves come first
@@ -24,16 +24,16 @@ class Value(NamedTuple):
 
 
 @dataclass
-class State:
+class PathState:
     registers: dict[int, Value]  # those that are known
     slots: dict[Value, Value | None] = field(default_factory=dict)  # those that were written
     calls: int = 0
     first_call: Value | None = None  # the stack pointer then
     first_return: int = 0  # the address after it
 
-    def copy(self) -> State:
+    def copy(self) -> PathState:
         registers, slots = dict(self.registers), dict(self.slots)
-        return State(registers, slots, self.calls, self.first_call, self.first_return)
+        return PathState(registers, slots, self.calls, self.first_call, self.first_return)
 
     def sum(self, register: int, number: int) -> Value | None:
         value = Value(ZERO) if register == ZERO else self.registers.get(register)
@@ -43,16 +43,16 @@ class State:
 class Visit(NamedTuple):
     address: int
     size: int  # 0 for a return, whose `address` is the register that it goes through
-    state: State  # valid until the next visit
+    state: PathState  # valid until the next visit
 
 
-class Paths:
-    def __init__(self, code: Code, machine: Machine) -> None:
+class CodePaths:
+    def __init__(self, code: Code, machine: Architecture) -> None:
         self._code, self._machine = code, machine
-        self._instructions: dict[int, Instruction] = {}
+        self._instructions: dict[int, Decoded] = {}
 
     def follow(
-        self, start: int, state: State, max_calls: int = 1 << 30, limit: int = 2000
+        self, start: int, state: PathState, max_calls: int = 1 << 30, limit: int = 2000
     ) -> Iterator[Visit]:
         """Visits up to `limit` instructions, once each, and each return.
 
@@ -86,7 +86,7 @@ class Paths:
     def is_computed_jump(self, address: int) -> bool:
         return (self._instructions.get(address) or self._decode(address)).effects == LEAVE
 
-    def _apply(self, effects: Effects, state: State) -> tuple[Op | None, int]:
+    def _apply(self, effects: Effects, state: PathState) -> tuple[Op | None, int]:
         """How the path goes on, and to which address or register."""
         machine, registers = self._machine, state.registers
         for op, register, source, number in effects:
@@ -123,7 +123,7 @@ class Paths:
                 registers[register] = value
         return None, 0
 
-    def _decode(self, address: int) -> Instruction:
+    def _decode(self, address: int) -> Decoded:
         if len(self._instructions) > _MAX_KEPT:
             self._instructions.clear()
         if self._machine is AARCH64:

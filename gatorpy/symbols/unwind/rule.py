@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from gatorpy.symbols.unwind.expressions import Expression
-from gatorpy.symbols.unwind.machines import AARCH64, ARM, Machine
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, Architecture
 
 
 class Basis(IntEnum):
@@ -37,7 +37,7 @@ ROOT_RULE = Rule(Basis.ROOT)
 MAX_OFFSET = 1 << 31
 
 
-def frame_pointer_rule(machine: Machine) -> Rule:
+def frame_pointer_rule(machine: Architecture) -> Rule:
     if machine is ARM:
         return NO_RULE  # GCC, Clang and Thumb each have a layout, and nothing tells which
     fp_at, return_at = machine.record

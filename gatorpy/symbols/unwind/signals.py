@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from gatorpy.formats.records import Array
+from gatorpy.arrays.table import Array
 from gatorpy.symbols.unwind.code import Code, read_before
 from gatorpy.symbols.unwind.expressions import Values
-from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, RISCV64, X86_64, Machine
+from gatorpy.symbols.unwind.machines import AARCH64, ARM, I386, RISCV64, X86_64, Architecture
 from gatorpy.symbols.unwind.rule import Basis, Rule
 
 _SIGINFO_BYTES = 128
@@ -20,7 +20,7 @@ class _Trampoline(NamedTuple):
     rule: Rule
 
 
-def _context(machine: Machine, offset: int, order: Iterable[int | None]) -> Rule:
+def _context(machine: Architecture, offset: int, order: Iterable[int | None]) -> Rule:
     """The registers lie in this order, from `offset` above the stack pointer."""
     saved = ((n, place * machine.word) for place, n in enumerate(order) if n is not None)
     return Rule(Basis.SIGNAL, machine.sp, offset, machine.pc, tuple(sorted(saved)))
@@ -64,7 +64,7 @@ _TRAMPOLINES = {
 _OPENINGS = {one.code[one.at : one.at + 2] for some in _TRAMPOLINES.values() for one in some}
 
 
-def signal_rule(code: Code, machine: Machine, address: int) -> Rule | None:
+def signal_rule(code: Code, machine: Architecture, address: int) -> Rule | None:
     here = code.read(address, 9)
     if here[:2] not in _OPENINGS:
         return None
@@ -76,7 +76,8 @@ def signal_rule(code: Code, machine: Machine, address: int) -> Rule | None:
 
 
 def arm_signal_frames(sp: Array, load: Callable[[Array], Values]) -> list[Array]:
-    """For each of ARM_RULES, where its frame lies at `sp`. No file holds the sigpage's code."""
+    """Returns where the frame of each of ARM_RULES lies at `sp`. No file holds the sigpage's
+    code."""
     least, most = _ARM_FRAME_BYTES
     frames = []
     for rule in ARM_RULES:

@@ -3,18 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, IntEnum
 
-from gatorpy.formats.records import Array
-from gatorpy.frozen import frozen
-from gatorpy.symbols.unwind.footprints import Footprints
+import numpy as np
+
+from gatorpy.arrays.table import Array
+from gatorpy.symbols.unwind.machines import Architecture
 
 # From threads' indices and an address for each: the binary, or -1 where no code is mapped, and
 # the offset in its file.
 Locate = Callable[[Array, Array], tuple[Array, Array]]
+MOST_WORDS = 64  # from the stack pointer up: a bit for each
 
 
-@frozen
+class Footprints:
+    """Records which words of the stack each walk depended on. Only return addresses and frame
+    pointers are noted. The other saved registers are data, and a walk that does go by one, or by an
+    expression, is not `is_repeatable`."""
+
+    def __init__(self, count: int, machine: Architecture) -> None:
+        self.is_repeatable = np.ones(count, bool)
+        self._word = machine.word
+        self._roles = np.zeros(machine.pc + 1, np.int64)
+        self._roles[[machine.link, machine.pc]], self._roles[list(machine.bases)] = 1, 2
+        self._used = np.zeros((3, count, MOST_WORDS), bool)  # by role
+
+    def note(self, who: Array, registers: Array, offsets: Array) -> None:
+        """Notes that each register was loaded from that offset in its thread's copy."""
+        places, rest = np.divmod(offsets, self._word)
+        is_odd = (rest != 0) | (places >= MOST_WORDS)
+        self.is_repeatable[who[is_odd]] = False
+        rows = self._roles[registers] * ~is_odd * len(self.is_repeatable) + who
+        self._used.ravel()[rows * MOST_WORDS + (places & MOST_WORDS - 1)] = True
+
+    def masks(self) -> tuple[Array, Array]:
+        """Returns, for each walk, the words that it took for code addresses and for stack
+        addresses."""
+        code, stack = np.packbits(self._used[1:], axis=2, bitorder="little").view("<u8")[..., 0]
+        return code, stack
+
+
+@dataclass(frozen=True)
 class Threads:
     """Stopped threads, all of one ABI."""
 
@@ -51,7 +81,7 @@ class Link(IntEnum):
     ROOT = 3
 
 
-@frozen
+@dataclass(frozen=True)
 class Walks:
     """The middle three have an item for each frame, and the others one for each thread."""
 

@@ -6,16 +6,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gatorpy.formats.records import Array
-from gatorpy.symbols.unwind.book import Book
+from gatorpy.arrays.table import Array
 from gatorpy.symbols.unwind.climb import Climb
 from gatorpy.symbols.unwind.code import Code
-from gatorpy.symbols.unwind.footprints import Footprints
 from gatorpy.symbols.unwind.frames import Frames
-from gatorpy.symbols.unwind.machines import Machine, abi_of, strip_authentication
+from gatorpy.symbols.unwind.inference import looks_like_starter
+from gatorpy.symbols.unwind.machines import (
+    Architecture,
+    abi_of,
+    strip_authentication,
+)
 from gatorpy.symbols.unwind.rule import Basis
-from gatorpy.symbols.unwind.starters import looks_like_starter
-from gatorpy.symbols.unwind.threads import Ending, Link, Locate, Method, Threads, Walks
+from gatorpy.symbols.unwind.rule_cache import RuleCache
+from gatorpy.symbols.unwind.threads import Ending, Footprints, Link, Locate, Method, Threads, Walks
 
 __all__ = [
     "Code",
@@ -35,7 +38,7 @@ class Unwinder:
     def __init__(self, code_of: Callable[[int], Code | None]) -> None:
         self.damaged: dict[int, str] = {}  # by binary: what is wrong with its tables
         self._code_of = code_of
-        self._books: dict[Machine, Book] = {}
+        self._rule_caches: dict[Architecture, RuleCache] = {}
 
     def walk(
         self,
@@ -45,7 +48,8 @@ class Unwinder:
         scan: bool = False,
         max_frames: int = 1024,
     ) -> Walks:
-        """Without a known machine and its pc, each stack is one frame at address 0, and cut."""
+        """Unwinds the threads. Without a known machine and its pc, each stack is one frame at
+        address 0, and cut."""
         count = len(threads.registers)
         abi = abi_of(threads.machine, threads.is_32_bit)
         if not abi or not any(threads.mask >> b & 1 for b, n in abi[1].items() if n == abi[0].pc):
@@ -53,9 +57,9 @@ class Unwinder:
             cut = np.full(count, Ending.CUT, np.uint8)
             return Walks(ones, np.zeros(count, np.uint64), ones > 0, ones < 0, cut, ones * 0)
         machine, numbers = abi
-        book, method = self._book(machine), Method.LEAF if threads.has_chain_only else method
+        cache, method = self._cache(machine), Method.LEAF if threads.has_chain_only else method
         footprints = Footprints(count, machine) if method is Method.LEAF else None
-        climb = Climb(Frames(threads, book, numbers, footprints), book, locate, method, scan)
+        climb = Climb(Frames(threads, cache, numbers, footprints), cache, locate, method, scan)
         if threads.has_chain or method is Method.LEAF:
             climb.follow_chain(is_all=threads.has_chain_only)
 
@@ -78,12 +82,12 @@ class Unwinder:
         return Walks(lengths, *columns, climb.endings, climb.passed, footprints)
 
     def ways(self, machine: str, is_32_bit: bool, binaries: Array, offsets: Array) -> Array:
-        """For places at which threads were interrupted: a number above 0, which those share that
-        a walk treats alike."""
+        """Classifies the places at which threads were interrupted. Those that a walk treats alike
+        share a number above 0."""
         if not (abi := abi_of(machine, is_32_bit)):
             return np.ones(len(binaries), np.int64)
         yes = np.ones(len(binaries), bool)
-        rules, arrivals = self._book(abi[0]).look_up(binaries, offsets, yes, ~yes)
+        rules, arrivals = self._cache(abi[0]).look_up(binaries, offsets, yes, ~yes)
         return np.asarray((rules << 2 | arrivals) + 1)
 
     def links(
@@ -92,18 +96,18 @@ class Unwinder:
         """What tables prove of the function that made each call, given by the call's last byte."""
         links = np.full(len(binaries), Link.UNKNOWN)
         if abi := abi_of(machine, False):
-            book, no = self._book(abi[0]), np.zeros(len(binaries), bool)
+            cache, no = self._cache(abi[0]), np.zeros(len(binaries), bool)
             interrupted = no if interrupted is None else interrupted
             places = offsets + (~interrupted).astype(offsets.dtype)
-            rules, _ = book.look_up(binaries, places, interrupted, no)
-            basis = book.basis[rules]
+            rules, _ = cache.look_up(binaries, places, interrupted, no)
+            basis = cache.basis[rules]
             links[(basis == Basis.TABLE) | (basis == Basis.SIGNAL)] = Link.BROKEN
-            links[(basis == Basis.TABLE) & book.keeps_chain[rules]] = Link.KEPT
+            links[(basis == Basis.TABLE) & cache.keeps_chain[rules]] = Link.KEPT
             links[basis == Basis.ROOT] = Link.ROOT
         return links
 
     def look_like_starters(self, machine: str, binary: int, offsets: Array) -> list[bool]:
-        """For calls, likewise."""
+        """Whether each call looks like one in start-up code."""
         abi, code = abi_of(machine, False), self._code_of(binary)
         if not (abi and code):
             return [False] * len(offsets)
@@ -114,10 +118,10 @@ class Unwinder:
         damaged = {numbers[n]: fault for n, fault in self.damaged.items() if n in numbers}
         self.damaged.clear()
         self.damaged |= damaged
-        for book in self._books.values():
-            book.renumber(numbers)
+        for cache in self._rule_caches.values():
+            cache.renumber(numbers)
 
-    def _book(self, machine: Machine) -> Book:
-        if machine not in self._books:
-            self._books[machine] = Book(machine, self._code_of, self.damaged)
-        return self._books[machine]
+    def _cache(self, machine: Architecture) -> RuleCache:
+        if machine not in self._rule_caches:
+            self._rule_caches[machine] = RuleCache(machine, self._code_of, self.damaged)
+        return self._rule_caches[machine]

@@ -21,16 +21,16 @@ import socket
 import struct
 from select import PIPE_BUF
 
-from gatorpy.formats.register_sets import ARM, THUMB_CALL_INSTRUCTION, RegisterSet
-from gatorpy.formats.ticks import NO_SYSCALL
-from gatorpy.formats.traced_calls import CallKind
+from gatorpy.formats.kernel.register_sets import ARM, THUMB_CALL_INSTRUCTION, RegisterSet
+from gatorpy.formats.kernel.traced_calls import CallKind
+from gatorpy.formats.stream.ticks import NO_SYSCALL
 from gatorpy.linux import processes, ptrace
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.executables import gains_privilege
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.linux.thread_files import Blocked, Stat
+from gatorpy.linux.thread_files import Blocked, ProcStat
 from gatorpy.tracer.sampling import transfers
-from gatorpy.tracer.sampling.threads import SLEEPING, Call, Remainder, Thread
+from gatorpy.tracer.sampling.threads import SLEEPING, Call, Remainder, Tracee
 
 _ERESTARTNOHAND = 514  # the kernel makes the call again, unless a handler runs
 _CUT_SHORT = (-errno.EINTR, -512, -513, -_ERESTARTNOHAND, -516)
@@ -75,7 +75,7 @@ class Stopped:
 
 class Calls:
     def __init__(self) -> None:
-        self.deadlines: dict[Thread, int] = {}  # of waits that we must end, by an interrupt
+        self.deadlines: dict[Tracee, int] = {}  # of waits that we must end, by an interrupt
         self.is_hurried = False  # a transfer that is cut now stays so
         self._memory = RemoteMemory()
 
@@ -84,7 +84,7 @@ class Calls:
         number = _number(layout, words)
         return Call(layout, words, number, layout.calls.get(number), time_ns)
 
-    def enter(self, thread: Thread, call: Call, was_interrupted: bool) -> None:
+    def enter(self, thread: Tracee, call: Call, was_interrupted: bool) -> None:
         thread.is_reentering = False
         if thread.restarted[0] == call.sp:
             call.deadline_ns, thread.restarted = thread.restarted[1], (0, 0)
@@ -96,7 +96,7 @@ class Calls:
             call.is_diverted = True
         call.is_interrupted = was_interrupted
 
-    def leave(self, thread: Thread, call: Call, words: tuple[int, ...]) -> bool:
+    def leave(self, thread: Tracee, call: Call, words: tuple[int, ...]) -> bool:
         """Returns whether the call is over."""
         layout = call.layout
         result = layout.signed(words[layout.result])
@@ -125,7 +125,7 @@ class Calls:
         ptrace.write_registers(thread.tid, layout.calling(words, left.number, left.arguments))
         return False
 
-    def note_signal(self, thread: Thread, number: int) -> bool:
+    def note_signal(self, thread: Tracee, number: int) -> bool:
         """Returns whether it is ignored."""
         if is_ignored := bool(thread.files.signals().ignored >> number - 1 & 1):
             thread.process.ignored_ns = now_ns()
@@ -133,16 +133,16 @@ class Calls:
             thread.restarted, thread.is_reentering = (0, 0), False
         return is_ignored
 
-    def is_changed(self, thread: Thread) -> bool:
+    def is_changed(self, thread: Tracee) -> bool:
         """Whether its registers are not the program's own."""
         return bool(thread.remainders or (thread.call and thread.call.is_diverted))
 
-    def is_settled(self, thread: Thread) -> bool:
+    def is_settled(self, thread: Tracee) -> bool:
         """Whether our exit would leave its calls alone."""
         can_enter = thread.is_watched and not (thread.call or thread.is_in_job_stop)
         return not (can_enter or self.is_changed(thread))
 
-    def reason_to_part(self, thread: Thread, call: Call) -> tuple[int, str] | None:
+    def reason_to_part(self, thread: Tracee, call: Call) -> tuple[int, str] | None:
         """A thread whose being traced would change what the call does, and why."""
         assert call.known
         name, kind, place = call.known
@@ -159,7 +159,7 @@ class Calls:
                 return thread.tid, reason
         return None
 
-    def true_call(self, thread: Thread, layout: RegisterSet, number: int, sp: int) -> int:
+    def true_call(self, thread: Tracee, layout: RegisterSet, number: int, sp: int) -> int:
         """`number`, or for restart_syscall the call that it carries on, if we saw that."""
         if known := layout.calls.get(number):
             if known.kind is not CallKind.RESUMED:
@@ -169,9 +169,9 @@ class Calls:
         return number
 
     def may_stop(
-        self, thread: Thread, layout: RegisterSet, blocked: Blocked, waited_ns: float
+        self, thread: Tracee, layout: RegisterSet, blocked: Blocked, waited_ns: float
     ) -> bool:
-        """For a thread that is not yet watched, and has been asleep for at most `waited_ns`."""
+        """Whether it is safe to stop an unwatched thread that has slept for at most `waited_ns`."""
         if not (known := layout.calls.get(blocked.syscall)):
             return False
         argument = 0 if known.argument is None else blocked.arguments[known.argument]
@@ -188,10 +188,10 @@ class Calls:
             return not argument or waited_ns <= _LEAST_LATENESS_NS
         return known.kind in (CallKind.RESUMES, CallKind.RESUMED)
 
-    def may_interrupt(self, thread: Thread, layout: RegisterSet, stat: Stat) -> bool:
-        """For a running thread. Where a first stop hides a call's first argument, a transfer can't
-        be finished. So there it must have kept out of the kernel for a while, or moved few bytes.
-        """
+    def may_interrupt(self, thread: Tracee, layout: RegisterSet, stat: ProcStat) -> bool:
+        """Whether it is safe to interrupt a running thread. Where a first stop hides a call's first
+        argument, a transfer can't be finished. So there the thread must have kept out of the kernel
+        for a while, or moved few bytes."""
         if thread.is_watched or _keeps_arguments(layout):
             return True
         now = (now_ns(), stat.kernel_ticks, *thread.files.transferred())
@@ -202,8 +202,9 @@ class Calls:
             return False
         return time_ns >= _CALM_NS
 
-    def first_stop(self, thread: Thread, status: int, stopped: Stopped) -> None:
-        """Of a thread that is not yet watched: for us, for a signal or for job control."""
+    def first_stop(self, thread: Tracee, status: int, stopped: Stopped) -> None:
+        """Handles the first stop of an unwatched thread: for us, for a signal or for job
+        control."""
         layout, number, words = stopped.layout, stopped.syscall, list(stopped.words)
         signal_number = ptrace.signal_of(status)
         if number == NO_SYSCALL or ptrace.is_job_stop(status) or not stopped.pc:
@@ -223,7 +224,7 @@ class Calls:
         elif call.known and call.known.kind is not CallKind.FINAL:  # the kernel is past deciding
             ptrace.write_registers(thread.tid, layout.calling(call.words, number, call.arguments))
 
-    def _restart(self, thread: Thread, call: Call, words: tuple[int, ...]) -> bool:
+    def _restart(self, thread: Tracee, call: Call, words: tuple[int, ...]) -> bool:
         is_final = call.number == NO_SYSCALL or (call.known and call.known.kind is CallKind.FINAL)
         if is_final or not self._was_disturbed(thread, call):
             return True
@@ -238,7 +239,7 @@ class Calls:
         ptrace.write_registers(thread.tid, layout.with_word(words, layout.result, result))
         return True
 
-    def _deadline_ns(self, thread: Thread, call: Call) -> int:
+    def _deadline_ns(self, thread: Tracee, call: Call) -> int:
         """0 for none that we know."""
         if not call.known:
             return 0
@@ -256,7 +257,7 @@ class Calls:
             timeout_ns = thread.files.socket_timeout_ns(fd, _SOCKET_TIMEOUTS[kind])
         return timeout_ns and call.entered_ns + timeout_ns
 
-    def _go_on(self, thread: Thread, call: Call, left: Remainder, result: int) -> bool:
+    def _go_on(self, thread: Tracee, call: Call, left: Remainder, result: int) -> bool:
         layout, is_whole = call.layout, result == left.arguments[left.size_at]
         has_more = transfers.advance(left, max(0, result))
         # A recvmmsg that was cut leaves its error on the socket, for the next call to return.
@@ -270,7 +271,7 @@ class Calls:
         ptrace.write_registers(thread.tid, registers)
         return call.sp not in thread.remainders
 
-    def _was_disturbed(self, thread: Thread, call: Call) -> bool:
+    def _was_disturbed(self, thread: Tracee, call: Call) -> bool:
         """Whether a signal was pending in the call, and none that it would have had untraced."""
         pending, ignored = thread.files.signals()
         if pending & ~ignored:
@@ -285,7 +286,7 @@ class Calls:
         numbers = (ptrace.signal_of(status) for _, status in changes if status)
         return any(ignored >> number - 1 & 1 for number in numbers if number)
 
-    def _read(self, thread: Thread, address: int, size: int) -> bytes:
+    def _read(self, thread: Tracee, address: int, size: int) -> bytes:
         try:
             return self._memory.read(thread.tid, address, size)
         except PermissionError:
@@ -302,8 +303,8 @@ def _keeps_arguments(layout: RegisterSet) -> bool:
     return layout.abi is ARM or not layout.abi.call_instruction
 
 
-def _first_argument(thread: Thread, stopped: Stopped) -> int | None:
-    """None rather than a guess: EINTR does less harm than a wait on the wrong descriptor."""
+def _first_argument(thread: Tracee, stopped: Stopped) -> int | None:
+    """Returns a call's first argument, or None. EINTR does less harm than a wrong guess."""
     layout, words = stopped.layout, stopped.words
     if layout.abi is ARM:
         return int(words[layout.index["orig_r0"]])

@@ -51,9 +51,9 @@ class StopCost:
 _FREE = StopCost()
 
 
-class Meter:
+class TimeMeter:
     def __init__(self, times: Times | None = None, interval_ns: int = 0) -> None:
-        """With no interval, only ticks take samples."""
+        """Without an interval, only ticks take samples."""
         self.last = times or Times()  # as the kernel has them
         self._seen_ns = self.last.cpu_ns
         self._own_runnable_ns = 0
@@ -71,7 +71,7 @@ class Meter:
         return times._replace(runnable_ns=times.runnable_ns - self._own_runnable_ns)
 
     def advance(self, cpu_ns: int, is_in_call: bool, cost: StopCost) -> None:
-        """At a stop."""
+        """Charges the CPU time since the thread's last stop."""
         spent_ns = -cost.cpu_ns
         if cpu_ns > self._seen_ns:
             spent_ns, self._seen_ns = spent_ns + cpu_ns - self._seen_ns, cpu_ns
@@ -130,7 +130,8 @@ class Meter:
         return int(random.expovariate(1 / retry_ns))
 
     def _next_threshold_ns(self) -> int:
-        """It varies, or a periodic program would always be met at one place."""
+        """Picks the next threshold at random, or a periodic program would always be met at one
+        place."""
         interval_ns = self._interval_ns
         usual_ns = min(max(interval_ns // _FIRST_SHARE, self._charged_ns // 2), interval_ns)
         return int(usual_ns * (0.5 + random.random()))

@@ -8,7 +8,7 @@ import time
 from bisect import bisect_right
 from dataclasses import replace
 
-from gatorpy.formats.sideband import Mapping
+from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.processes import parse_maps, with_moved_code
 from gatorpy.linux.thread_files import ThreadFiles
@@ -45,7 +45,7 @@ class Maps:
         )
 
     def refresh(self, files: ThreadFiles) -> list[Mapping]:
-        """Those that are new, dated before the samples that need them."""
+        """Returns the new maps, dated before the samples that need them."""
         began_ns, doubted_ns = time.thread_time_ns(), self.doubted_ns
         if not doubted_ns:
             return []

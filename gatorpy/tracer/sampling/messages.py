@@ -7,7 +7,7 @@ from gatorpy.frozen import frozen
 
 @frozen
 class Attach:
-    """In place of `Spawn`: seize these processes and their descendants. Then comes a `Plan`."""
+    """Replaces `Spawn`: seize these processes and their descendants. A `Plan` comes next."""
 
     pids: tuple[int, ...]
     tids: frozenset[int]  # only these threads, if any are named
@@ -27,7 +27,7 @@ class RealTime:
 
 @frozen
 class Plan:
-    """In place of the `Proceed` that lets go at exec: stay attached, and sample."""
+    """Replaces `Proceed`: stay attached after exec, and sample."""
 
     is_on: bool
     rate_hz: float
@@ -49,7 +49,8 @@ class Switch:
 
 @frozen
 class Restate:
-    """For a new reader: give each thread's next sample a stack, even if that has not changed."""
+    """Give each thread's next sample a stack, even an unchanged one, since there is a new
+    reader."""
 
 
 @frozen
@@ -59,7 +60,7 @@ class Restating:
 
 @frozen
 class Finish:
-    """Send what is left, and let go of every thread."""
+    """Send what is left, and detach from every thread."""
 
 
 @frozen
@@ -69,7 +70,7 @@ class Switched:
 
 
 @frozen
-class Batch:
+class Records:
     sideband: bytes
     samples: dict[int | None, bytes]  # by CPU
     total_samples: int
@@ -83,8 +84,8 @@ class Remark:
 
 
 @frozen
-class Sated:
-    """It has taken `max_samples`."""
+class SampleLimitReached:
+    """The sampler has taken `max_samples`."""
 
 
 @frozen
@@ -109,4 +110,4 @@ class Finished:
 
 
 Request = Attach | Plan | Switch | Restate | Finish
-Report = Attached | Switched | Restating | Batch | Remark | Sated | Finished
+Report = Attached | Switched | Restating | Records | Remark | SampleLimitReached | Finished

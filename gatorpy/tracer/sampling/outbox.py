@@ -7,7 +7,7 @@ import socket
 from collections import defaultdict, deque
 
 from gatorpy.tracer.messages import Message
-from gatorpy.tracer.sampling.messages import Batch, Remark
+from gatorpy.tracer.sampling.messages import Records, Remark
 
 _BATCH_BYTES = 56 << 10  # with one more record of any size, still a packet
 _BACKLOG_BYTES = 8 << 20
@@ -38,7 +38,7 @@ class Outbox:
         self._grow(record)
 
     def remark(self, code: str, text: str) -> None:
-        """Only the first of each kind is sent."""
+        """Sends a notice, unless one with that code was sent before."""
         if code not in self._remarks:
             self._remarks.add(code)
             self.post(Remark(code, text))
@@ -49,13 +49,13 @@ class Outbox:
 
     def seal(self, settled_ns: int | None = None) -> None:
         samples = {cpu: b"".join(records) for cpu, records in self._by_cpu.items()}
-        self.post(Batch(b"".join(self._sideband), samples, self.samples, settled_ns))
+        self.post(Records(b"".join(self._sideband), samples, self.samples, settled_ns))
         self._sideband.clear()
         self._by_cpu.clear()
         self._open_bytes = 0
 
     def send(self) -> None:
-        """As much as the socket will take."""
+        """Sends as much as the socket will take."""
         try:
             while self._packets:
                 self._recorder.send(self._packets[0], socket.MSG_DONTWAIT)

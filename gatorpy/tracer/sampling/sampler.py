@@ -6,20 +6,19 @@ import os
 import struct
 from contextlib import suppress
 
-from gatorpy.formats import tick_records
-from gatorpy.formats.perf_abi import LARGEST_COPY
-from gatorpy.formats.register_sets import RegisterSet, register_sets
-from gatorpy.formats.text import decode_name
-from gatorpy.formats.tick_records import Context
-from gatorpy.formats.ticks import NO_SYSCALL
-from gatorpy.formats.traced_calls import CallKind
+from gatorpy.formats.kernel.perf_abi import LARGEST_COPY
+from gatorpy.formats.kernel.register_sets import RegisterSet, register_sets
+from gatorpy.formats.kernel.traced_calls import CallKind
+from gatorpy.formats.stream import ticks
+from gatorpy.formats.stream.ticks import NO_SYSCALL, StackContext
 from gatorpy.linux import ptrace
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.linux.thread_files import Blocked, Stat, ThreadFiles
+from gatorpy.linux.thread_files import Blocked, ProcStat, ThreadFiles
+from gatorpy.text.words import decode_name
 from gatorpy.tracer.sampling.calls import Calls, Stopped
 from gatorpy.tracer.sampling.charging import StopCost
-from gatorpy.tracer.sampling.ledger import PC_AND_SP, STILL, Ledger
+from gatorpy.tracer.sampling.ledger import PC_AND_SP, STILL, SampleWriter
 from gatorpy.tracer.sampling.messages import Plan
 from gatorpy.tracer.sampling.metronome import NEVER
 from gatorpy.tracer.sampling.outbox import Outbox
@@ -30,10 +29,10 @@ from gatorpy.tracer.sampling.threads import (
     STOPPED,
     TRACED,
     Call,
-    Place,
-    Process,
     Sighting,
-    Thread,
+    TracedProcess,
+    Tracee,
+    WaitSite,
 )
 
 _LONGEST_PENDING_NS = 2_000_000_000  # readers hold everything back until such a sample comes
@@ -44,11 +43,11 @@ _Stack = tuple[bytes, list[int]]  # a copy, and the chain of frame pointers
 
 
 class Sampler:
-    def __init__(self, plan: Plan, calls: Calls, ledger: Ledger, outbox: Outbox) -> None:
-        self.awaited: set[Thread] = set()  # asked to stop
-        self.doubted: dict[Process, Thread] = {}  # whose maps must be read, and through whom
+    def __init__(self, plan: Plan, calls: Calls, ledger: SampleWriter, outbox: Outbox) -> None:
+        self.awaited: set[Tracee] = set()  # asked to stop
+        self.doubted: dict[TracedProcess, Tracee] = {}  # whose maps must be read, and through whom
         self.busy_cpus: set[int | None] = set()  # where threads have lately been found running
-        self.aims: dict[Thread, int] = {}  # when each is due a sample by its CPU time
+        self.aims: dict[Tracee, int] = {}  # when each is due a sample by its CPU time
         self.soonest_ns = NEVER  # of the latest aim or deadline, while it holds
         self.may_spin = False  # we have a CPU that the workload leaves alone
         self.is_watching = True  # threads are resumed so that they stop at system calls
@@ -69,7 +68,7 @@ class Sampler:
         self._released_ns = 0
 
     def layout_of(self, files: ThreadFiles) -> RegisterSet | None:
-        """For a process's program. A 32-bit tracer is shown only 32-bit registers."""
+        """Returns a process's register layout. A 32-bit tracer is shown only 32-bit registers."""
         are_we_32_bit, is_32_bit = struct.calcsize("P") == 4, files.is_32_bit()
         is_32_bit = are_we_32_bit if is_32_bit is None else is_32_bit
         fitting = [layout for layout in self._layouts if layout.is_32_bit == is_32_bit]
@@ -82,7 +81,7 @@ class Sampler:
         )
         return None
 
-    def repeat(self, thread: Thread, time_ns: int) -> bool:
+    def repeat(self, thread: Tracee, time_ns: int) -> bool:
         """Samples a thread that has not run since its last sample. False for any other."""
         # schedstat stands still for milliseconds on end while a thread runs. But this text was
         # read while it had no CPU, and getting one changes it.
@@ -94,7 +93,7 @@ class Sampler:
         self._ledger.sample(thread, Sighting(time_ns, state, thread.account.times), STILL)
         return True
 
-    def look(self, thread: Thread, time_ns: int, retries: int = 2) -> bool:
+    def look(self, thread: Tracee, time_ns: int, retries: int = 2) -> bool:
         """Samples a thread that may have run, or returns True if it must be stopped for that."""
         schedstat, stat = thread.files.schedstat(), thread.files.stat()
         times, layout = self._ledger.measure(thread, schedstat), thread.process.registers
@@ -128,18 +127,19 @@ class Sampler:
             self._ledger.give_up(thread)
         return False
 
-    def _is_setting_out(self, thread: Thread) -> bool:
-        """From a call. Stopped now it would get nowhere, and on a slow machine it never would."""
+    def _is_setting_out(self, thread: Tracee) -> bool:
+        """Whether it has only just left a call. On a slow machine, stopping it now would starve
+        it."""
         is_fresh = now_ns() < thread.resumed_ns + 2 * self._stop_cost.wall_ns
         return (thread.is_reentering and thread.is_watched) or (is_fresh and not thread.pending[1:])
 
-    def warm_up(self, thread: Thread) -> None:
-        """After a sleep the caches are cold. Better to pay for that before a thread is held."""
+    def warm_up(self, thread: Tracee) -> None:
+        """Warms the caches after a sleep, so that this is not paid for while a thread is held."""
         if not thread.call:
             self._copy_stack(thread, thread.process.first_sp)
             ptrace.next_change(thread.tid)
 
-    def interrupt(self, thread: Thread) -> None:
+    def interrupt(self, thread: Tracee) -> None:
         self.awaited.add(thread)
         thread.interrupted_ns, thread.probed_ns = now_ns(), 0
         if thread.call:
@@ -147,13 +147,13 @@ class Sampler:
         with suppress(ProcessLookupError):  # its death will be reported
             ptrace.interrupt(thread.tid)
 
-    def forget(self, thread: Thread) -> None:
+    def forget(self, thread: Tracee) -> None:
         self.awaited.discard(thread)
         self.aims.pop(thread, None)
         self._calls.deadlines.pop(thread, None)
 
-    def enter_call(self, thread: Thread) -> Call:
-        """At the stop there. `resume` comes next."""
+    def enter_call(self, thread: Tracee) -> Call:
+        """Handles the stop at a call's entry. `resume` comes next."""
         layout, words = self._read_at_call(thread)
         call = thread.call = Calls.of(layout, words, self.last_call_ns)
         self._calls.enter(thread, call, thread in self.awaited)
@@ -164,8 +164,8 @@ class Sampler:
             self._write_call(thread, call)
         return call
 
-    def leave_call(self, thread: Thread) -> bool:
-        """Likewise. Returns whether the call is over, and needs no more from us."""
+    def leave_call(self, thread: Tracee) -> bool:
+        """Handles the stop at a call's exit. Returns whether the call needs no more from us."""
         (layout, words), call, meter = self._read_at_call(thread), thread.call, thread.meter
         assert call
         if thread.pending:
@@ -183,7 +183,7 @@ class Sampler:
             thread.probed_ns = now_ns()
         return is_over
 
-    def resume(self, thread: Thread, status: int) -> None:
+    def resume(self, thread: Tracee, status: int) -> None:
         thread.is_watched = self.is_watching or self._calls.is_changed(thread)
         ptrace.carry_on(thread.tid, status, thread.is_watched)
         time_ns = now_ns()
@@ -201,7 +201,7 @@ class Sampler:
             if self.may_spin and left_ns < SPIN_NS // 2 + 2 * self._stop_cost.wall_ns:
                 self._hit(thread)
 
-    def _hit(self, thread: Thread) -> None:
+    def _hit(self, thread: Tracee) -> None:
         """The way back to the session's loop is longer than a brief stretch of a thread's code."""
         aim_ns, self.soonest_ns = self.aims.pop(thread), NEVER
         while not ptrace.next_change(thread.tid):
@@ -209,13 +209,13 @@ class Sampler:
                 self.interrupt(thread)
                 break
 
-    def _may_add(self, thread: Thread) -> bool:
+    def _may_add(self, thread: Tracee) -> bool:
         """A sample between ticks."""
         is_wanted = self._ledger.is_on and self._ledger.interval_ns and not self._outbox.is_full
         return bool(is_wanted and thread.process.registers)
 
-    def release(self, thread: Thread, status: int) -> None:
-        """At any other stop: lets the thread go on, with its sample taken if one is due."""
+    def release(self, thread: Tracee, status: int) -> None:
+        """Handles any other stop: takes a sample if one is due, and resumes the thread."""
         noticed_ns, event, raw = now_ns(), status >> 16, ptrace.read_registers(thread.tid)
         layout, probed_ns, thread.probed_ns = self._by_size[len(raw)], thread.probed_ns, 0
         words, schedstat = layout.words.unpack(raw), thread.files.schedstat()
@@ -268,7 +268,7 @@ class Sampler:
         if thread.is_in_job_stop and thread.state != STOPPED:
             thread.still_schedstat = None  # it has changed its state, and won't run to show that
 
-    def _read_at_call(self, thread: Thread) -> tuple[RegisterSet, tuple[int, ...]]:
+    def _read_at_call(self, thread: Tracee) -> tuple[RegisterSet, tuple[int, ...]]:
         """The CPU time since its last stop was all in its own code, or all in one call."""
         self.last_call_ns, thread.probed_ns, thread.still_schedstat = now_ns(), 0, None
         raw = ptrace.read_registers(thread.tid)  # this waits until its times are final
@@ -276,23 +276,23 @@ class Sampler:
         layout = self._by_size[len(raw)]
         return layout, layout.words.unpack(raw)
 
-    def _note(self, thread: Thread, stat: Stat, time_ns: int) -> int:
+    def _note(self, thread: Tracee, stat: ProcStat, time_ns: int) -> int:
         process = thread.process
         thread.cpu, process.first_sp = stat.cpu, stat.first_sp
         thread.has_new_footprint |= stat.footprint != thread.footprint
         thread.footprint = stat.footprint
         if stat.name != thread.name:
             thread.name = stat.name
-            record = tick_records.comm(process.pid, thread.tid, time_ns - 1, stat.name)
+            record = ticks.comm(process.pid, thread.tid, time_ns - 1, stat.name)
             self._outbox.add_sideband(record)
         return STOPPED if stat.state == TRACED and thread.is_in_job_stop else stat.state
 
     def _look_at_blocked(
-        self, thread: Thread, layout: RegisterSet, blocked: Blocked, schedstat: bytes, retries: int
+        self, thread: Tracee, layout: RegisterSet, blocked: Blocked, schedstat: bytes, retries: int
     ) -> bool:
         sighting, is_first = thread.pending[-1], thread not in self.awaited
         self._stacks.find_end(thread, blocked.sp)
-        place = Place(blocked.pc, blocked.sp, self._copy_stack(thread, blocked.sp))
+        place = WaitSite(blocked.pc, blocked.sp, self._copy_stack(thread, blocked.sp))
         if sighting.state == SLEEPING:
             thread.seen_wait = (blocked, sighting.times.slices)
         number = self._calls.true_call(thread, layout, blocked.syscall, blocked.sp)
@@ -300,7 +300,7 @@ class Sampler:
             thread.syscall = number if 0 <= number < 1 << 15 else NO_SYSCALL
         # Our own stop makes a sleeper run for a moment, so schedstat alone would never settle.
         if place == thread.place and is_first:
-            self._write(thread, STILL, tick_records.NO_CONTEXT)
+            self._write(thread, STILL, ticks.NO_CONTEXT)
         else:
             # Before its first sample, it may have been asleep for any length of time.
             waited_ns = sighting.time_ns - thread.account.time_ns if thread.ip else float("inf")
@@ -320,22 +320,22 @@ class Sampler:
                     return self.look(thread, thread.pending.pop().time_ns, retries - 1)
             thread.ip = blocked.pc
             registers = layout.for_sample(layout.only(blocked.pc, blocked.sp))
-            self._write(thread, PC_AND_SP, tick_records.context(registers, place.stack))
+            self._write(thread, PC_AND_SP, ticks.context(registers, place.stack))
         thread.still_schedstat = schedstat
         return False
 
-    def _copy_stack(self, thread: Thread, sp: int) -> bytes:
+    def _copy_stack(self, thread: Tracee, sp: int) -> bytes:
         try:
             return self._stacks.copy(thread, sp)
         except PermissionError:
             self._remark_hidden(thread)
             return b""
 
-    def _read_stack(self, thread: Thread, layout: RegisterSet, words: tuple[int, ...]) -> _Stack:
+    def _read_stack(self, thread: Tracee, layout: RegisterSet, words: tuple[int, ...]) -> _Stack:
         copy = self._copy_stack(thread, words[layout.sp])
         return copy, self._stacks.chain(thread, layout, words, copy) if copy else []
 
-    def _count_hold(self, thread: Thread, noticed_ns: int) -> None:
+    def _count_hold(self, thread: Tracee, noticed_ns: int) -> None:
         asked_ns, time_ns = thread.interrupted_ns, now_ns()
         began_ns = asked_ns if noticed_ns - asked_ns < _PROMPT_NS else noticed_ns
         self.stops += 1
@@ -350,15 +350,16 @@ class Sampler:
             self.held_ns += ended_ns - max(began_ns, self._released_ns)
         self._released_ns = ended_ns
 
-    def _write_call(self, thread: Thread, call: Call) -> None:
-        """It needs no stop, since the thread can't leave the call without us."""
+    def _write_call(self, thread: Tracee, call: Call) -> None:
+        """Samples a thread in a call. That needs no stop, since it can't leave the call without
+        us."""
         layout, is_exec = call.layout, call.known and call.known.kind is CallKind.EXECS
         if is_exec and thread.pending[-1].state == RUNNING:
             return  # its memory may be the next program's already, whose first stop will do
         is_running = any(seen.state == RUNNING for seen in thread.pending)
         period = thread.meter.take_call() if is_running else 0
         if call.is_sampled:
-            self._write(thread, STILL, tick_records.NO_CONTEXT, period)
+            self._write(thread, STILL, ticks.NO_CONTEXT, period)
         else:
             stack, thread.place = self._read_stack(thread, layout, call.words), None
             self._write_stopped(thread, layout, call.words, call.number, stack, period)
@@ -366,7 +367,7 @@ class Sampler:
 
     def _write_stopped(
         self,
-        thread: Thread,
+        thread: Tracee,
         layout: RegisterSet,
         words: tuple[int, ...],
         number: int,
@@ -381,12 +382,12 @@ class Sampler:
         else:
             thread.place = None
             thread.syscall = self._calls.true_call(thread, layout, number, sp)
-        self._write(thread, 0, tick_records.context(layout.for_sample(words), *stack), period)
+        self._write(thread, 0, ticks.context(layout.for_sample(words), *stack), period)
         self._stacks.find_end(thread, sp)
 
     def _write_between_ticks(
         self,
-        thread: Thread,
+        thread: Tracee,
         layout: RegisterSet,
         words: tuple[int, ...],
         number: int,
@@ -394,12 +395,12 @@ class Sampler:
         stack: _Stack | None = None,
     ) -> None:
         stack = stack or self._read_stack(thread, layout, words)
-        context = tick_records.context(layout.for_sample(words), *stack)
+        context = ticks.context(layout.for_sample(words), *stack)
         self._note_code(thread, now_ns(), words[layout.pc], True)
         self._ledger.sample_between_ticks(thread, number, words[layout.pc], context, period)
         self._stacks.find_end(thread, words[layout.sp])
 
-    def _write(self, thread: Thread, flags: int, context: Context, period: int = 0) -> None:
+    def _write(self, thread: Tracee, flags: int, context: StackContext, period: int = 0) -> None:
         """A sample for each tick that has waited for this stack."""
         if flags != STILL:
             self._note_code(thread, thread.pending[0].time_ns, thread.ip, thread.has_new_footprint)
@@ -407,16 +408,16 @@ class Sampler:
         for sighting in thread.pending:
             own = period if sighting.state == RUNNING else 0
             self._ledger.sample(thread, sighting, flags, context, own)
-            flags, context, period = STILL, tick_records.NO_CONTEXT, period - own
+            flags, context, period = STILL, ticks.NO_CONTEXT, period - own
         thread.pending = []
 
-    def _note_code(self, thread: Thread, time_ns: int, pc: int, may_have_changed: bool) -> None:
+    def _note_code(self, thread: Tracee, time_ns: int, pc: int, may_have_changed: bool) -> None:
         maps = thread.process.maps
         maps.note_sample(time_ns, pc, may_have_changed)
         if maps.doubted_ns:
             self.doubted[thread.process] = thread
 
-    def _remark_hidden(self, thread: Thread) -> None:
+    def _remark_hidden(self, thread: Tracee) -> None:
         self._outbox.remark(
             "not_dumpable",
             f"{decode_name(thread.name)} has no stacks or names: it forbids the reading of its"

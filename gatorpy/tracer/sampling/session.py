@@ -17,14 +17,14 @@ from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.syscalls import current_cpu
 from gatorpy.tracer.messages import MAX_BYTES, Exited
 from gatorpy.tracer.sampling.calls import Calls
-from gatorpy.tracer.sampling.ledger import Ledger
+from gatorpy.tracer.sampling.ledger import SampleWriter
 from gatorpy.tracer.sampling.messages import (
     Finished,
     Pace,
     Plan,
     Restate,
     Restating,
-    Sated,
+    SampleLimitReached,
     Switch,
     Switched,
 )
@@ -32,7 +32,7 @@ from gatorpy.tracer.sampling.metronome import NEVER, Metronome
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.placement import Placement
 from gatorpy.tracer.sampling.sampler import SPIN_NS, Sampler
-from gatorpy.tracer.sampling.threads import Thread
+from gatorpy.tracer.sampling.threads import Tracee
 from gatorpy.tracer.sampling.tracees import Tracees
 
 _FLUSH_NS = 200_000_000
@@ -40,13 +40,13 @@ _BUSY_CALLS_HZ = 5000  # from which serving them would starve the recorder of ou
 _GATHER_NS = 50_000_000  # how long all threads are held for one that is slow to stop
 _STALL_NS = 10_000_000  # between two looks at an output that is full
 _SETTLING_NS = 1_000_000_000  # at the end, for calls that we have changed to be as they were
-_LEAST_TURN = 16  # stops that are served in the kernel's order, which favours the first threads
+_LEAST_BURST = 16  # stops that are served in the kernel's order, which favours the first threads
 _WAKE_UPS = (signal.SIGCHLD, signal.SIGIO, signal.SIGCONT)  # blocked, as every signal is here
 
 
 class Session:
-    """It ends with the process's exit. The kernel then lets go of every thread without waking it,
-    where a request to detach would need each one stopped."""
+    """One tracing session, which ends when our process exits. The kernel then detaches from every
+    thread without waking it, where a request to detach would need each one stopped."""
 
     def __init__(self, recorder: socket.socket, plan: Plan) -> None:
         own_process.raise_soft_limits()
@@ -56,7 +56,7 @@ class Session:
         self._outbox = outbox = Outbox(recorder)
         # Samples between ticks would overrun a limit on their number.
         is_aiming = plan.rate_hz and plan.max_samples is None
-        self._ledger = Ledger(outbox, round(1e9 / plan.rate_hz) if is_aiming else 0)
+        self._ledger = SampleWriter(outbox, round(1e9 / plan.rate_hz) if is_aiming else 0)
         self._calls = Calls()
         self._sampler = Sampler(plan, self._calls, self._ledger, outbox)
         self._placement = Placement(plan, outbox)
@@ -89,7 +89,7 @@ class Session:
     def run_launched(
         self, pid: int, describe: Callable[[tuple[int, resource.struct_rusage]], Exited]
     ) -> NoReturn:
-        """From its stop at exec to its exit."""
+        """Samples a command from its stop at exec to its exit."""
         self._tracees.add_launched(pid)
         self._switch(self._plan.is_on)
         with suppress(ProcessLookupError):
@@ -134,7 +134,7 @@ class Session:
             if change := ptrace.next_change():
                 tracees.handle(*change)
                 self._served += 1
-                if self._served >= _LEAST_TURN and self._served >= len(tracees.threads) > 1:
+                if self._served >= _LEAST_BURST and self._served >= len(tracees.threads) > 1:
                     self._served = 0
                     for change in filter(None, map(ptrace.next_change, list(tracees.threads))):
                         tracees.handle(*change)
@@ -218,7 +218,7 @@ class Session:
             self._metronome.beat(now_ns() + self._rest * min(before_ns, self._cost_ns))
         if self._samples_left == 0:
             self._switch(False)
-            self._outbox.post(Sated())
+            self._outbox.post(SampleLimitReached())
 
     def _tick(self, time_ns: int) -> None:
         sampler, threads = self._sampler, list(self._tracees.threads.values())
@@ -234,9 +234,9 @@ class Session:
         if self._plan.stop_all:
             self._release_stopped()
         else:
-            self._take_in_turn(moved, time_ns)
+            self._sample_each(moved, time_ns)
 
-    def _take_in_turn(self, threads: list[Thread], time_ns: int) -> None:
+    def _sample_each(self, threads: list[Tracee], time_ns: int) -> None:
         sampler, own_cpu = self._sampler, current_cpu()
         if threads and threads[0].cpu != own_cpu:
             sampler.warm_up(threads[0])
@@ -249,7 +249,7 @@ class Session:
             if sampler.awaited and count % len(sampler.awaited) == 0 and count < len(threads):
                 self._release_stopped()
 
-    def _spin_for(self, thread: Thread) -> None:
+    def _spin_for(self, thread: Tracee) -> None:
         until_ns = thread.interrupted_ns + SPIN_NS
         while not (change := ptrace.next_change(thread.tid)):
             if now_ns() > until_ns:
@@ -261,12 +261,12 @@ class Session:
             if change := ptrace.next_change(thread.tid):
                 self._release(thread, change[1])
 
-    def _release(self, thread: Thread, status: int | None) -> None:
+    def _release(self, thread: Tracee, status: int | None) -> None:
         # Other stops change the list of threads, so they wait until the tick is over.
         if status and status >> 16 == ptrace.EVENT_STOP and not thread.is_unwanted:
             self._tracees.handle(thread.tid, status)
 
-    def _gather(self, threads: list[Thread]) -> None:
+    def _gather(self, threads: list[Tracee]) -> None:
         for thread in threads:
             self._sampler.interrupt(thread)
         until_ns = now_ns() + _GATHER_NS

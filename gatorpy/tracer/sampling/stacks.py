@@ -5,12 +5,12 @@ from __future__ import annotations
 import struct
 import time
 
-from gatorpy.formats.perf_abi import USUAL_CHAIN_FRAMES, USUAL_COPY
-from gatorpy.formats.register_sets import RegisterSet
+from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, USUAL_COPY
+from gatorpy.formats.kernel.register_sets import RegisterSet
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.remote_memory import RemoteMemory
 from gatorpy.linux.stack_ranges import FIRST_FRAME_BYTES, StackRanges
-from gatorpy.tracer.sampling.threads import Thread
+from gatorpy.tracer.sampling.threads import Tracee
 
 _RECORDS = {4: struct.Struct("=II"), 8: struct.Struct("=QQ")}  # a frame pointer, a return address
 _REST = 20  # after reading a process's maps, this many times what that cost
@@ -18,14 +18,14 @@ _MAIN_STACK_BYTES = 8 << 20
 
 
 class StackReader:
-    """Its reads raise PermissionError for a process that forbids them."""
+    """Reads stacks. It raises PermissionError for a process that forbids that."""
 
     def __init__(self, memory: RemoteMemory, most_bytes: int, follows_program: bool) -> None:
         """`follows_program` takes less than `most_bytes` where a stack's end can't be found."""
         self._memory, self._most_bytes = memory, most_bytes
         self._heap_bytes = min(most_bytes, USUAL_COPY) if follows_program else most_bytes
 
-    def copy(self, thread: Thread, sp: int) -> bytes:
+    def copy(self, thread: Tracee, sp: int) -> bytes:
         size, around = self._most_bytes, thread.stack_range
         if _is_on_main_stack(thread, sp):
             size = min(size, thread.process.first_sp + FIRST_FRAME_BYTES - sp)
@@ -36,7 +36,7 @@ class StackReader:
         return stack + bytes(-len(stack) % 8)
 
     def chain(
-        self, thread: Thread, layout: RegisterSet, words: tuple[int, ...], stack: bytes
+        self, thread: Tracee, layout: RegisterSet, words: tuple[int, ...], stack: bytes
     ) -> list[int]:
         """The pc and the return addresses, as the kernel would find them. They can lead out of the
         copy: past its end, or to another stack, as from Go's system stack to a goroutine's."""
@@ -56,8 +56,8 @@ class StackReader:
             fp = 0 if following == fp else following
         return chain
 
-    def find_end(self, thread: Thread, sp: int) -> None:
-        """For later copies. It can read /proc, so call it while the thread is not held."""
+    def find_end(self, thread: Tracee, sp: int) -> None:
+        """Finds the stack's end for later copies. It can read /proc, so don't hold the thread."""
         process, around = thread.process, thread.stack_range
         if not self._most_bytes or _is_on_main_stack(thread, sp) or (around and around.holds(sp)):
             return
@@ -72,5 +72,5 @@ class StackReader:
         thread.stack_range = found
 
 
-def _is_on_main_stack(thread: Thread, sp: int) -> bool:
+def _is_on_main_stack(thread: Tracee, sp: int) -> bool:
     return 0 <= thread.process.first_sp - sp < _MAIN_STACK_BYTES

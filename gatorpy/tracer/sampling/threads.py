@@ -5,21 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gatorpy.formats.register_sets import RegisterSet
-from gatorpy.formats.tick_records import Context
-from gatorpy.formats.ticks import NO_SYSCALL
-from gatorpy.formats.traced_calls import TracedCall
+from gatorpy.formats.kernel.register_sets import RegisterSet
+from gatorpy.formats.kernel.traced_calls import TracedCall
+from gatorpy.formats.stream.ticks import NO_SYSCALL, StackContext
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.stack_ranges import StackRange, StackRanges
 from gatorpy.linux.thread_files import Blocked, ThreadFiles, Times
-from gatorpy.tracer.sampling.charging import Meter
+from gatorpy.tracer.sampling.charging import TimeMeter
 from gatorpy.tracer.sampling.maps import Maps
 
 RUNNING, SLEEPING, STOPPED, TRACED = b"RSTt"
 
 
 @dataclass(eq=False, slots=True)
-class Process:
+class TracedProcess:
     pid: int
     parent_pid: int
     maps: Maps
@@ -39,8 +38,8 @@ class Sighting(NamedTuple):
     times: Times
 
 
-class Place(NamedTuple):
-    """Where a blocked thread is. While all three hold, so does its call stack."""
+class WaitSite(NamedTuple):
+    """Where a blocked thread is. While all three fields are unchanged, so is its call stack."""
 
     pc: int
     sp: int
@@ -48,8 +47,8 @@ class Place(NamedTuple):
 
 
 @dataclass(slots=True)
-class Account:
-    """The figures up to which a thread's records have told its story."""
+class Recorded:
+    """A thread's scheduler figures, as of its latest record."""
 
     time_ns: int
     times: Times
@@ -94,13 +93,13 @@ class Remainder:
 
 
 @dataclass(eq=False, slots=True)
-class Thread:
+class Tracee:
     tid: int
-    process: Process
+    process: TracedProcess
     files: ThreadFiles
     name: bytes
-    account: Account
-    meter: Meter = field(default_factory=Meter)
+    account: Recorded
+    meter: TimeMeter = field(default_factory=TimeMeter)
     met_ns: int = field(default_factory=now_ns)
     stack_range: StackRange | None = None
     cpu: int | None = None
@@ -125,8 +124,10 @@ class Thread:
     state: int = RUNNING
     syscall: int = NO_SYSCALL
     ip: int = 0
-    context: tuple[int, int, Context] | None = None  # the last with a stack, its time and flags
-    place: Place | None = None
+    context: tuple[int, int, StackContext] | None = (
+        None  # the last with a stack, its time and flags
+    )
+    place: WaitSite | None = None
     still_schedstat: bytes | None = None  # read while it was off its CPU, at that sample's stack
     was_roused: bool = False  # from its sleep by our stop, and has yet to go back to it
     last_wait: tuple[int, int] = (0, NO_SYSCALL)  # sp and number, to see through restart_syscall

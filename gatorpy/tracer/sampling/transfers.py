@@ -8,9 +8,9 @@ import stat
 import struct
 from select import PIPE_BUF
 
-from gatorpy.formats.traced_calls import CallKind
+from gatorpy.formats.kernel.traced_calls import CallKind
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.tracer.sampling.threads import Call, Remainder, Thread
+from gatorpy.tracer.sampling.threads import Call, Remainder, Tracee
 
 _MEMORY_DEVICES, _NULL = 1, 3  # the major number of /dev/zero and /dev/urandom; a minor one
 _BLOCK_BYTES = 64  # those devices stop only at a multiple of this
@@ -34,7 +34,7 @@ _PLAIN = {
 }
 
 
-def can_be_cut(thread: Thread, call: Call) -> bool:
+def can_be_cut(thread: Tracee, call: Call) -> bool:
     """Whether a signal that is pending as it starts could change its result."""
     assert call.known
     kind, (fd, _, size, *_) = call.known.kind, call.arguments
@@ -48,8 +48,8 @@ def can_be_cut(thread: Thread, call: Call) -> bool:
     return status.st_rdev != os.makedev(_MEMORY_DEVICES, _NULL)
 
 
-def remainder(thread: Thread, call: Call, done: int, memory: RemoteMemory) -> Remainder | None:
-    """Of a call that has moved `done` bytes. None unless it would as a rule have moved more."""
+def remainder(thread: Tracee, call: Call, done: int, memory: RemoteMemory) -> Remainder | None:
+    """Returns what is left of a call that has moved `done` bytes, if it would have moved more."""
     assert call.known
     (name, kind, place), arguments = call.known, call.arguments
     if kind is CallKind.COPIES:
@@ -94,7 +94,7 @@ def advance(left: Remainder, done: int) -> bool:
     return False
 
 
-def _remaining_messages(thread: Thread, call: Call, done: int, flags: int) -> Remainder | None:
+def _remaining_messages(thread: Tracee, call: Call, done: int, flags: int) -> Remainder | None:
     assert call.known
     fd, address, count, _, timeout, _ = call.arguments
     if (
@@ -109,7 +109,7 @@ def _remaining_messages(thread: Thread, call: Call, done: int, flags: int) -> Re
     return left if advance(left, done) and _blocks(thread, call) else None
 
 
-def _goes_on(thread: Thread, call: Call) -> bool:
+def _goes_on(thread: Tracee, call: Call) -> bool:
     assert call.known
     fd = call.arguments[0] & 0xFFFFFFFF
     if not (status := thread.files.file_status(fd)) or stat.S_ISREG(status.st_mode):
@@ -120,11 +120,11 @@ def _goes_on(thread: Thread, call: Call) -> bool:
     return not is_datagram and _blocks(thread, call)
 
 
-def _blocks(thread: Thread, call: Call) -> bool:
+def _blocks(thread: Tracee, call: Call) -> bool:
     return thread.files.is_blocking(call.arguments[0] & 0xFFFFFFFF)
 
 
-def _pieces(thread: Thread, call: Call, memory: RemoteMemory) -> list[tuple[int, int]]:
+def _pieces(thread: Tracee, call: Call, memory: RemoteMemory) -> list[tuple[int, int]]:
     assert call.known
     name, (_, address, count, *_) = call.known.name, call.arguments
     pair = struct.Struct("=II" if call.layout.is_32_bit else "=QQ")

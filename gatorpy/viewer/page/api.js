@@ -1,11 +1,11 @@
-/** Questions to the server. */
+/** Queries to the server. */
 
 /** @typedef {Record<string, string | number | boolean | number[] | undefined>} Parameters */
 
 /** No answer came, as opposed to a refusal. */
 export class Gone extends Error {}
 
-/** Sends "gone" when any question finds that the server has. */
+/** Sends "gone" when any query finds that the server has. */
 export const server = new EventTarget();
 
 /** Leaves out what is false, undefined or an empty list.
@@ -33,14 +33,14 @@ export async function get(url) {
 }
 
 /**
- * One question at a time, so answers come in order and a slow server gets no queue. Of the
- * questions that are asked meanwhile, only the last is sent.
+ * One query at a time, so answers come in order and a slow server gets no queue. Of the
+ * queries that are asked meanwhile, only the last is sent.
  * @template Answer
  */
 export class Asker {
   #wanted = { url: "", version: 0 };
   #sent = this.#wanted;
-  #waiting = false;
+  isWaiting = false;
 
   /**
    * @param {(answer: Answer, url: string, current: boolean) => void} take
@@ -51,16 +51,16 @@ export class Asker {
     this.fail = fail;
   }
 
-  /** Does nothing if this was the last question, of the same version of the capture.
+  /** Does nothing if this was the last query, of the same version of the capture.
    * @param {string} url Empty for none. @param {number} version */
   ask(url, version) {
     if (url === this.#wanted.url && version === this.#wanted.version) return;
     this.#wanted = { url, version };
-    if (!this.#waiting) void this.#send();
+    if (!this.isWaiting) void this.#send();
   }
 
   async #send() {
-    this.#waiting = true;
+    this.isWaiting = true;
     try {
       while (this.#sent !== this.#wanted && this.#wanted.url) {
         this.#sent = this.#wanted;
@@ -71,7 +71,7 @@ export class Asker {
         else if (current) this.fail(answer);
       }
     } finally {
-      this.#waiting = false;
+      this.isWaiting = false;
     }
   }
 }

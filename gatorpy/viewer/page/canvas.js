@@ -38,7 +38,7 @@ export function block(pen, paint, x, y, width, height) {
 }
 
 /**
- * As much of the text as fits, or nothing.
+ * As much of both ends of the text as fits, or nothing.
  * @param {Pen} pen @param {string} text @param {string} ink
  * @param {number} x @param {number} y @param {number} room
  */
@@ -49,7 +49,7 @@ export function caption(pen, text, ink, x, y, room) {
   for (let width = pen.measureText(text).width; width > room; ) {
     length = Math.min(length - 1, Math.ceil((fitting.length * room) / width));
     if (length < 3) return;
-    fitting = `${text.slice(0, length)}…`;
+    fitting = `${text.slice(0, length >> 1)}…${text.slice(-((length + 1) >> 1))}`;
     width = pen.measureText(fitting).width;
   }
   pen.fillStyle = ink;

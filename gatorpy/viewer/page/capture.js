@@ -1,7 +1,7 @@
 /** What is known of the capture, kept fresh while it grows. */
 
 import { address, Gone, get, server } from "./api.js";
-import { notify, state, watch } from "./state.js";
+import { adjust, notify, state, watch } from "./state.js";
 
 /** @import { Capture } from "./types.js" */
 
@@ -72,7 +72,9 @@ export function followCapture() {
   watch(() => {
     const paused = capture.state === "live" && state.view && capture.end > capture.start;
     if (!paused) link.pausedAt = undefined;
-    else if (!link.gone) link.pausedAt ??= capture.end;
+    else if (!link.gone) link.pausedAt ??= Number(state.paused) || capture.end;
+    const text = `${link.pausedAt ?? ""}`;
+    if (link.version && text !== state.paused) adjust({ paused: text });
   });
   void poll();
 }

@@ -1,5 +1,7 @@
 /** Elements. Strings only ever become text nodes, so no name in a capture can become markup. */
 
+import { isLive } from "./capture.js";
+
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
@@ -28,12 +30,45 @@ export function write(element, text) {
 
 /** @type {WeakMap<HTMLElement, string>} */
 const shown = new WeakMap();
+/** @type {Node | null} */
+let pressed = null;
+/** @type {Map<HTMLElement, () => void>} */
+const postponed = new Map();
+addEventListener("pointerdown", ({ target }) => {
+  pressed = target instanceof Node ? target : null;
+});
+for (const type of ["pointerup", "pointercancel"]) {
+  addEventListener(type, () => {
+    pressed = null;
+    setTimeout(() => {
+      for (const later of [...postponed.values()]) later();
+    });
+  });
+}
+
+/**
+ * The fresh items, but in their old places while the pointer is over them in a live capture.
+ * @template Item
+ * @param {HTMLElement} element @param {Item[]} old @param {Item[]} fresh
+ * @param {(item: Item) => unknown} keyOf
+ */
+export function steady(element, old, fresh, keyOf) {
+  if (!(old.length && isLive() && element.matches(":hover"))) return fresh;
+  const byKey = new Map(fresh.map((item) => [keyOf(item), item]));
+  return old.map((item) => byKey.get(keyOf(item)) ?? item);
+}
 
 /**
  * Replaces the children if `data` has changed. Focus stays on the one with the same `data-focus`.
  * @param {HTMLElement} parent @param {unknown} data @param {() => (Node | string)[]} build
  */
 export function refill(parent, data, build) {
+  // A button that is replaced while it is pressed gets no click.
+  if (pressed && parent.contains(pressed)) {
+    postponed.set(parent, () => refill(parent, data, build));
+    return;
+  }
+  postponed.delete(parent);
   const signature = JSON.stringify(data);
   if (shown.get(parent) === signature) return;
   shown.set(parent, signature);

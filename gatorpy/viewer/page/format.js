@@ -1,6 +1,6 @@
 /** Numbers as people read them. */
 
-/** @import { Span } from "./types.js" */
+/** @import { Span, Total } from "./types.js" */
 
 /** @param {number} value @param {number} low @param {number} high */
 export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -36,6 +36,12 @@ export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 
 /** @param {number} seconds */
 export const duration = (seconds) => quantity(seconds, "s");
+
+/** A weight, in the unit of the selection's total. @param {number} weight @param {Total} total */
+export function amount(weight, { unit, name }) {
+  if (unit === "nanoseconds") return duration(weight / 1e9);
+  return unit === "joules" ? quantity(weight, "J") : `${quantity(weight, "")} ${name}`;
+}
 
 /** With enough decimals to tell moments `step` apart. @param {number} time @param {number} step */
 export function moment(time, step) {

@@ -18,7 +18,7 @@ const ACTIONS = {
   "[": () => selectPhase(-1),
   "]": () => selectPhase(1),
   p: togglePause,
-  escape: () => choose({ time: null, threads: [], cpus: [] }),
+  escape: () => choose(state.zoom ? { zoom: "" } : { time: null, threads: [], cpus: [] }),
   "/": () => find("#search").focus(),
   "?": () => openDialog("#help"),
 };

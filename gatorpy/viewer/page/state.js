@@ -5,6 +5,8 @@
 const DEFAULTS = {
   /** The time in view. Null is everything, or the newest of a live capture. */
   view: /** @type {Span | null} */ (null),
+  /** Where a live capture had got to when it was paused, in seconds. */
+  paused: "",
   time: /** @type {Span | null} */ (null),
   threads: /** @type {number[]} */ ([]),
   cpus: /** @type {number[]} */ ([]),
@@ -64,7 +66,7 @@ export function adjust(changes) {
   notify();
 }
 
-/** Selects only `ids`, or adds them; those that are selected already are let go.
+/** Selects only `ids`, or adds them; those that are selected already are deselected.
  * @param {"threads" | "cpus"} what @param {number[]} ids @param {MouseEvent} event */
 export function toggle(what, ids, event) {
   const others = state[what].filter((id) => !ids.includes(id));

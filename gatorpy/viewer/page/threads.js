@@ -2,6 +2,7 @@
 
 import { Asker, address } from "./api.js";
 import { capture, link } from "./capture.js";
+import { find, steady } from "./dom.js";
 import { notify, state, watch } from "./state.js";
 import { threadColor } from "./theme.js";
 
@@ -36,10 +37,13 @@ export function listedThreads() {
 }
 
 export function startThreads() {
+  let listedFor = "";
   /** @type {Asker<{total: number, threads: Thread[]}>} */
   const busiest = new Asker(
-    (answer) => {
-      threads.busiest = answer.threads;
+    (answer, url) => {
+      const old = url === listedFor ? (threads.busiest ?? []) : [];
+      listedFor = url;
+      threads.busiest = steady(find("#scroller"), old, answer.threads, ({ id }) => id);
       threads.total = answer.total;
       for (const thread of answer.threads) colorOf(thread.id, thread);
       notify();
@@ -64,7 +68,8 @@ export function startThreads() {
     if (link.pausedAt === undefined || !version) version = link.version;
     const search = threads.search.trim() || undefined;
     const system = state.system || search !== undefined;
-    busiest.ask(address("threads", { system, search, limit: threads.limit }), version);
+    const end = link.pausedAt;
+    busiest.ask(address("threads", { system, search, end, limit: threads.limit }), version);
     selected.ask(state.threads.length ? address("threads", { ids: state.threads }) : "", version);
   });
 }

@@ -79,7 +79,7 @@
  */
 
 /** @typedef {{weight: number, unit: string, name: string, samples: number, text: string}} Total */
-/** @typedef {{function: string, binary: string}} Code */
+/** @typedef {{function: string, binary: string, label?: string}} Code */
 /** @typedef {number | null} Percent */
 /** @typedef {Code & Record<"total_pct" | "total_low_pct" | "total_high_pct", Percent>} Call */
 /** @typedef {Record<"self_pct" | "self_low_pct" | "self_high_pct", Percent>} Self */
@@ -91,6 +91,7 @@
  * @typedef {object} Box
  * @property {string} key
  * @property {string} function
+ * @property {string} label
  * @property {string} binary
  * @property {boolean} kernel
  * @property {number} depth

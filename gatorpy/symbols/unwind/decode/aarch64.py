@@ -8,9 +8,9 @@ from gatorpy.symbols.unwind.decode.effects import (
     LEAVE,
     STOP,
     ZERO,
+    Decoded,
     Effect,
     Effects,
-    Instruction,
     Op,
     Read,
     assign,
@@ -24,26 +24,26 @@ _LR, _SP = 30, 31
 _PUSH_FOR_LOADER = bytes.fromhex("f07bbfa9")  # stp x16, x30, [sp, #-16]!
 
 
-def decode(read: Read, address: int) -> Instruction:
+def decode(read: Read, address: int) -> Decoded:
     word = int.from_bytes(read(address, 4), "little")
     if word >> 26 == 0x05:
-        return Instruction(4, jump(address + 4 * signed(word, 26)))
+        return Decoded(4, jump(address + 4 * signed(word, 26)))
     if word >> 24 == 0x54 or word >> 25 & 0x3F == 0x1A:  # b.cond, cbz
-        return Instruction(4, jump(address + 4 * signed(word >> 5, 19)), ())
+        return Decoded(4, jump(address + 4 * signed(word >> 5, 19)), ())
     if word >> 25 & 0x3F == 0x1B:  # tbz
-        return Instruction(4, jump(address + 4 * signed(word >> 5, 14)), ())
+        return Decoded(4, jump(address + 4 * signed(word >> 5, 14)), ())
     if word in (0xD61F0200, 0xD61F0220):  # br x16 or x17, as in the PLT and veneers
         is_first_entry = _PUSH_FOR_LOADER in read(max(address - 20, 0), 8)
-        return Instruction(4, assign(_SP, _SP, 16 * is_first_entry) + return_to(_LR))
+        return Decoded(4, assign(_SP, _SP, 16 * is_first_entry) + return_to(_LR))
     if word >> 26 == 0x25 or word & 0xFEFFF000 == 0xD63F0000:
-        return Instruction(4, CALL)
+        return Decoded(4, CALL)
     if word & 0xFFFFF000 == 0xD65F0000:
-        return Instruction(4, return_to(_LR if word & 0x800 else word >> 5 & 31))
+        return Decoded(4, return_to(_LR if word & 0x800 else word >> 5 & 31))
     if word >> 25 == 0x6B:
-        return Instruction(4, LEAVE)
+        return Decoded(4, LEAVE)
     if word >> 16 == 0 or word >> 21 == 0x6A1:  # udf, brk
-        return Instruction(4, STOP)
-    return Instruction(4, _memory(word) if word >> 25 & 5 == 4 else _arithmetic(word))
+        return Decoded(4, STOP)
+    return Decoded(4, _memory(word) if word >> 25 & 5 == 4 else _arithmetic(word))
 
 
 def _arithmetic(word: int) -> Effects:

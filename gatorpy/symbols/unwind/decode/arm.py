@@ -8,8 +8,8 @@ from gatorpy.symbols.unwind.decode.effects import (
     LEAVE,
     STOP,
     ZERO,
+    Decoded,
     Effects,
-    Instruction,
     Op,
     Read,
     assign,
@@ -24,15 +24,15 @@ _ALWAYS = 0xE
 _CONTROL = (Op.CALL, Op.JUMP, Op.RETURN, Op.LEAVE, Op.STOP)
 
 
-def decode(read: Read, address: int) -> Instruction:
+def decode(read: Read, address: int) -> Decoded:
     """A run of instructions on one condition, or its opposite, counts as one."""
     word = int.from_bytes(read(address, 4), "little")
     condition = word >> 28
     if word == 0:
-        return Instruction(4, STOP)
+        return Decoded(4, STOP)
     if condition >= _ALWAYS:
         unconditional = CALL if word >> 25 == 0x7D else ()
-        return Instruction(4, _effects(word, address) if condition == _ALWAYS else unconditional)
+        return Decoded(4, _effects(word, address) if condition == _ALWAYS else unconditional)
     ways: list[Effects] = [(), ()]
     size = 0
     while word >> 29 == condition >> 1 and size < 32:
@@ -42,7 +42,7 @@ def decode(read: Read, address: int) -> Instruction:
         if effects and effects[-1].op in _CONTROL:
             break
         word = int.from_bytes(read(address + size, 4), "little")
-    return Instruction(size, *ways)
+    return Decoded(size, *ways)
 
 
 def branch_to(register: int) -> Effects:

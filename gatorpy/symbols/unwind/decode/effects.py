@@ -34,7 +34,7 @@ Effects = tuple[Effect, ...]
 CALL, LEAVE, STOP = ((Effect(op),) for op in (Op.CALL, Op.LEAVE, Op.STOP))
 
 
-class Instruction(NamedTuple):
+class Decoded(NamedTuple):
     size: int
     effects: Effects = ()
     otherwise: Effects | None = None  # what a conditional one may do instead
@@ -59,7 +59,8 @@ def return_to(register: int) -> Effects:
 def transfer(
     loads: bool, registers: list[int], base: int, offset: int, word: int, moved: int = 0
 ) -> Effects:
-    """To or from consecutive slots, the first at `offset`; then `base` is `moved`."""
+    """Describes a load or store of consecutive slots from `offset`, after which `base` is
+    `moved`."""
     op = Op.LOAD if loads else Op.STORE
     effects = [Effect(op, n, base, offset + place * word) for place, n in enumerate(registers)]
     effects.sort(key=lambda effect: effect.register == base)  # the others need its old value

@@ -17,8 +17,8 @@ from gatorpy.symbols.unwind.decode.arm import (
 from gatorpy.symbols.unwind.decode.effects import (
     CALL,
     STOP,
+    Decoded,
     Effects,
-    Instruction,
     Read,
     assign,
     jump,
@@ -29,7 +29,7 @@ from gatorpy.symbols.unwind.decode.effects import (
 _PUSH, _POP = 0b1010, 0b0111  # as flags
 
 
-def decode(read: Read, address: int) -> Instruction:
+def decode(read: Read, address: int) -> Decoded:
     """An IT block counts as one instruction."""
     half = int.from_bytes(read(address - 1, 2), "little")
     mask = half & 15
@@ -42,28 +42,28 @@ def decode(read: Read, address: int) -> Instruction:
         ways[is_opposite] += instruction.effects
         size += instruction.size
         is_opposite, mask = mask >> 3 != half >> 4 & 1, mask << 1 & 15
-    return Instruction(size, *ways)
+    return Decoded(size, *ways)
 
 
-def _one(read: Read, address: int) -> Instruction:
+def _one(read: Read, address: int) -> Decoded:
     data = read(address - 1, 4)
     half, second = int.from_bytes(data[:2], "little"), int.from_bytes(data[2:], "little")
     if half >> 11 == 0x1E and second >> 15:
         return _long_branch(half, second, address + 4)
     if half == 0xE8DF and second >> 5 == 0x780:  # a switch: take its first case
         first = read(address + 3, 2 if second & 0x10 else 1)
-        return Instruction(4, jump(address + 4 + 2 * int.from_bytes(first, "little")))
+        return Decoded(4, jump(address + 4 + 2 * int.from_bytes(first, "little")))
     if half >= 0xE800:
-        return Instruction(4, _long(half, second))
+        return Decoded(4, _long(half, second))
     if half >> 11 == 0x1C:
-        return Instruction(2, jump(address + 4 + 2 * signed(half, 11)))
+        return Decoded(2, jump(address + 4 + 2 * signed(half, 11)))
     if 0xD000 <= half < 0xDE00:
-        return Instruction(2, jump(address + 4 + 2 * signed(half, 8)), ())
+        return Decoded(2, jump(address + 4 + 2 * signed(half, 8)), ())
     if half & 0xF500 == 0xB100:  # cbz
-        return Instruction(2, jump(address + 4 + (half >> 3 & 0x40 | half >> 2 & 0x3E)), ())
+        return Decoded(2, jump(address + 4 + (half >> 3 & 0x40 | half >> 2 & 0x3E)), ())
     if half == 0x4778:  # bx pc: on to ARM code
-        return Instruction(2, jump(address + 3 & ~3))
-    return Instruction(2, _short(half))
+        return Decoded(2, jump(address + 3 & ~3))
+    return Decoded(2, _short(half))
 
 
 def _short(half: int) -> Effects:
@@ -96,17 +96,17 @@ def _short(half: int) -> Effects:
     return lose(low) if top < 0x1C or top >> 3 == 0x0D else ()
 
 
-def _long_branch(half: int, second: int, after: int) -> Instruction:
+def _long_branch(half: int, second: int, after: int) -> Decoded:
     if second & 0x4000:
-        return Instruction(4, CALL)
+        return Decoded(4, CALL)
     sign, j1, j2, low = half >> 10 & 1, second >> 13 & 1, second >> 11 & 1, second & 0x7FF
     if second & 0x1000:
         high = sign << 12 | (j1 == sign) << 11 | (j2 == sign) << 10 | half & 0x3FF
-        return Instruction(4, jump(after + 2 * signed(high << 11 | low, 24)))
+        return Decoded(4, jump(after + 2 * signed(high << 11 | low, 24)))
     if half >> 7 & 7 == 7:  # barriers and hints, and udf
-        return Instruction(4, STOP if half >> 4 == 0xF7F else ())
+        return Decoded(4, STOP if half >> 4 == 0xF7F else ())
     high = sign << 8 | j2 << 7 | j1 << 6 | half & 0x3F
-    return Instruction(4, jump(after + 2 * signed(high << 11 | low, 20)), ())
+    return Decoded(4, jump(after + 2 * signed(high << 11 | low, 20)), ())
 
 
 def _long(half: int, second: int) -> Effects:

@@ -7,9 +7,9 @@ from gatorpy.symbols.unwind.decode.effects import (
     LEAVE,
     STOP,
     ZERO,
+    Decoded,
     Effect,
     Effects,
-    Instruction,
     Op,
     Read,
     assign,
@@ -18,7 +18,7 @@ from gatorpy.symbols.unwind.decode.effects import (
     return_to,
     transfer,
 )
-from gatorpy.symbols.unwind.machines import X86_64, Machine
+from gatorpy.symbols.unwind.machines import X86_64, Architecture
 
 _LONGEST = 15
 _LANDING_PAD = b"\xf3\x0f\x1e\xfa"
@@ -42,7 +42,8 @@ _VECTOR = 0x1000  # added to the opcode of anything that can't touch the frame
 
 
 def operand_size(data: bytes) -> int:
-    """Of the ModRM byte that `data` starts with, and the index and displacement after it."""
+    """Returns the size of the ModRM byte at the start of `data`, with its index and
+    displacement."""
     mode, base = data[0] >> 6, data[0] & 7
     if mode == 3:
         return 1
@@ -52,7 +53,7 @@ def operand_size(data: bytes) -> int:
     return 1 + has_index + (4 * (base == 5), 1, 4)[mode]
 
 
-def decode(machine: Machine, read: Read, address: int) -> Instruction:
+def decode(machine: Architecture, read: Read, address: int) -> Decoded:
     found = read(address, _LONGEST)
     data, at, rex = found.ljust(2 * _LONGEST, b"\0"), 0, 0
     while data[at] in _PREFIXES:
@@ -70,16 +71,16 @@ def decode(machine: Machine, read: Read, address: int) -> Instruction:
     number = int.from_bytes(data[at : at + size], "little", signed=True)
     size += at
     if form == "!" or size > len(found):
-        return Instruction(1, STOP)
+        return Decoded(1, STOP)
     if 0x70 <= opcode < 0x80 or 0xE0 <= opcode < 0xE4 or 0x180 <= opcode < 0x190:
-        return Instruction(size, jump(address + size + number), ())
+        return Decoded(size, jump(address + size + number), ())
     if opcode in (0xE9, 0xEB):
-        return Instruction(size, jump(address + size + number))
+        return Decoded(size, jump(address + size + number))
     if opcode == 0xFF and operand[0] >> 3 & 7 == 4:
-        return Instruction(size, _indirect_jump(machine, operand, read(max(address - 6, 0), 2)))
+        return Decoded(size, _indirect_jump(machine, operand, read(max(address - 6, 0), 2)))
     if operand:
-        return Instruction(size, _with_operand(machine, opcode, rex, operand, number))
-    return Instruction(size, _without_operand(machine, opcode, rex, number))
+        return Decoded(size, _with_operand(machine, opcode, rex, operand, number))
+    return Decoded(size, _without_operand(machine, opcode, rex, number))
 
 
 def local_callee(read: Read, address: int) -> int | None:
@@ -92,7 +93,7 @@ def local_callee(read: Read, address: int) -> int | None:
     return None if first[:2] in (b"\xff\x25", b"\xff\xa3") else target
 
 
-def _opcode(data: bytes, at: int, machine: Machine) -> tuple[int, str, int]:
+def _opcode(data: bytes, at: int, machine: Architecture) -> tuple[int, str, int]:
     """The opcode, with 0x100 for an escape; what follows it; and where."""
     first, second = data[at : at + 2]
     if first in (0xC4, 0xC5, 0x62) and (machine is X86_64 or second >= 0xC0):  # VEX, EVEX
@@ -106,24 +107,24 @@ def _opcode(data: bytes, at: int, machine: Machine) -> tuple[int, str, int]:
     return 0x100 + second, _TWO_BYTES[second], at + 2
 
 
-def _register(machine: Machine, low: int, high: int) -> int:
+def _register(machine: Architecture, low: int, high: int) -> int:
     return _NUMBERS_64[low & 7 | bool(high) << 3] if machine is X86_64 else low & 7
 
 
-def _push(machine: Machine, register: int) -> Effects:
+def _push(machine: Architecture, register: int) -> Effects:
     return transfer(False, [register], machine.sp, -machine.word, machine.word, -machine.word)
 
 
-def _pop(machine: Machine, register: int) -> Effects:
+def _pop(machine: Architecture, register: int) -> Effects:
     moved = 0 if register == machine.sp else machine.word
     return transfer(True, [register], machine.sp, 0, machine.word, moved)
 
 
-def _return(machine: Machine) -> Effects:
+def _return(machine: Architecture) -> Effects:
     return _pop(machine, machine.pc) + return_to(machine.pc)
 
 
-def _indirect_jump(machine: Machine, operand: bytes, earlier: bytes) -> Effects:
+def _indirect_jump(machine: Architecture, operand: bytes, earlier: bytes) -> Effects:
     if operand[0] != 0x25 and (machine is X86_64 or operand[0] != 0xA3):
         return LEAVE
     # Through the GOT. The PLT's first entry has just pushed the second of two words for the loader.
@@ -131,7 +132,7 @@ def _indirect_jump(machine: Machine, operand: bytes, earlier: bytes) -> Effects:
     return assign(machine.sp, machine.sp, pushed) + _return(machine)
 
 
-def _without_operand(machine: Machine, opcode: int, rex: int, number: int) -> Effects:
+def _without_operand(machine: Architecture, opcode: int, rex: int, number: int) -> Effects:
     register = _register(machine, opcode, rex & 1)
     if 0x50 <= opcode < 0x60:
         return (_push if opcode < 0x58 else _pop)(machine, register)
@@ -148,7 +149,9 @@ def _without_operand(machine: Machine, opcode: int, rex: int, number: int) -> Ef
     return CALL if opcode == 0xE8 else ()
 
 
-def _with_operand(machine: Machine, opcode: int, rex: int, operand: bytes, number: int) -> Effects:
+def _with_operand(
+    machine: Architecture, opcode: int, rex: int, operand: bytes, number: int
+) -> Effects:
     extension, is_direct = operand[0] >> 3 & 7, operand[0] >= 0xC0
     register, other = (
         _register(machine, extension, rex & 4),
@@ -174,7 +177,7 @@ def _with_operand(machine: Machine, opcode: int, rex: int, operand: bytes, numbe
     return ()
 
 
-def _slot(machine: Machine, rex: int, operand: bytes) -> tuple[int, int] | None:
+def _slot(machine: Architecture, rex: int, operand: bytes) -> tuple[int, int] | None:
     """The base and displacement of an operand that has nothing else."""
     mode, base, rest = operand[0] >> 6, operand[0] & 7, operand[1:]
     if base == 4 and mode != 3:

@@ -25,7 +25,7 @@ export function drawBoxes(pen, flame, sight, chosen, cursor) {
     block(pen, fillOf(box), x, y, width > 2 ? width - 1 : width, BOX_HEIGHT - 1);
     pen.globalAlpha = 1;
     const ink = outside || isStandIn(box) ? color("ink") : DARK_INK;
-    caption(pen, box.function, ink, x + 4, y + BOX_HEIGHT / 2 - 0.5, width - 7);
+    caption(pen, box.label, ink, x + 4, y + BOX_HEIGHT / 2 - 0.5, width - 7);
     const isChosen = box.function === chosen?.function && box.binary === chosen.binary;
     if (!(isChosen && width > 8) && box !== cursor) continue;
     const line = box === cursor ? 2 : 1;

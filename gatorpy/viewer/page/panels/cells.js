@@ -14,13 +14,17 @@ export const chooseFunction = (code) => choose({ function: code.function, binary
 
 /** A row that chooses its function. @param {Code & {inlined?: boolean}} code @param {Node[]} cells */
 export function functionRow(code, ...cells) {
-  const button = make("button", { title: `${code.function} in ${code.binary}` }, code.function);
+  const button = make("button", { title: `${code.function} in ${code.binary}` });
+  button.append(code.label ?? code.function);
   if (code.inlined) button.append(make("span", { className: "quiet" }, " inlined"));
   const name = make("td", { className: "name" }, button);
   const row = make("tr", { onclick: () => chooseFunction(code) }, name, ...cells);
   row.dataset.key = button.dataset.focus = keyOf(code);
   return row;
 }
+
+/** How many letters of a name fit, in steps. @param {number} pixels */
+export const lettersIn = (pixels) => Math.max(12, 4 * Math.floor((pixels - 16) / 26));
 
 /** @param {Percent} low @param {Percent} high */
 export const interval = (low, high) =>

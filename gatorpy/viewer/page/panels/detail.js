@@ -4,8 +4,8 @@ import { capture } from "../capture.js";
 import { find, make, refill, roving, segments, write } from "../dom.js";
 import { baseName, percent } from "../format.js";
 import { choose, state, watch } from "../state.js";
-import { functionRow, shareCell } from "./cells.js";
-import { chosenFunction } from "./functions.js";
+import { functionRow, lettersIn, shareCell } from "./cells.js";
+import { chosenFunction, labelOf } from "./functions.js";
 import { Panel } from "./panel.js";
 
 /** @import { Call, Calls, Line, Source, SourceFile } from "../types.js" */
@@ -20,12 +20,15 @@ export function startDetail() {
   watch(() => {
     const code = chosenFunction();
     showTab(state.tab);
-    write(title, code?.function ?? "Function");
+    write(title, code ? labelOf(code) : "Function");
     title.title = code ? `${code.function} in ${code.binary}` : "";
     if (!code) panel.say("Choose a function to see its callers, its callees and its source.");
     else if (state.tab === "calls" && !capture.has_stacks) {
       panel.say("This capture has no stacks.\nRecord with -g to see callers and callees.");
-    } else panel.ask(state.tab, { function: code.function, binary: code.binary });
+    } else {
+      const letters = state.tab === "calls" ? lettersIn(body.clientWidth - 90) : undefined;
+      panel.ask(state.tab, { function: code.function, binary: code.binary, letters });
+    }
   });
 }
 
@@ -65,6 +68,10 @@ function calls(heading, rows, full, none) {
 /** @param {SourceFile} file */
 function listing({ file, message, lines }) {
   const hottest = Math.max(...lines.map(heat));
+  // The line that has the time itself, rather than the one that it is inlined at.
+  const [lead] = lines.toSorted(
+    (a, b) => heat(b) + (b.self_pct ?? 0) - heat(a) - (a.self_pct ?? 0),
+  );
   const rows = lines.map((line, index) => {
     const row = make(
       "tr",
@@ -75,7 +82,7 @@ function listing({ file, message, lines }) {
       make("td", { className: "text" }, line.text ?? ""),
     );
     if (heat(line)) {
-      row.dataset.hot = heat(line) === hottest ? "most" : "some";
+      row.dataset.hot = line === lead ? "most" : "some";
       row.style.setProperty("--hot", `${6 + (34 * heat(line)) / hottest}%`);
     }
     return row;

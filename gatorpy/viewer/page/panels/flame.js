@@ -3,7 +3,7 @@
 import { eachFrame, prepare } from "../canvas.js";
 import { capture } from "../capture.js";
 import { find, segments, write } from "../dom.js";
-import { counted, duration, percent, quantity } from "../format.js";
+import { amount, counted, percent } from "../format.js";
 import { choose, notify, state, watch } from "../state.js";
 import { isDark } from "../theme.js";
 import { hideTip, showTip, speak } from "../tooltip.js";
@@ -13,8 +13,8 @@ import { Panel } from "./panel.js";
 
 /** @import { Box, Flame } from "../types.js" */
 
-// The width that is asked for goes up in steps, so that a resize is not a question a pixel.
-const WIDTH_STEP = 500;
+// The width that is asked for goes up in steps, so that a resize is not a query for each pixel.
+const WIDTH_STEP = 100;
 const MOST_WIDTH = 4000;
 
 const [canvas, scroller] = ["#boxes", "#flame-scroller"].map(find);
@@ -24,6 +24,7 @@ const redraw = eachFrame(draw);
 let flame = null;
 /** The key of the box under the pointer or the keyboard's cursor. */
 let cursor = "";
+let scrolledFor = "";
 
 const cursorBox = () => flame?.boxes.find(({ key }) => key === cursor);
 
@@ -46,7 +47,10 @@ export function startFlame() {
     if (now !== drawnFor) redraw();
     drawnFor = now;
   });
-  new ResizeObserver(redraw).observe(scroller);
+  new ResizeObserver(() => {
+    redraw();
+    notify();
+  }).observe(scroller);
   addEventListener("resize", notify);
   scroller.addEventListener("scroll", redraw);
   find("#unzoom").addEventListener("click", () => choose({ zoom: "" }));
@@ -63,6 +67,13 @@ function show(answer) {
   flame = answer;
   find("#flame-height").style.height = `${((answer?.depth ?? 0) + 1) * BOX_HEIGHT}px`;
   find("#unzoom").hidden = !answer?.zoom;
+  const shape = JSON.stringify([state.inverted, answer?.zoom]);
+  if (answer && shape !== scrolledFor) {
+    const y = (answer.boxes.find(({ key }) => key === answer.zoom)?.depth ?? 0) * BOX_HEIGHT;
+    const isInSight = y > scroller.scrollTop && y < scroller.scrollTop + scroller.clientHeight / 2;
+    if (!isInSight) scroller.scrollTop = y - 2 * BOX_HEIGHT;
+    scrolledFor = shape;
+  }
   const matched = answer?.matched_pct ?? null;
   const flat = capture.has_stacks ? "" : "No stacks: record with -g";
   write(find("#flame-note"), matched === null ? flat : `${percent(matched)} matches`);
@@ -87,7 +98,8 @@ function boxAt(event) {
 function zoomTo(box) {
   if (!box) return;
   hideTip();
-  if (box.parent < 0) choose({ zoom: "" });
+  if (box.key.startsWith("more-")) zoomTo(flame?.boxes[box.parent]);
+  else if (box.parent < 0) choose({ zoom: "" });
   else choose({ zoom: box.key, function: box.function, binary: box.binary });
 }
 
@@ -100,18 +112,13 @@ function point(box, x, y) {
 
 /** @param {Box} box */
 function describe(box) {
-  const { unit, name } = flame?.total ?? {};
-  const amount =
-    unit === "nanoseconds"
-      ? duration(box.weight / 1e9)
-      : unit === "joules"
-        ? quantity(box.weight, "J")
-        : `${quantity(box.weight, "")} ${name}`;
+  const weight = flame ? amount(box.weight, flame.total) : "";
+  if (box.key.startsWith("more-")) return [box.function, "Too narrow to draw. Click to zoom in."];
   return [
     box.function,
     ...(box.binary ? [box.kernel ? `${box.binary}, in the kernel` : box.binary] : []),
     `${percent(box.pct)} of the selection, ${percent(box.self_pct)} itself`,
-    `${amount}, ${counted(box.samples, "sample")}`,
+    `${weight}, ${counted(box.samples, "sample")}`,
   ];
 }
 

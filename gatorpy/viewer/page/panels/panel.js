@@ -78,7 +78,10 @@ function selection() {
 }
 
 function whyEmpty() {
-  if (state.time || state.threads.length || state.cpus.length) {
+  const where = state.time || state.threads.length || state.cpus.length ? "selection" : "capture";
+  if (state.weight === "blocked") return `No thread was found waiting in this ${where}.`;
+  if (state.weight === "energy") return `No energy was measured in this ${where}.`;
+  if (where === "selection") {
     return "Nothing was sampled in this selection.\nWiden it, or press Esc to clear it.";
   }
   if (isGrowing()) return "No samples yet.";

@@ -37,18 +37,18 @@ export function describe(row, time) {
   const at = pixelAt(time);
   const lines = at ? contents(row, at.answer, at.pixel) : [];
   if (!at || !lines.length) return [];
-  const turn = row.kind === "cpu" ? turnAt(row.cpu, time, at.step) : [];
-  return [...lines, ...turn, `At ${moment(time, at.step)}, where a pixel is ${duration(at.step)}`];
+  const slice = row.kind === "cpu" ? sliceAt(row.cpu, time, at.step) : [];
+  return [...lines, ...slice, `At ${moment(time, at.step)}, where a pixel is ${duration(at.step)}`];
 }
 
 /** @type {{cpu: number, version: number, span: Span | null}} */
 let known = { cpu: -1, version: 0, span: null };
 
-/** @type {Asker<{turn: Span | null}>} */
-const turns = new Asker(
-  ({ turn }, url) => {
+/** @type {Asker<{slice: Span | null}>} */
+const slices = new Asker(
+  ({ slice }, url) => {
     const cpu = Number(new URL(url, location.href).searchParams.get("cpu"));
-    known = { cpu, version: link.version, span: turn };
+    known = { cpu, version: link.version, span: slice };
     notify();
   },
   () => {}, // the rest of the tooltip stands without it
@@ -56,11 +56,11 @@ const turns = new Asker(
 
 /** How long a CPU went on as it is at this moment, if that is known yet and fills the pixel.
  * @param {number} cpu @param {number} time @param {number} step */
-function turnAt(cpu, time, step) {
+function sliceAt(cpu, time, step) {
   const { span } = known;
   const covers = known.cpu === cpu && span && span.start <= time && time < span.end;
   if (capture.has_switches && !(covers && known.version === link.version)) {
-    turns.ask(address("turn", { cpu, time }), link.version);
+    slices.ask(address("slice", { cpu, time }), link.version);
   }
   if (!covers || span.end - span.start < 2 * step) return [];
   return [`For ${duration(span.end - span.start)}: ${stretch(span)}`];

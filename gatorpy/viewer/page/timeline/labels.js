@@ -24,6 +24,19 @@ const filter = make("input", {
     threads.limit = FIRST_LANES;
     notify();
   },
+  onkeydown(event) {
+    const { key } = event;
+    const first = labels.querySelector(".thread .label");
+    if (key === "Enter" && first instanceof HTMLElement) {
+      event.preventDefault();
+      first.focus();
+      first.click();
+    }
+    if (key !== "Escape") return;
+    filter.value = threads.search = "";
+    filter.blur();
+    notify();
+  },
 });
 filter.dataset.focus = "filter";
 
@@ -36,6 +49,7 @@ export function showLabels(rows) {
   settleFocus();
   labels.querySelectorAll(".label").forEach((label, index) => {
     const row = rows[index];
+    if (row?.key !== /** @type {HTMLElement} */ (label).dataset.focus) return;
     const [what, ids] = selects(row);
     const pressed = ids.length ? String(ids.every((id) => state[what].includes(id))) : null;
     if (label.ariaPressed !== pressed) label.ariaPressed = pressed;

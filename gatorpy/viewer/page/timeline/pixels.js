@@ -39,7 +39,18 @@ const asker = new Asker(
   },
 );
 
-export const isRefining = () => !wanted || wanted !== answered;
+/** All of the capture's marks, which a zoomed view lacks. @type {Mark[]} */
+let allMarks = [];
+/** @type {Asker<Pixels>} */
+const marksAsker = new Asker(
+  (answer) => {
+    allMarks = answer.marks;
+    notify();
+  },
+  () => {}, // the timeline shows the failure
+);
+
+export const isRefining = () => !wanted || wanted !== answered || marksAsker.isWaiting;
 
 /** @param {Row[]} rows Those on the screen, or near it. */
 export function askForPixels(rows) {
@@ -53,6 +64,9 @@ export function askForPixels(rows) {
     tracks: rows.flatMap((row) => (row.kind === "track" ? row.track.id : [])).join(),
   });
   asker.ask(wanted, link.version);
+  const { start, end } = capture;
+  const whole = { start, end, width: MOST_PIXELS, cpus: "", tracks: "" };
+  marksAsker.ask(state.view && start < end ? address("timeline", whole) : "", link.version);
 }
 
 /** The answers that there are, best first. */
@@ -62,8 +76,9 @@ export const answers = () => [...new Set([pixels.newest, pixels.widest])].filter
 export function marks() {
   const [best, wide] = answers();
   if (!best) return [];
-  const outside = wide?.marks.filter((mark) => mark.end <= best.start || mark.start >= best.end);
-  return [...best.marks, ...(outside ?? [])].sort((a, b) => a.start - b.start);
+  const others = allMarks.length ? allMarks : (wide?.marks ?? []);
+  const outside = others.filter((mark) => mark.end <= best.start || mark.start >= best.end);
+  return [...best.marks, ...outside].sort((a, b) => a.start - b.start);
 }
 
 /** @param {number} time */

@@ -108,7 +108,7 @@ function listenForDrags(canvas, redraw) {
   });
 }
 
-/** Selects a phase or a thread. A click on nothing lets go of the time. @param {MouseEvent} event */
+/** Selects a phase or a thread. A click on nothing clears the time. @param {MouseEvent} event */
 function click(event) {
   const time = timeAt(follow(event));
   const row = cursorRow();

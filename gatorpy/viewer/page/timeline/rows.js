@@ -26,11 +26,7 @@ export const folded = new Set(["sensors"]);
 /** @returns {Row[]} */
 export function layOut() {
   const clusters = capture.clusters.flatMap(({ name, cpus }, index) =>
-    // The server tells clusters of one name apart by their CPUs, which are shown here anyway.
-    group(`cluster:${index}`, name.replace(/ CPUs? [-\d,]+$/, ""), cpus, [
-      ...cpus.map(cpuRow),
-      ...trackRows(index, name),
-    ]),
+    group(`cluster:${index}`, name, cpus, [...cpus.map(cpuRow), ...trackRows(index, name)]),
   );
   const shared = trackRows(null, "");
   const others = shared.filter((row) => row.kind === "track" && row.track.kind === "sensor");

@@ -1,1 +1,0 @@
-"""Stacks merged into paths, trees and graphs, for the exports and the viewer."""

@@ -1,1 +1,0 @@
-"""A perf.data, translated into the frames of a capture."""

@@ -1,1 +1,0 @@
-"""A capture as the plain maps of `dump`."""

@@ -1,0 +1,1 @@
+"""Weighted samples, their shares, and call trees."""

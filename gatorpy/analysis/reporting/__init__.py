@@ -1,1 +1,0 @@
-"""The rows, shares and findings of `report` and `info`."""

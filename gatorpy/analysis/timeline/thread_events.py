@@ -1,0 +1,91 @@
+"""What happened to each thread, in one table whatever the source."""
+
+from __future__ import annotations
+
+import re
+from enum import IntEnum
+
+import numpy as np
+
+from gatorpy.arrays.table import Array, Schema, Table, merged
+from gatorpy.formats.kernel.sideband import Exit, Fork
+from gatorpy.formats.stream.roles import Role
+from gatorpy.read.batches import Batch
+from gatorpy.read.metadata import Metadata
+from gatorpy.read.reader import Reader
+from gatorpy.read.switches import SLEEPING_STATES, state_letters
+
+NOTHING = -1
+BY_INTERRUPT = -2  # as a waker
+STATE_BITS = 8  # a sleep is a stack, shifted by these, and the letter of its state
+_TELLS_PREEMPTION = (4, 17)
+
+
+class ThreadEvent(IntEnum):
+    UNSEEN = 0  # stands before a thread's first, and again after each coverage gap
+    BORN = 1
+    CAME_IN = 2
+    PREEMPTED = 3
+    SLEPT = 4
+    WOKEN = 5  # its value is the waker's label
+    SAMPLED = 6  # its value is the stack
+    STACK = 7  # its value is the sleep
+    END = 8  # of what is seen
+
+
+def sees_wakeups(meta: Metadata) -> bool:
+    return meta.has_role(Role.WAKEUP) and not meta.has_role(Role.SWITCH_RECORDS)
+
+
+def why_no_states(meta: Metadata) -> str | None:
+    """Why the switches of a capture can't tell what each thread was doing."""
+    if not all(map(meta.is_recorded, meta.cpus)):
+        return "only some CPUs were recorded"
+    version = tuple(map(int, re.findall(r"\d{1,9}", str(meta.host["kernel"]))[:2]))
+    if meta.has_role(Role.SWITCH_RECORDS):
+        is_old = version < _TELLS_PREEMPTION
+        return "before Linux 4.17, only tracepoints tell a preemption" if is_old else None
+    return None if meta.has_role(Role.WAKEUP) else "there are no wake-ups"
+
+
+def thread_events(reader: Reader, batch: Batch, sleeps: bool, samples: bool) -> Table:
+    """time_ns, cpu, label, kind and value, in order."""
+    switches, wakeups, births = batch.switches, batch.wakeups, lifetimes(reader, batch, Fork)
+    woken = reader.tasks.labels_of(wakeups.tid, wakeups.row)
+    wakers = reader.tasks.labels_of(wakeups.waker_tid, wakeups.row)
+    wakers = np.where(wakeups.by_interrupt, BY_INTERRUPT, wakers)
+    left = np.where(switches.prev_state & SLEEPING_STATES, ThreadEvent.SLEPT, ThreadEvent.PREEMPTED)
+    tables = [
+        _events(switches, switches.prev_tid, switches.prev_label, left),
+        _events(switches, switches.next_tid, switches.next_label, ThreadEvent.CAME_IN),
+        _events(wakeups, wakeups.tid, woken, ThreadEvent.WOKEN, wakers),
+        _events(births, births.tid, births.label, ThreadEvent.BORN),
+    ]
+    if sleeps:
+        taken = batch.sleeps()[0]
+        values = taken.stack << STATE_BITS | state_letters(taken.prev_state)
+        tables.append(_events(taken, taken.tid, taken.label, ThreadEvent.STACK, values))
+    if samples:
+        taken = batch.samples
+        tables.append(_events(taken, taken.tid, taken.label, ThreadEvent.SAMPLED, taken.stack))
+    return merged(tables)[["time_ns", "cpu", "label", "kind", "value"]]
+
+
+def lifetimes(reader: Reader, batch: Batch, kind: type[Fork | Exit]) -> Table:
+    """The batch's forks or exits: row, time_ns, cpu, tid and label."""
+    found = [(row, r.pid, r.tid) for row, r in batch.tasks if isinstance(r, kind) and r.pid > 0]
+    rows, pids, tids = np.array(found, np.int64).reshape(-1, 3).T
+    records = batch.block.records[["row", "time_ns", "cpu"]][rows]
+    return Table(**records, tid=tids, label=reader.tasks.labels_at(pids, tids, rows))
+
+
+def _events(
+    table: Schema, tids: Array, labels: Array, kinds: Array | int, values: Array | int = NOTHING
+) -> Table:
+    events = Table(
+        **table[["row", "time_ns", "cpu"]],
+        label=labels,
+        kind=np.full(len(table), kinds, np.int8),
+        value=np.full(len(table), values, np.int64),
+    )
+    return events[tids > 0]

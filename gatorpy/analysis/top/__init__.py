@@ -1,1 +1,0 @@
-"""The last few seconds of a stream, for `top`."""

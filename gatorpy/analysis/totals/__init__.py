@@ -1,0 +1,1 @@
+"""Sums over the timeline, by thread and by CPU."""

@@ -1,0 +1,44 @@
+"""All of the tuning of Python's collector, its threads and malloc."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+from contextlib import suppress
+
+_LEAST_SWITCH_INTERVAL_S, _MOST_SWITCH_INTERVAL_S = 0.0005, 0.005
+
+
+def before_imports() -> None:
+    gc.set_threshold(200_000)  # they make many objects and no garbage
+
+
+def before_numpy() -> None:
+    """Stops numpy's BLAS from starting a thread for each core. Don't call this before a workload
+    starts, which would inherit the setting."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def for_reading() -> None:
+    gc.set_threshold(50_000)  # rows and names are many, and make no cycles
+    _reuse_memory(block_bytes=32 << 20, kept_bytes=256 << 20)  # the first is glibc's most
+
+
+def for_recording() -> None:
+    gc.freeze()  # what the imports made lasts to the end, so no collection need look at it
+    gc.set_threshold(2000)
+    _reuse_memory(block_bytes=2 << 20, kept_bytes=4 << 20)
+    # Another thread can add this much to each of the drain's system calls. But a thread that waits
+    # for the GIL wakes this often, which would swamp a slow machine.
+    interval_s = time.process_time() / 1000
+    sys.setswitchinterval(min(max(interval_s, _LEAST_SWITCH_INTERVAL_S), _MOST_SWITCH_INTERVAL_S))
+
+
+def _reuse_memory(block_bytes: int, kept_bytes: int) -> None:
+    if sys.platform == "linux":
+        with suppress(ImportError):  # reading must not depend on it
+            from gatorpy.linux.syscalls import reuse_memory
+
+            reuse_memory(block_bytes, kept_bytes)

@@ -1,0 +1,1 @@
+"""A package for each reading command, with its rows and their rendering."""

@@ -1,0 +1,1 @@
+"""`dump`: a capture as plain events."""

@@ -1,0 +1,1 @@
+"""`export`: a module for each format, each with `write(weighing, out)`."""

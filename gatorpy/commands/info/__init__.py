@@ -1,0 +1,1 @@
+"""`gatorpy info`: what a capture holds."""

@@ -1,0 +1,1 @@
+"""`report`: its rows, its overview, and their text."""

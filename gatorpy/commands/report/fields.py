@@ -1,0 +1,142 @@
+"""A report's rows as tables: which fields go in which, so that each fits the width."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gatorpy.model.rows import Report
+from gatorpy.text.columns import GAP, MISSING, Column, format_table, percent, seconds, whole
+from gatorpy.text.names import text_width
+from gatorpy.text.words import printable
+
+Fields = Mapping[str, Any]  # a row of any kind, whose fields a table looks up by name
+_ROOM_FOR_NAME, _ROOM_FOR_TEXT = 26, 12
+
+
+@dataclass(frozen=True)
+class TableField:
+    column: Column
+    value: Callable[[Fields], Any]
+    show: Callable[[Any], str]
+    is_spare: bool = False  # left out where the others need its room
+
+    def cell(self, row: Fields) -> str:
+        value = self.value(row)
+        return MISSING * bool(self.column.title) if value is None else self.show(value)
+
+
+def number(
+    title: str, show: Callable[[Any], str], *keys: str, is_spare: bool = False
+) -> TableField:
+    """`keys` lead to the value, through any maps."""
+    return TableField(Column(title), lambda row: _at(row, keys), show, is_spare)
+
+
+def text(title: str, *keys: str) -> TableField:
+    return TableField(Column(title, is_text=True), lambda row: _at(row, keys), str)
+
+
+def share(title: str, name: str) -> list[TableField]:
+    error = TableField(Column(""), lambda row: margin(row, name), str)
+    return [number(title, percent, f"{name}_pct"), error]
+
+
+def margin(row: Fields, name: str) -> str | None:
+    """The wider side of a share's interval, in points."""
+    if row.get(f"{name}_low_pct") is None:
+        return None
+    value = row[f"{name}_pct"]
+    points = max(value - row[f"{name}_low_pct"], row[f"{name}_high_pct"] - value, 0.1)
+    return f"±{points:.{int(points < 9.95)}f}"
+
+
+def file_name(path: str) -> str:
+    return posixpath.basename(path) or path
+
+
+def amount(value: float) -> str:
+    return f"{value:,.3f}"
+
+
+def _function(row: Fields) -> str:
+    remark = " (inlined)" if row.get("inlined") else " (recursive)" * row.get("recursive", False)
+    return f"{row.get('indent', '')}{row['function']}{remark}"
+
+
+SAMPLES = number("Samples", whole, "samples", is_spare=True)
+FUNCTION = TableField(Column("Function", is_text=True, is_name=True), _function, str)
+BINARY = TableField(
+    Column("Binary", is_text=True), lambda row: row["binary"], file_name, is_spare=True
+)
+RUNNING, BLOCKED = (number(f"{t} s", seconds, f"{t.lower()}_s") for t in ("Running", "Blocked"))
+
+
+def energy_fields(report: Report, joules: str = "joules") -> list[TableField]:
+    mark = "Est. " if report.get("energy", {}).get("source") == "estimated" else ""
+    return [number(f"{mark}Joules", amount, joules), number(f"{mark}Watts", amount, "watts")]
+
+
+def one_table(fields: Sequence[TableField], rows: Sequence[Fields], width: int | None) -> list[str]:
+    """Spare fields give way, the first of them first."""
+    fields = measured(fields, rows)
+    for spare in [field for field in fields if field.is_spare]:
+        if _fits(fields, rows, width):
+            break
+        fields.remove(spare)
+    return _table(fields, rows, width)
+
+
+def tables(
+    before: Sequence[TableField],
+    groups: Sequence[Sequence[TableField]],
+    after: Sequence[TableField],
+    rows: Sequence[Fields],
+    width: int | None,
+) -> list[str]:
+    """Splits fields over as many tables as it takes, each with `before` and `after`. A group shares
+    a table with the previous one only if all of it fits there."""
+    before, after = measured(before, rows), measured(after, rows)
+    packed: list[list[TableField]] = []
+    for group in filter(None, (measured(group, rows) for group in groups)):
+        if not (packed and _fits([*before, *packed[-1], *group, *after], rows, width)):
+            packed.append([])
+        for field in group:
+            if packed[-1] and not _fits([*before, *packed[-1], field, *after], rows, width):
+                packed.append([])
+            packed[-1].append(field)
+    lines: list[str] = []
+    for some in packed:
+        known = [row for row in rows if any(field.value(row) is not None for field in some)]
+        lines += ["", *_table([*before, *some, *after], known if lines else rows, width)]
+    return lines[1:]
+
+
+def measured(fields: Sequence[TableField], rows: Sequence[Fields]) -> list[TableField]:
+    """A column with nothing measured in it is left out; the warnings say why."""
+    return [field for field in fields if any(field.value(row) is not None for row in rows)]
+
+
+def _table(fields: Sequence[TableField], rows: Sequence[Fields], width: int | None) -> list[str]:
+    cells = [[field.cell(row) for field in fields] for row in rows]
+    return format_table([field.column for field in fields], cells, width)
+
+
+def _fits(fields: Sequence[TableField], rows: Sequence[Fields], width: int | None) -> bool:
+    return not width or sum(_room(field, rows) + len(GAP) for field in fields) <= width + len(GAP)
+
+
+def _room(field: TableField, rows: Sequence[Fields]) -> int:
+    column = field.column
+    widest = max(text_width(printable(cell)) for cell in (column.title, *map(field.cell, rows)))
+    indent = max((len(row.get("indent", "")) for row in rows), default=0)
+    enough = _ROOM_FOR_NAME + indent if column.is_name else _ROOM_FOR_TEXT
+    return min(widest, enough) if column.is_text else widest
+
+
+def _at(row: Any, keys: Sequence[str]) -> Any:
+    for key in keys:
+        row = row.get(key) if row else None
+    return row

@@ -1,0 +1,170 @@
+"""The report's rows by thread and by process."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from gatorpy.analysis.energy.ledger import APART, Ledger, energy_fields
+from gatorpy.analysis.profile.profiles import Profile
+from gatorpy.analysis.query import Query
+from gatorpy.analysis.totals.waits import Waits
+from gatorpy.arrays.table import Sums
+from gatorpy.commands.report.analyses import Analyses
+from gatorpy.formats.stream.roles import Scope
+from gatorpy.model.metrics import ipc
+from gatorpy.model.rows import Latency, Row
+from gatorpy.model.tasks import Process, Thread
+from gatorpy.read.reader import Reader
+from gatorpy.read.spaces import IDLE_TIME
+from gatorpy.read.tasks import IDLE, public_id
+
+Task = Thread | Process
+_NO_WAITS: Row = {
+    "runnable_s": None,
+    "blocked_s": None,
+    "unknown_s": None,
+    "migrations": None,
+    "wakeup_latency": None,
+}
+
+
+def task_rows(
+    reader: Reader, profile: Profile, analyses: Analyses, ledger: Ledger | None, by_thread: bool
+) -> list[Row]:
+    cpu_times, exits, waits = analyses.times, analyses.exits, analyses.waits
+    ticks = analyses.ticks if reader.meta.is_ptrace else None
+
+    def task_of(thread: Thread) -> Task:
+        return thread if by_thread else thread.process
+
+    labels, filters = reader.tasks.labels, reader.selection.filters
+    is_shown = reader.selection.subject(np.arange(len(labels))) | (not profile.workload_only)
+    owners = [
+        task_of(thread) if shown else None
+        for (thread, _), shown in zip(labels, is_shown.tolist(), strict=True)
+    ]
+
+    def by_task(sums: Sums) -> Counter[Task]:
+        totals: Counter[Task] = Counter()
+        for task, amount in zip(owners, sums.first(len(labels)).tolist(), strict=True):
+            if amount and task:
+                totals[task] += amount
+        return totals
+
+    samples, weights = by_task(profile.by_label.samples), by_task(profile.by_label.weight)
+    times = ticks or cpu_times
+    cpu_ns, switches, timed = map(by_task, (times.cpu_ns, times.switches, times.slices))
+    knows_switches = ticks.knows_waits if ticks else reader.meta.sees_switches
+    waited = [by_task(sums) for sums in (ticks or waits).totals()]
+    life_ns, migrations = by_task(waits.life_ns), by_task(waits.migrations)
+    latencies = _latencies(reader, waits, owners)
+    joules, seconds = (
+        (by_task(ledger.by_label.joules), by_task(ledger.by_label.seconds))
+        if ledger
+        else (Counter[Task](), Counter[Task]())
+    )
+    tasks = list({**samples, **joules, **cpu_ns, **switches, **(timed if ticks else {})})
+    # One that never ran is of interest where it is among those asked about, or is what is weighed.
+    idlers = [task for task in (life_ns if waited else ()) if profile.workload_only]
+    tasks = list(dict.fromkeys([*tasks, *idlers, *weights]))
+    counts: dict[str, dict[Task, int | None]] = {}
+    for name in filter(reader.meta.is_per_thread, reader.meta.counters):
+        if reader.meta.scope is Scope.SYSTEM:
+            counted = by_task(cpu_times.counts[name])
+            counts[name] = {task: counted[task] for task in timed}
+        elif filters.by_time or filters.cpus or (not by_thread and (filters.tids or filters.comms)):
+            counts[name] = {}  # they are of whole runs
+        else:
+            counts[name] = _split(exits.shares(name), task_of)
+        counts[name] |= dict.fromkeys(by_task(cpu_times.uncounted[name]))
+    tasks.sort(key=lambda task: (_id(task) == IDLE, -weights[task], -cpu_ns[task], _id(task)))
+
+    def waiting(task: Task) -> Row:
+        row = _NO_WAITS.copy()
+        if waited and (task in timed or task in life_ns) and _id(task) > 0:
+            runnable_ns, blocked_ns = (totals[task] for totals in waited)
+            row |= {"runnable_s": runnable_ns / 1e9, "blocked_s": blocked_ns / 1e9}
+            if not ticks:
+                unknown_ns = max(0, life_ns[task] - cpu_ns[task] - runnable_ns - blocked_ns)
+                row |= {"unknown_s": unknown_ns / 1e9, "migrations": migrations[task]}
+                row["wakeup_latency"] = latencies.get(task)
+        return row
+
+    def never_ran(task: Task) -> bool:
+        return bool(waited) and 0 < life_ns[task] == sum(totals[task] for totals in waited)
+
+    def counting(task: Task) -> Row:
+        own = {name: counts.get(name, {}).get(task) for name in reader.meta.asked}
+        return {"counts": own, "ipc": ipc(own)}
+
+    rows: list[Row] = [
+        {
+            **_heading(task),
+            "samples": samples[task] if reader.meta.sampling else None,
+            "self_pct": profile.share(weights[task]),
+            "cpu_s": cpu_ns[task] / 1e9 if task in timed or never_ran(task) else None,
+            **waiting(task),
+            "switches": switches[task] if knows_switches else None,
+            **counting(task),
+        }
+        for task in tasks
+    ]
+    for row, task in zip(rows, tasks, strict=True) if ledger else ():
+        row |= energy_fields(joules[task], seconds[task])
+    return rows
+
+
+def with_energy_apart(reader: Reader, rows: list[Row], ledger: Ledger, query: Query) -> list[Row]:
+    """Adds the energy that is no thread's, each kind in a row of its own."""
+    for stand_in in APART:
+        joules, seconds = ledger.apart.of([stand_in])
+        if not joules:
+            continue
+        row = next((row for row in rows if stand_in == IDLE_TIME and row["pid"] == IDLE), None)
+        if not row:
+            row = cast(Row, dict.fromkeys(query.heading)) | {"name": reader.lookup.title(stand_in)}
+            row |= {"samples": None, "self_pct": None, "cpu_s": None, **_NO_WAITS, "switches": None}
+            row |= {"counts": dict.fromkeys(reader.meta.asked), "ipc": None}
+            row |= {"samples": 0, "self_pct": 0.0} if reader.meta.sampling else {}
+            rows = [*rows, row]
+        row |= energy_fields(joules, seconds)
+        row |= {"self_pct": round(100 * joules / ledger.total_j, 4)} if query.by_energy else {}
+    return sorted(rows, key=lambda row: -(row["joules"] or 0)) if query.by_energy else rows
+
+
+def _latencies(
+    reader: Reader, waits: Waits, owners: list[Task | None]
+) -> dict[Task | None, Latency]:
+    tasks = list(dict.fromkeys(owners))
+    numbers = {task: number for number, task in enumerate(tasks)}
+    of_label = np.array([numbers[task] for task in owners], np.int64)
+    summaries = waits.latencies.summaries(of_label, reader.tasks.labels)
+    return {tasks[number]: summary for number, summary in summaries}
+
+
+def _split(
+    shares: list[tuple[set[Thread], int]], task_of: Callable[[Thread], Task]
+) -> dict[Task, int | None]:
+    counts: dict[Task, int] = defaultdict(int)
+    inseparable: set[Task] = set()
+    for threads, count in shares:
+        tasks = set(map(task_of, threads))
+        if len(tasks) == 1:
+            counts[tasks.pop()] += count
+        else:
+            inseparable |= tasks
+    return {**counts, **dict.fromkeys(inseparable)}
+
+
+def _id(task: Task) -> int:
+    return task.tid if isinstance(task, Thread) else task.pid
+
+
+def _heading(task: Task) -> Row:
+    if isinstance(task, Process):
+        return {"pid": public_id(task.pid), "name": task.name}
+    return {"pid": public_id(task.process.pid), "tid": public_id(task.tid), "name": task.name}

@@ -1,0 +1,1 @@
+"""`top`: the last few seconds of a stream."""

@@ -1,0 +1,1 @@
+"""The kernel's formats: perf's ABI, tracepoints, registers and /proc."""

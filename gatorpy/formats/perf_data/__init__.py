@@ -1,1 +1,0 @@
-"""perf's own file format, decoded and rewritten as a capture's records. It needs numpy."""

@@ -1,0 +1,1 @@
+"""gatorpy's own format, which docs/format.md specifies."""

@@ -1,0 +1,40 @@
+"""What each event in a capture is there for. Both sides use these words."""
+
+from enum import Enum, IntEnum
+
+
+class ChainMark(IntEnum):
+    CUT = 2**64 - 4001  # the stack goes on, but is not known
+    GAP = 2**64 - 4002  # one frame or more is missing here
+    GUESSES = 2**64 - 4003  # the frames from here on rest on a scan of the stack
+
+
+class Role(str, Enum):
+    SIDEBAND = "sideband"  # comm, fork, exit and mmap records
+    SAMPLER = "sampler"  # profile samples
+    SWITCH = "switch"  # the leader of a CPU's counters, sampled at each context switch
+    SWITCH_RECORDS = "switch_records"  # the kernel's own switch records, without tracepoints
+    COUNTER = "counter"
+    IDLE = "idle"
+    FREQUENCY = "frequency"
+    WAKEUP = "wakeup"
+    SLEEP = "sleep"  # a thread's stack as it leaves a CPU
+    INTERRUPT = "interrupt"  # an entry to a handler, or an exit
+    TRACEPOINT = "tracepoint"  # one that the user asked for
+    THREAD_END = "thread_end"  # from the ptrace engine: a thread's times since its last sample
+
+
+class Scope(str, Enum):
+    SYSTEM = "system"
+    WORKLOAD = "workload"
+
+
+class CallGraph(str, Enum):
+    AUTO = "auto"
+    FP = "fp"
+    DWARF = "dwarf"
+    NONE = "none"
+
+    @property
+    def copies_whole_stacks(self) -> bool:
+        return self in (CallGraph.AUTO, CallGraph.DWARF)

@@ -1,0 +1,1 @@
+"""perf_event: descriptors, rings, PMUs, tracepoints and permissions."""

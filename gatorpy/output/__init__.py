@@ -1,1 +1,0 @@
-"""Results as text: one module per report or format."""

@@ -1,0 +1,1 @@
+"""From a capture's bytes to typed batches in time order."""

@@ -1,0 +1,155 @@
+"""A stretch of a capture, as columns in time order. Every analysis works on these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TypeVar
+
+import numpy as np
+
+from gatorpy.arrays.table import Array, Table, empty_table, merged
+from gatorpy.formats.kernel import sideband
+from gatorpy.formats.kernel.perf_abi import Record
+from gatorpy.formats.stream.roles import Role
+from gatorpy.read.events import SideEvent
+from gatorpy.read.interrupts import InterruptDecoder
+from gatorpy.read.metadata import EventInfo, Metadata
+from gatorpy.read.ordering import Block
+from gatorpy.read.records import SampleFields, high_half, low_half
+from gatorpy.read.samples import Depth, SampleDecoder
+from gatorpy.read.switches import SwitchDecoder, tracepoint_field
+from gatorpy.read.tables import (
+    ExitReadings,
+    FrequencyChanges,
+    IdleChanges,
+    InterruptEdges,
+    Losses,
+    Records,
+    Samples,
+    Switches,
+    Ticks,
+    Timed,
+    Wakeups,
+)
+from gatorpy.read.tasks import UNKNOWN, Tasks
+from gatorpy.symbols.binaries import Places
+
+_Event = TypeVar("_Event", bound=SideEvent)
+NOT_IDLE = -1
+_LEAVING_IDLE = 0xFFFFFFFF
+_IN_INTERRUPT = 0x18  # of a payload's common_flags: in a hard one, or in a softirq
+
+
+@dataclass(frozen=True)
+class Batch:
+    block: Block
+    samples: Samples
+    chains: Array
+    thread_ends: Ticks  # from the ptrace engine
+    switches: Switches
+    idle: IdleChanges
+    frequency: FrequencyChanges
+    wakeups: Wakeups
+    lost: Losses
+    throttles: Timed
+    exit_counts: ExitReadings
+    tasks: list[tuple[int, sideband.SideBand]]  # each with its row
+    events: list[SideEvent]
+    interrupts: InterruptEdges
+    handlers: list[tuple[str, str]]  # the kind and name of each interrupt handler
+    # The samples taken as threads left a CPU, and their chains. Few queries need them unwound.
+    # Call it before the next batch is made.
+    sleeps: Callable[[], tuple[Samples, Array]]
+
+    @property
+    def is_last(self) -> bool:
+        return self.block.end_ns is None
+
+    def events_of(self, kind: type[_Event]) -> list[_Event]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+
+class BatchMaker:
+    def __init__(self, meta: Metadata, places: Places) -> None:
+        self.tasks = Tasks(meta)
+        self.switches = SwitchDecoder(meta)
+        self.samples = SampleDecoder(meta, self.tasks, self.switches, places)
+        self._interrupts = InterruptDecoder(meta)
+
+    def make(self, block: Block, events: list[SideEvent], depth: Depth) -> Batch:
+        side = block.of_type(*sideband.TYPES)
+        decoded = (sideband.decode(block.record_bytes(start)) for start in side.start.tolist())
+        tasks = [(row, one) for row, one in zip(side.row.tolist(), decoded, strict=True) if one]
+        self.tasks.apply(block, tasks)
+        switches = self.switches.decode(block)
+        samples, chains = self.samples.decode(block, depth)
+        idle = IdleChanges(**self._power(block, Role.IDLE, "state"))
+        idle.state[idle.state == _LEAVING_IDLE] = NOT_IDLE
+        lost = block.of_type(Record.LOST, Record.LOST_SAMPLES)
+        lost_at = lost.start + np.where(lost.type == Record.LOST, 2, 1)
+        return Batch(
+            block,
+            samples,
+            chains,
+            self.samples.thread_ends(block),
+            self._labelled(switches),
+            idle,
+            FrequencyChanges(**self._power(block, Role.FREQUENCY, "khz")),
+            self._wakeups(block),
+            Losses(**lost[["row", "time_ns", "cpu"]], count=block.words.view(np.int64)[lost_at]),
+            block.of_type(Record.THROTTLE),
+            self._exit_counts(block),
+            tasks,
+            events,
+            self._interrupts.decode(block),
+            self._interrupts.handlers,
+            cache(partial(self.samples.sleeps, block, depth)),
+        )
+
+    def _labelled(self, switches: Table) -> Switches:
+        # In a workload's own records, the pid is that of whichever side is ours.
+        next_pids = np.where(switches.prev_tid < UNKNOWN, switches.prev_pid, UNKNOWN)
+        return Switches(
+            **switches,
+            prev_label=self.tasks.labels_at(switches.prev_pid, switches.prev_tid, switches.row),
+            next_label=self.tasks.labels_at(next_pids, switches.next_tid, switches.row),
+        )
+
+    def _power(self, block: Block, role: Role, column: str) -> Table:
+        tables = [empty_table(f"row time_ns cpu {column}")]
+        for event, records, fields in block.samples(role):
+            # One CPU can report another's change, so the CPU is the one in the payload.
+            cpus = tracepoint_field(block, event, fields, "cpu_id")
+            state = tracepoint_field(block, event, fields, "state") & 0xFFFFFFFF
+            tables.append(Table(**records[["row", "time_ns"]], cpu=cpus, **{column: state}))
+        return merged(tables)
+
+    def _wakeups(self, block: Block) -> Wakeups:
+        def table(event: EventInfo, records: Records, fields: SampleFields) -> Table:
+            woken = self.switches.local(tracepoint_field(block, event, fields, "pid"))
+            flags = tracepoint_field(block, event, fields, "common_flags").clip(min=0)
+            return Table(
+                **records[["row", "time_ns", "cpu", "tid", "misc"]],
+                woken=woken,
+                by_interrupt=np.sign(flags & _IN_INTERRUPT),
+            )
+
+        found = [table(*samples) for samples in block.samples(Role.WAKEUP)]
+        wakeups = merged([empty_table("row time_ns cpu tid misc woken by_interrupt"), *found])
+        return Wakeups(
+            **wakeups[["row", "time_ns", "cpu"]],
+            tid=wakeups.woken,
+            waker_tid=self.switches.running(wakeups),
+            by_interrupt=wakeups.by_interrupt,
+        )
+
+    def _exit_counts(self, block: Block) -> ExitReadings:
+        reads = block.of_type(Record.READ)
+        tasks: Array = block.words[reads.start + 1]
+        return ExitReadings(
+            **reads[["row", "time_ns", "cpu", "event"]],
+            label=self.tasks.labels_at(low_half(tasks), high_half(tasks), reads.row),
+            value=block.words.view(np.int64)[reads.start + 2],
+        )

@@ -1,0 +1,158 @@
+"""The events that come as frames of their own, a few each second, and not from the rings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from gatorpy.formats.ids import Tid
+from gatorpy.formats.stream.framing import Body, Kind
+from gatorpy.read.metadata import SensorInfo, SensorMetadata
+from gatorpy.read.values import cpu_number, number, optional, sensor_value, task_id
+
+# Beyond what reading the clocks one after another, or NTP's slewing, can explain.
+_JUMP_NS = 50_000_000
+_CLOCKS = ("monotonic_ns", "boottime_ns", "realtime_ns")
+
+
+@dataclass(frozen=True)
+class SideEvent:
+    TYPE: ClassVar[str]
+    time_ns: int
+
+    def plain(self) -> dict[str, Any]:
+        """The map that `dump` prints."""
+        return {"type": self.TYPE, **vars(self)}
+
+
+@dataclass(frozen=True)
+class Counting(SideEvent):
+    TYPE = "counting"
+    on: bool
+
+
+@dataclass(frozen=True)
+class Hotplug(SideEvent):
+    TYPE = "hotplug"
+    cpu: int
+    online: bool
+
+
+@dataclass(frozen=True)
+class FrequencyReading(SideEvent):
+    TYPE = "frequency"
+    cpu: int
+    khz: int
+
+
+@dataclass(frozen=True)
+class CounterReading(SideEvent):
+    TYPE = "counter"
+    cpu: int
+    state: str  # on, tick or off
+    switches: int | None = None
+    counts: dict[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Pause(SideEvent):
+    TYPE = "pause"
+    duration_ns: int
+    tid: Tid
+
+
+@dataclass(frozen=True)
+class Mark(SideEvent):
+    """The workload began a phase, or with no name, ended one."""
+
+    TYPE = "mark"
+    name: str | None
+
+
+@dataclass(frozen=True)
+class MissedSpan(SideEvent):
+    TYPE = "missed"
+    duration_ns: int
+    cause: str
+
+
+@dataclass(frozen=True)
+class ClockReading(SideEvent):
+    TYPE = "clock"
+    monotonic_ns: int
+    boottime_ns: int
+    realtime_ns: int
+
+
+@dataclass(frozen=True)
+class Suspend(SideEvent):
+    TYPE = "suspend"
+    duration_ns: int
+
+
+@dataclass(frozen=True)
+class ClockStep(SideEvent):
+    TYPE = "clock_step"
+    step_ns: int
+
+
+@dataclass(frozen=True)
+class SensorReading(SideEvent):
+    TYPE = "sensor"
+    sensor: SensorInfo
+    value: float | None
+
+    def plain(self) -> dict[str, Any]:
+        about = {key: getattr(self.sensor, key) for key in ("name", "quantity", "unit")}
+        return {"type": self.TYPE, "time_ns": self.time_ns, **about, "value": self.value}
+
+
+class EventDecoder:
+    def __init__(self, sensors: SensorMetadata) -> None:
+        self._sensors = sensors
+        self._clock: ClockReading | None = None
+
+    def decode(self, kind: str, body: Body) -> list[SideEvent]:
+        """Returns a frame's events, and raises if it is malformed."""
+
+        def at() -> int:
+            return number(body["time_ns"])
+
+        match kind:
+            case Kind.COUNTING:
+                return [Counting(at(), bool(body["on"]))]
+            case Kind.HOTPLUG:
+                return [Hotplug(at(), cpu_number(body["cpu"]), bool(body["online"]))]
+            case Kind.CPU if body.get("khz"):
+                return [FrequencyReading(at(), cpu_number(body["cpu"]), number(body["khz"]))]
+            case Kind.READING:
+                cpu, state = cpu_number(body["cpu"]), str(body["state"])
+                switches = optional(number, body.get("switches"))
+                return [CounterReading(at(), cpu, state, switches, _counts(body.get("counts")))]
+            case Kind.PAUSE:
+                return [Pause(at(), number(body["duration_ns"]), task_id(body["tid"]))]
+            case Kind.MARK:
+                return [Mark(at(), optional(str, body["name"]))]
+            case Kind.MISSED:
+                return [MissedSpan(at(), number(body["duration_ns"]), str(body["cause"]))]
+            case Kind.CLOCK:
+                return self._clocks(ClockReading(at(), *(number(body[n], 2**62) for n in _CLOCKS)))
+            case Kind.MEASURES:
+                sensor = self._sensors.all[body["sensor"]]
+                pairs = zip(body["times_ns"], body["values"], strict=True)
+                return [SensorReading(number(ns), sensor, sensor_value(one)) for ns, one in pairs]
+        return []
+
+    def _clocks(self, now: ClockReading) -> list[SideEvent]:
+        before, self._clock = self._clock or now, now
+        awake, since_boot, real = (getattr(now, n) - getattr(before, n) for n in _CLOCKS)
+        found: list[SideEvent] = [now]
+        if since_boot - awake > _JUMP_NS:  # of the three, only the first stops in a suspend
+            found.append(Suspend(now.time_ns, since_boot - awake))
+        if abs(real - since_boot) > _JUMP_NS:
+            found.append(ClockStep(now.time_ns, real - since_boot))
+        return found
+
+
+def _counts(counts: Body | None) -> dict[str, int] | None:
+    return None if counts is None else {str(name): number(n) for name, n in counts.items()}

@@ -1,0 +1,383 @@
+"""What a capture says about itself, apart from its events: checked, typed, and kept whole."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, fields, replace
+from itertools import filterfalse
+from typing import Any
+
+from gatorpy.formats.ids import Pid, Tid
+from gatorpy.formats.kernel import tracepoint
+from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, Attr
+from gatorpy.formats.kernel.sideband import Mapping
+from gatorpy.formats.stream.framing import Body
+from gatorpy.formats.stream.limits import MAX_COUNTS, over_limit
+from gatorpy.formats.stream.roles import CallGraph, Role, Scope
+from gatorpy.read.code_metadata import CodeMetadata
+from gatorpy.read.values import (
+    amount,
+    binary_value,
+    cpu_if_known,
+    cpu_number,
+    number,
+    optional,
+    task_id,
+    word,
+)
+from gatorpy.text.words import decode_name
+
+CLOCKS = ("cpu-clock", "task-clock", "cpu-time")  # the events whose weight is time
+MOST_FRAMES = 2048  # of an unwound stack, which must fit in a record once it is packed
+# The notices that are standing facts about a machine or a user, and not faults of one recording;
+# and for each, the few words that a report's heading needs, if any.
+_ON_ONE_CLUSTER = re.compile(r"(?:armv\d|apple|cpu)_\w+/([^/:]+):?/?([a-zA-Z]*)/?")
+_STANDING = {
+    "no_pmu": "no PMU",
+    "no_kernel": "user space only",
+    "no_tracepoints": "no tracepoints",
+    "no_kallsyms": "no kernel names",
+    **dict.fromkeys(("no_system", "small_rings", "engine", "no_uevents", "own_registers"), ""),
+}
+_PACE = (
+    "asked_hz reached_hz ticks missed_ticks stops calls held_ns held_per_sample_ns run_ns"
+    " run_without_holds_ns"
+)
+
+
+@dataclass(frozen=True)
+class SensorInfo:
+    name: str
+    quantity: str
+    unit: str | None
+    rate_hz: float | None
+    is_total: bool
+    normal: float | None  # its value when nothing is throttled
+
+
+@dataclass
+class SensorMetadata:
+    """What the capture says about sensors. Each `read_…` method takes the body of that kind of
+    frame, and raises if it is malformed."""
+
+    all: dict[int, SensorInfo] = field(default_factory=dict)
+    total: SensorInfo | None = None
+    model: dict[int, list[tuple[int, float]]] = field(default_factory=dict)  # kHz and W, by CPU
+
+    def read_sensor(self, body: Body) -> None:
+        self.all[number(body["id"])] = sensor = SensorInfo(
+            str(body["name"]),
+            str(body["quantity"]),
+            optional(str, body.get("unit")),
+            optional(amount, body.get("rate_hz")),
+            bool(body.get("is_total")),
+            optional(amount, body.get("normal")),
+        )
+        if sensor.is_total and sensor.quantity in ("power", "energy"):
+            self.total = self.total or sensor
+
+    def read_energy_model(self, body: Body) -> None:
+        for domain in body["domains"]:
+            if states := sorted((number(khz), amount(watts)) for khz, watts in domain["states"]):
+                self.model |= dict.fromkeys(map(cpu_number, domain["cpus"]), states)
+
+
+@dataclass(frozen=True)
+class CpuInfo:
+    cpu: int
+    name: str | None = None
+    pmu: str | None = None
+    capacity: int | None = None
+    cluster: int = 0
+    idle_states: tuple[str, ...] = ()
+
+    def idle_state(self, number: int) -> str:
+        return self.idle_states[number] if number < len(self.idle_states) else f"state{number}"
+
+
+@dataclass(frozen=True)
+class EventInfo:
+    """Describes one event on one CPU."""
+
+    name: str
+    role: str
+    cpu: int
+    attr: Attr
+    tracepoint: tracepoint.Tracepoint | None
+    members: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ProcessSnapshot:
+    time_ns: int
+    end_ns: int
+    pid: Pid
+    parent_pid: Pid
+    threads: dict[Tid, bytes]
+    maps: list[Mapping]
+    since_ns: int | None  # for a refresh, when records began to be missed
+
+
+@dataclass(frozen=True)
+class RunningScan:
+    time_ns: int
+    end_ns: int
+    tids: dict[int, list[Tid]]  # by CPU
+    complete: bool
+
+
+@dataclass(frozen=True)
+class WorkloadInfo:
+    pids: list[Pid]
+    argv: list[str]
+    launched: bool
+    exact_start: bool
+
+
+@dataclass(frozen=True)
+class StackSettings:
+    call_graph: CallGraph = CallGraph.NONE
+    max_stack: int = USUAL_CHAIN_FRAMES  # where the kernel's walk stops
+    max_frames: int = MOST_FRAMES  # where ours is to
+    scan: bool = False
+
+
+@dataclass(frozen=True)
+class Trailer:
+    reason: str | None
+    lost: int
+    recorder_cpu_s: float | None
+    exit_code: int | None
+
+
+@dataclass
+class Metadata:
+    """What the capture says about the machine and the recording. Each `read_…` method takes the
+    body of that kind of frame, and raises if it is malformed."""
+
+    version: int = 0
+    engine: str = ""
+    scope: Scope = Scope.SYSTEM
+    host: dict[str, str | int | None] = field(default_factory=dict)
+    pid_namespace: bool = False
+    recorded_cpus: frozenset[int] | None = None
+    asked: list[str] = field(default_factory=list)  # the events to count, as they were typed
+    counters: list[str] = field(default_factory=list)  # those that this machine has
+    uncore: list[str] = field(default_factory=list)  # and of those, the ones outside the cores
+    sampling: dict[str, Any] | None = None
+    stacks: StackSettings = field(default_factory=StackSettings)
+    off_cpu: bool = False  # stacks were taken at the switches
+    starts_late: bool = False
+    is_packed: bool = False
+    is_workload_only: bool = False  # other processes were left out when it was packed
+    cpus: dict[int, CpuInfo] = field(default_factory=dict)
+    tracepoints: dict[str, tracepoint.Tracepoint] = field(default_factory=dict)
+    strings: dict[int, str] = field(default_factory=dict)  # that payloads point to, by address
+    descriptions: list[EventInfo] = field(default_factory=list)
+    ids: dict[int, int] = field(default_factory=dict)  # an event's id to its description
+    workload: WorkloadInfo | None = None
+    processes: list[ProcessSnapshot] = field(default_factory=list)
+    scans: list[RunningScan] = field(default_factory=list)
+    code: CodeMetadata = field(default_factory=CodeMetadata)
+    sensors: SensorMetadata = field(default_factory=SensorMetadata)
+    pace: dict[str, Any] | None = None  # how the ptrace engine kept up
+    totals: dict[str, list[tuple[int | None, int, int]]] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)  # those that are warnings
+    notes: list[str] = field(default_factory=list)  # and the standing ones
+    notice_codes: set[str] = field(default_factory=set)
+    trailer: Trailer | None = None
+
+    @property
+    def machine(self) -> str:
+        return str(self.host["machine"])
+
+    @property
+    def conditions(self) -> list[str]:
+        return [words for code, words in _STANDING.items() if words and code in self.notice_codes]
+
+    @property
+    def is_ptrace(self) -> bool:
+        return self.engine == "ptrace"
+
+    @property
+    def has_wait_stacks(self) -> bool:
+        return self.is_ptrace or self.off_cpu
+
+    def cluster_sizes(self) -> dict[int, str]:
+        """Calls the clusters of the least and the most capacity little and big."""
+        capacities = {cpu.cluster: cpu.capacity for cpu in self.cpus.values() if cpu.capacity}
+        least, most = (pick(capacities.values(), default=None) for pick in (min, max))
+        sizes = {} if least == most else {least: "little", most: "big"}
+        return {cluster: sizes[own] for cluster, own in capacities.items() if own in sizes}
+
+    def whole_events(self) -> dict[str, str]:
+        """Maps each sampled event that covers one cluster to the whole event. perf opens `cycles`
+        once for each PMU, as `armv8_cortex_a53/cycles/` and the like."""
+        parts = filter(None, map(_ON_ONE_CLUSTER.fullmatch, self.sampled_events))
+        found = {part[0]: f"{part[1]}:{part[2]}".rstrip(":") for part in parts}
+        counts = Counter(found.values())
+        return {name: whole for name, whole in found.items() if counts[whole] > 1}
+
+    def samplers_of(self, event: str | None) -> list[EventInfo]:
+        wholes = self.whole_events()
+        samplers = (d for d in self.descriptions if d.role == Role.SAMPLER)
+        return [d for d in samplers if event in (d.name, wholes.get(d.name))]
+
+    @property
+    def sampled_events(self) -> list[str]:
+        named = [d.name for d in self.descriptions if d.role == Role.SAMPLER]
+        return list(dict.fromkeys([self.sampling["event"], *named])) if self.sampling else []
+
+    @property
+    def sees_switches(self) -> bool:
+        return self.has_role(Role.SWITCH) or self.has_role(Role.SWITCH_RECORDS)
+
+    @property
+    def sees_idle(self) -> bool:
+        # In a pid namespace, only a tracepoint tells idle from a task outside.
+        told_apart = not self.pid_namespace or "sched:sched_switch" in self.tracepoints
+        return self.scope is Scope.SYSTEM and told_apart and self.sees_switches
+
+    def has_role(self, role: Role) -> bool:
+        return any(description.role == role for description in self.descriptions)
+
+    def is_per_thread(self, counter: str) -> bool:
+        return counter not in self.uncore
+
+    def is_recorded(self, cpu: int) -> bool:
+        return self.recorded_cpus is None or cpu in self.recorded_cpus
+
+    def splits_snapshot(self, time_ns: int) -> bool:
+        """Whether a reading of /proc must be matched with records on both sides of that time."""
+        spans = ((one.since_ns or 0, one.end_ns) for one in self.processes)
+        return any(start_ns < time_ns <= end_ns for start_ns, end_ns in spans)
+
+    def take_snapshots(self, before_ns: int | None) -> list[ProcessSnapshot]:
+        def is_due(snapshot: ProcessSnapshot) -> bool:
+            return before_ns is None or snapshot.end_ns < before_ns
+
+        due = list(filter(is_due, self.processes))
+        self.processes = list(filterfalse(is_due, self.processes))
+        return due
+
+    def read_header(self, body: Body) -> None:
+        self.version, self.engine = body["version"], str(body["engine"])
+        self.scope = Scope(body["scope"])
+        self.host = {
+            key: optional(str, body.get(key)) for key in ("hostname", "kernel", "machine", "model")
+        }
+        self.host |= {key: optional(number, body[key]) for key in ("word_bytes", "page_bytes")}
+        self.pid_namespace = bool(body["pid_namespace"])
+        self.starts_late = bool(body.get("starts_late"))
+        self.recorded_cpus = optional(frozenset, body.get("recorded_cpus"))
+        self.asked, self.counters, self.uncore = (
+            [str(name) for name in body[key]] for key in ("asked", "counters", "uncore")
+        )
+        if sampling := body.get("sampling"):
+            self._read_sampling(sampling)
+        if off_cpu := body.get("off_cpu"):
+            self.stacks = StackSettings(
+                CallGraph(off_cpu["call_graph"]), number(off_cpu["max_stack"])
+            )
+        self.off_cpu, self.is_packed = bool(off_cpu), bool(body.get("packed"))
+        self.is_workload_only = bool(body.get("workload_only"))
+
+    def _read_sampling(self, sampling: Body) -> None:
+        has_chains = bool(sampling.get("call_chains"))
+        self.stacks = StackSettings(
+            CallGraph(sampling.get("call_graph") or ("fp" if has_chains else "none")),
+            number(sampling.get("max_stack") or USUAL_CHAIN_FRAMES),
+            number(sampling.get("max_frames") or MOST_FRAMES),
+            bool(sampling.get("scan_stack")),
+        )
+        self.sampling = {
+            "event": str(sampling["event"]),
+            "rate_hz": optional(amount, sampling.get("rate_hz")),
+            **{key: optional(number, sampling.get(key)) for key in ("period", "precise")},
+            "call_chains": has_chains,
+            "call_graph": self.stacks.call_graph.value,
+        }
+
+    def read_cpu(self, body: Body) -> None:
+        cpu = cpu_number(body["cpu"])
+        known = self.cpus.get(cpu, CpuInfo(cpu))
+        self.cpus[cpu] = replace(
+            known,
+            name=optional(str, body.get("name")),
+            pmu=optional(str, body.get("pmu")),
+            capacity=optional(number, body.get("capacity")),
+            cluster=cpu_number(body["cluster"]),
+            idle_states=tuple(map(str, body.get("idle_states", known.idle_states))),
+        )
+        if len(self.cpus) * max(len(self.asked), len(self.counters)) > MAX_COUNTS:
+            raise over_limit(f"its counters on its CPUs come to more than {MAX_COUNTS:,}")
+
+    def read_tracepoint(self, body: Body) -> None:
+        self.tracepoints[str(body["name"])] = tracepoint.parse(str(body["name"]), body["format"])
+        self.strings |= {word(at): str(text) for at, text in body.get("strings", ())}
+
+    def read_event(self, body: Body) -> None:
+        values: dict[str, Any] = {f.name: word(body["attr"].get(f.name, 0)) for f in fields(Attr)}
+        ids = [word(event_id) for event_id in body["ids"]]
+        description = EventInfo(
+            str(body["name"]),
+            str(body["role"]),
+            cpu_if_known(body["cpu"]),
+            Attr(**values),
+            self.tracepoints.get(body.get("tracepoint") or ""),
+            tuple(map(str, body.get("members", ()))),
+        )
+        self.ids.update(dict.fromkeys(ids, len(self.descriptions)))
+        self.descriptions.append(description)
+
+    def read_workload(self, body: Body) -> None:
+        argv = [decode_name(argument) for argument in body["argv"]]
+        pids = [task_id(body["pids"][0]), *map(task_id, body["pids"][1:])]
+        self.workload = WorkloadInfo(pids, argv, bool(body["launched"]), bool(body["exact_start"]))
+
+    def read_process(self, body: Body) -> None:
+        time_ns, pid = number(body["time_ns"]), task_id(body["pid"])
+        threads: dict[Tid, bytes] = {
+            task_id(tid): binary_value(name) for tid, name in body["threads"]
+        }
+        maps = [
+            Mapping(
+                time_ns, pid, word(start), word(end), word(offset), word(inode), binary_value(p)
+            )
+            for start, end, offset, inode, p in body["maps"]
+        ]
+        end_ns, parent_pid = number(body["end_ns"]), task_id(body["parent_pid"])
+        since_ns = optional(number, body.get("since_ns"))
+        snapshot = ProcessSnapshot(time_ns, end_ns, pid, parent_pid, threads, maps, since_ns)
+        self.processes.append(snapshot)
+
+    def read_running(self, body: Body) -> None:
+        tids: dict[int, list[Tid]] = defaultdict(list)
+        for cpu, tid in body["threads"]:
+            tids[cpu_number(cpu)].append(task_id(tid))
+        times = number(body["time_ns"]), number(body["end_ns"])
+        self.scans.append(RunningScan(*times, dict(tids), bool(body["complete"])))
+
+    def read_totals(self, body: Body) -> None:
+        self.totals[str(body["name"])] = [
+            (optional(task_id, tid), cpu_number(cpu), word(value))
+            for tid, cpu, value in body["values"]
+        ]
+
+    def read_pace(self, body: Body) -> None:
+        signals = {str(name): number(count) for name, count in body["signals"].items()}
+        self.pace = {key: optional(amount, body.get(key)) for key in _PACE.split()}
+        self.pace["signals"] = signals
+
+    def read_notice(self, body: Body) -> None:
+        (self.notes if body["code"] in _STANDING else self.notices).append(str(body["text"]))
+        self.notice_codes.add(str(body["code"]))
+
+    def read_trailer(self, body: Body) -> None:
+        self.trailer = Trailer(
+            optional(str, body["reason"]),
+            number(body["lost"]),
+            optional(amount, body["recorder_cpu_s"]),
+            optional(number, body.get("exit_code")),
+        )

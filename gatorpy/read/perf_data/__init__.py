@@ -1,0 +1,1 @@
+"""perf.data, translated into the frames of a capture."""

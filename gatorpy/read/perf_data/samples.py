@@ -1,0 +1,122 @@
+"""Rewrites one event's samples in a capture's layout, many at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gatorpy.arrays.table import Array, ragged
+from gatorpy.formats.kernel.perf_abi import Misc, Record, Sample
+from gatorpy.read.perf_data.columns import Columns
+from gatorpy.read.perf_data.events import PerfDataEvent
+from gatorpy.read.records import Layout, field_spans, low_half, record_words
+
+_U = np.uint64
+_ALWAYS = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME
+_KEPT = Sample.ADDR | Sample.PERIOD | Sample.CALLCHAIN
+_KEPT |= Sample.REGS_USER | Sample.STACK_USER | Sample.REGS_INTR
+_MAX_WORDS = 0xFFFF // 8
+
+
+@dataclass(frozen=True)
+class RewrittenSamples:
+    words: Array  # the records, end to end
+    lengths: Array  # in words
+    rows: Array  # which were kept
+    in_kernel: int
+    is_damaged: bool
+
+
+def rewritten_type(event: PerfDataEvent) -> int:
+    return int(event.sample_type & _KEPT | _ALWAYS)
+
+
+def rewrite_samples(
+    columns: Columns, rows: Array, times_ns: Array, event: PerfDataEvent
+) -> RewrittenSamples:
+    """A sample's id becomes its event's index."""
+    words, starts = columns.words, columns.start[rows]
+    ends = starts + record_words(words[starts])
+    spans, cursor = field_spans(words, starts, Layout(*(getattr(event, n) for n in Layout._fields)))
+
+    def first_word(field: Sample) -> Array:
+        if not event.has(field):
+            return np.zeros(len(rows), _U)
+        return np.asarray(words.take(spans[field][0], mode="clip"))
+
+    misc = words[starts] >> _U(32) & _U(0xFFFF)
+    mode = misc & _U(Misc.CPUMODE_MASK)
+    # A guest's addresses would get the host's names, so it keeps none.
+    is_ours = ((mode == Misc.KERNEL) | (mode == Misc.USER)) & event.has(Sample.IP)
+    misc = np.where(is_ours | (mode > Misc.USER), misc, _U(Misc.USER))
+    out = _Pieces(words, len(rows))
+    header = out.put(np.zeros(len(rows), _U))
+    for value in (columns.event[rows], first_word(Sample.IP) * is_ours, columns.task[rows]):
+        out.put(value)
+    out.put(times_ns)
+    for field in filter(event.has, Sample):
+        start, length = spans[field][0], np.broadcast_to(spans[field][1], len(rows))
+        if field == Sample.STACK_USER:
+            later = spans[Sample.REGS_INTR][1] if event.has(Sample.REGS_INTR) else 0
+            room = (_MAX_WORDS - 2 - out.lengths() - later).clip(min=0)
+            used = words.take(start + length - 1, mode="clip")
+            # Only the part that the kernel could fill, and no more than fits beside our id.
+            used = np.minimum(used, (np.minimum(length - 2, room).clip(min=0) * 8).astype(_U))
+            used = (used * is_ours).astype(np.int64)
+            out.put((used + 7) // 8 * 8)
+            out.copy(start + 1, (used + 7) // 8)
+            out.put(used, where=used > 0)
+        elif field in (Sample.CALLCHAIN, Sample.REGS_USER, Sample.REGS_INTR):
+            out.put(first_word(field) * is_ours)
+            out.copy(start + 1, (length - 1) * is_ours)
+        elif field & _KEPT:
+            out.copy(start, length)
+    lengths = out.lengths()
+    header[:] = _U(Record.SAMPLE) | misc << _U(32) | lengths.astype(_U) << _U(51)
+    whole = (cursor <= ends) & (lengths <= _MAX_WORDS) & (first_word(Sample.PERIOD) < _U(2**62))
+    # A size that was damaged upward can hide whole records, and still lead to a header.
+    spare = np.flatnonzero(cursor < ends)
+    hidden = words[cursor[spare]]
+    hides = (low_half(hidden) == Record.SAMPLE) & (record_words(hidden) > 0)
+    return RewrittenSamples(
+        out.join(whole),
+        lengths[whole],
+        rows[whole],
+        in_kernel=int((whole & (mode == Misc.KERNEL)).sum()),
+        is_damaged=bool(hides.any() or not whole.all()),
+    )
+
+
+class _Pieces:
+    """Records built side by side, a piece of each at a time, and gathered in one step."""
+
+    def __init__(self, words: Array, count: int) -> None:
+        self._words, self._count = words, count
+        self._values: list[Array] = []
+        self._starts: list[Array] = []
+        self._lengths: list[Array] = []
+
+    def copy(self, starts: Array, lengths: Array) -> None:
+        self._starts.append(starts)
+        self._lengths.append(lengths)
+
+    def put(self, values: Array, where: Array | bool = True) -> Array:
+        """Returns the words, which may be changed until `join`."""
+        first = len(self._words) + len(self._values) * self._count
+        self.copy(first + np.arange(self._count), np.ones(self._count, np.int64) * where)
+        self._values.append(values.astype(_U))
+        return self._values[-1]
+
+    def lengths(self) -> Array:
+        return np.asarray(np.sum(self._lengths, axis=0))
+
+    def join(self, wanted: Array) -> Array:
+        starts, lengths = (
+            np.column_stack(c)[wanted].ravel() for c in (self._starts, self._lengths)
+        )
+        places = ragged(starts, lengths)
+        joined = self._words.take(places, mode="clip")
+        put = np.flatnonzero(places >= len(self._words))
+        joined[put] = np.concatenate(self._values)[places[put] - len(self._words)]
+        return np.asarray(joined)

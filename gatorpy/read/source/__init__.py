@@ -1,0 +1,1 @@
+"""Where frames come from: a file, a pipe or a socket."""

@@ -1,0 +1,75 @@
+"""What the kernel's part of a sleeping thread's stack says."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+import numpy as np
+
+from gatorpy.arrays.table import Array, Table, ragged
+from gatorpy.formats.kernel.perf_abi import Context
+from gatorpy.formats.kernel.syscall_names import syscall_name
+from gatorpy.read.spaces import KERNEL
+from gatorpy.read.stacks.lookup import Lookup
+from gatorpy.read.stacks.stacks import Stacks
+
+NO_CALL = -1
+_U = np.uint64
+# Every sleep ends in these, so they tell nothing of what was waited for.
+_SWITCHING = re.compile(
+    r"(_*perf_\w+|_*trace\w+|_*schedule|schedule_(hr)?timeout\w*|context_switch)(\.\w+)*"
+)
+_MOST_SWITCHING = 8
+_CALL = re.compile(r"_*(?:\w+?_)??(?:k?sys|SyS)_(\w+?)(?:_time32|_time64)?(?:\.\w+)*")
+_MOST_CALLS = 512
+
+
+def without_switching(words: Array, chains: Table, lookup: Lookup) -> tuple[Array, Table]:
+    """Trims each of `chains` to begin in the function that chose to sleep."""
+    lengths = chains.chain_length
+    starts = np.cumsum(lengths) - lengths
+    words = np.append(words[ragged(chains.chain_start, lengths)], _U(0))
+    places = np.arange(_MOST_SWITCHING + 1)
+    tops = words.take(starts[:, None] + 1 + places, mode="clip")
+    is_frame = (1 + places < lengths[:, None]) & (tops < _U(Context.MAX))
+    is_frame &= (words[starts] == _U(Context.KERNEL))[:, None]
+    is_frame = np.logical_and.accumulate(is_frame, axis=1)
+    tops = tops - (places > 0).astype(_U)  # all but the first are return addresses
+    addresses = np.unique(tops[is_frame])
+    names = lookup.kernel.names(addresses) if len(addresses) else []
+    switching = addresses[np.array([bool(_SWITCHING.fullmatch(n)) for n, _ in names], bool)]
+    drops = is_frame[:, 1:] & np.isin(tops[:, :-1], switching)
+    dropped = np.logical_and.accumulate(drops, axis=1).sum(axis=1)
+
+    some = np.flatnonzero(is_frame[:, 0])
+    starts, ips = starts + dropped, chains.ip.copy()
+    words[starts[some]] = Context.KERNEL
+    words[starts[some] + 1] = ips[some] = tops[some, dropped[some]]
+    changed = {"chain_start": starts, "chain_length": lengths - dropped, "ip": ips}
+    return words, Table(**dict(chains) | changed)
+
+
+def system_calls(stacks: Array, interned: Stacks, lookup: Lookup, machine: str) -> Array:
+    """The number of the call that each stack is in, in the kernel's own ABI, or NO_CALL."""
+    distinct, repeats = np.unique(stacks, return_inverse=True)
+    frames, lengths = interned.frames_of(distinct)
+    places = interned.places_of(frames)
+    in_kernel = np.flatnonzero(places.binary == KERNEL)
+    addresses, which = np.unique(places.offset[in_kernel], return_inverse=True)
+    names = lookup.kernel.names(addresses) if len(addresses) else []
+    numbers = np.array([_call(name, machine) for name, _ in names], np.int64)[which]
+    owners = np.repeat(np.arange(len(distinct)), lengths)[in_kernel]
+    calls = np.full(len(distinct), NO_CALL)
+    calls[owners[numbers >= 0]] = numbers[numbers >= 0]  # the outermost is written last
+    return np.asarray(calls[repeats])
+
+
+def _call(function: str, machine: str) -> int:
+    match = _CALL.fullmatch(function)
+    return _numbers(machine).get(match[1], NO_CALL) if match else NO_CALL
+
+
+@cache
+def _numbers(machine: str) -> dict[str | None, int]:
+    return {syscall_name(machine, False, number): number for number in range(_MOST_CALLS)}

@@ -1,0 +1,157 @@
+"""What is known of an offset in a binary: from the capture itself, or else from files here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from gatorpy.arrays.table import Array
+from gatorpy.read.code_metadata import PackedNames
+from gatorpy.read.metadata import Metadata
+from gatorpy.read.spaces import FIRST_BINARY, Binaries
+from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
+from gatorpy.symbols.jit import JitSymbols
+from gatorpy.symbols.kernel import KernelSymbols
+from gatorpy.symbols.source.lines import SourceLine
+
+_Answer = TypeVar("_Answer")
+_NO_JIT_MAP = (
+    "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` and"
+    " `python -X perf` do"
+)
+_GENERATIONS = 16
+_NO_LINE = "its debug information does not cover those addresses"
+_NO_BUILD_ID = (
+    "perf noted no build ID for it, so no file here is known to be the one that ran. Give it with"
+    " --symbols DIR or --sysroot DIR, or record with perf record --buildid-mmap"
+)
+_NOT_IN_JIT_MAP = "its JIT's map leaves those addresses out, or gives them more than one name"
+
+
+class Lookup:
+    def __init__(self, meta: Metadata, binaries: Binaries, places: Places) -> None:
+        self.before_search: Callable[[Binary], None] = lambda _: None  # a chance to fetch it
+        self.fetches_for_all = True  # from debuginfod; or else only for the workload's binaries
+        self._code = meta.code
+        self._is_from_perf = meta.engine == "perf.data"
+        self._binaries = binaries
+        self.places = places
+        self._symbols: dict[int, BinarySymbols] = {}
+
+    @property
+    def jit_frames(self) -> int:
+        return self._code.jit_frames
+
+    def binary(self, number: int) -> Binary:
+        return self._binaries.all[number]
+
+    def title(self, number: int) -> str:
+        """The binary's name in a report."""
+        return "[jit]" if self._jit_maps(number) else self.binary(number).name
+
+    def code(self, number: int) -> BinarySymbols | None:
+        """Returns a binary's symbols, or None for code that no file holds."""
+        if number < FIRST_BINARY or self.binary(number).pid is not None:
+            return None
+        if number not in self._symbols:
+            binary = self.binary(number)
+            self.before_search(binary)
+
+            def may_fetch() -> bool:
+                return self.fetches_for_all or binary in self._binaries.of_workload
+
+            self._symbols[number] = BinarySymbols(
+                binary, self.places, self._is_from_perf, may_fetch
+            )
+        return self._symbols[number]
+
+    def renumber(self, numbers: dict[int, int]) -> None:
+        """`numbers` has the new number of each binary that is kept."""
+        self._symbols = {numbers[n]: one for n, one in self._symbols.items() if n in numbers}
+
+    @cached_property
+    def kernel(self) -> KernelSymbols:
+        code = self._code
+        return KernelSymbols(
+            b"".join(code.kallsyms), code.modules, code.kallsyms_gaps, code.extents
+        )
+
+    def names(self, number: int, offsets: Array) -> list[str | None]:
+        if not (symbols := self.code(number)):
+            names: list[str | None] = [None] * len(offsets)
+            for jit in self._jit_maps(number):
+                names = [own or other for own, other in zip(names, jit.names(offsets), strict=True)]
+            return names
+        return _with_rest(self._packed(number).names, offsets, symbols.names)
+
+    def starts(self, number: int, offsets: Array) -> list[int]:
+        """Returns where the function of each unnamed offset starts, or else the offset itself."""
+        if not (symbols := self.code(number)):
+            return list(offsets.tolist())
+        return _with_rest(self._packed(number).starts, offsets, symbols.starts)
+
+    def is_workloads(self, number: int) -> bool:
+        return self.binary(number) in self._binaries.of_workload
+
+    def is_unverified(self, number: int) -> bool:
+        symbols = self.code(number) if self._is_from_perf else None
+        return bool(symbols and (self._packed(number).is_unverified or symbols.is_unverified))
+
+    def sources(self, number: int, offsets: Array) -> list[tuple[SourceLine, ...]]:
+        symbols = self.code(number)
+        if not symbols:
+            return [()] * len(offsets)
+        return _with_rest(self._packed(number).sources, offsets, symbols.sources)
+
+    def problem(self, number: int) -> str | None:
+        """Why some of its addresses have no name, and what would fix that."""
+        binary, symbols = self.binary(number), self.code(number)
+        if binary.pid is not None:
+            return _NOT_IN_JIT_MAP if self._jit_maps(number) else _NO_JIT_MAP
+        is_known = binary.build_id or binary.size or binary.image or self.is_unverified(number)
+        if self._is_from_perf and not is_known:
+            return _NO_BUILD_ID
+        has_turned_up = self.is_absent(number) and symbols and symbols.is_found
+        if binary in self._code.packed and not has_turned_up:
+            return self._packed(number).problem
+        return symbols.problem if symbols else None
+
+    def lines_problem(self, number: int) -> str:
+        symbols = self.code(number)
+        if not symbols or self.binary(number).image:
+            return "gatorpy has lines only for programs and libraries"
+        if (packed := self._packed(number)).has_lines:
+            return packed.lines_problem or _NO_LINE
+        return symbols.lines_problem or _NO_LINE
+
+    def is_absent(self, number: int) -> bool:
+        """Whether it is a file that was not available to unwind by."""
+        if self.binary(number) in self._code.packed:
+            return not self._packed(number).was_found
+        symbols = self.code(number)
+        return bool(symbols and not symbols.is_found)
+
+    def _jit_maps(self, number: int) -> list[JitSymbols]:
+        """The process's own, and then its forebears'."""
+        pid = self.binary(number).pid
+        family: list[int] = []
+        while pid is not None and pid not in family and len(family) < _GENERATIONS:
+            family.append(pid)
+            pid = self._binaries.parents.get(pid)
+        return [self._code.jit[pid] for pid in family if pid in self._code.jit]
+
+    def _packed(self, number: int) -> PackedNames:
+        return self._code.packed.get(self.binary(number)) or PackedNames()
+
+
+def _with_rest(
+    packed: Mapping[int, _Answer], offsets: Array, look_up: Callable[[Array], list[_Answer]]
+) -> list[_Answer]:
+    """What was packed, and for the rest whatever this machine has, which may be more."""
+    asked = offsets.tolist()
+    rest = [offset for offset in asked if offset not in packed]
+    found = dict(zip(rest, look_up(np.array(rest, np.uint64)), strict=True)) if rest else {}
+    return [packed[offset] if offset in packed else found[offset] for offset in asked]

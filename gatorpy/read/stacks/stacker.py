@@ -1,0 +1,130 @@
+"""Gives each sample its stack, and does no work twice for samples that repeat one another."""
+
+from __future__ import annotations
+
+from array import array
+
+import numpy as np
+
+from gatorpy.arrays.hashes import hash_runs, mix
+from gatorpy.arrays.numbering import Numbering
+from gatorpy.arrays.table import Array, Table
+from gatorpy.read.ordering import Block
+from gatorpy.read.spaces import KERNEL, Atlas, Space, editions
+from gatorpy.read.stacks.chains import Chains
+from gatorpy.read.stacks.kernel_frames import without_switching
+from gatorpy.read.stacks.lookup import Lookup
+from gatorpy.read.stacks.stacks import Stacks
+from gatorpy.read.stacks.walk_cache import UNSEEN, SeenWalks
+from gatorpy.read.tasks import Tasks
+
+_MOST_KEPT = 1 << 22  # processes come and go, and each has chains of its own
+_LEAF = ["ip", "in_kernel", "space"]
+_U = np.uint64
+
+
+class SeenChains:
+    """Numbers the chains. Whoever is told of new ones gives their stacks before asking again."""
+
+    def __init__(self) -> None:
+        self._numbers = Numbering()
+        self._stacks = array("q")
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def meet(self, words: Array, chains: Table, spaces: list[Space]) -> tuple[Array, Array]:
+        """The number of each, and where each new one first stands. `chains` has all the columns
+        that `Skips.mark` and `Stacks.intern` read."""
+        shape = chains.unchecked_start << 32 | chains.unchecked_length << 2
+        shape |= chains.is_native << 1 | chains.in_kernel
+        keys = mix(chains.ip + mix(editions(spaces)[chains.space] + shape.astype(np.uint64)))
+        if chains.chain_length.any():
+            keys += hash_runs(words, chains.chain_start, chains.chain_length)
+        return self._numbers.add(keys)
+
+    def stacks(self, numbers: Array, of_new: Array) -> Array:
+        self._stacks.frombytes(of_new.astype(np.int64).tobytes())
+        return np.asarray(np.frombuffer(self._stacks, np.int64)[numbers])
+
+
+class Leaves:
+    def __init__(self, chains: Chains, stacks: Stacks) -> None:
+        self._chains, self._stacks = chains, stacks
+        self._places = Numbering()
+        self._frames, self._ways = array("q"), array("q")  # by place
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def of(self, samples: Table, wanted: Array, spaces: list[Space], atlas: Atlas) -> Table:
+        """Returns each sample's leaf `frame`, and its `way` from `Chains.ways`, or else 0."""
+        abis = np.minimum(samples.user_abi, 2) * (wanted & ~samples.in_kernel)
+        shapes = (abis << 1 | samples.in_kernel).astype(_U)
+        places, new = self._places.add(
+            mix(mix(editions(spaces)[samples.space] + shapes) + samples.ip)
+        )
+        if len(new):
+            binaries, offsets = atlas.locate(samples.space[new], samples.ip[new])
+            self._ways.frombytes(self._chains.ways(abis[new], binaries, offsets).tobytes())
+            in_kernel = samples.in_kernel[new]
+            binaries[in_kernel], offsets[in_kernel] = KERNEL, samples.ip[new[in_kernel]]
+            frames = self._stacks.intern_frames(binaries, offsets, np.zeros(len(new), bool))
+            self._frames.frombytes(frames.tobytes())
+        return Table(
+            frame=np.frombuffer(self._frames, np.int64).take(places),
+            way=np.frombuffer(self._ways, np.int64).take(places),
+        )
+
+
+class Stacker:
+    """Samples have their records' fields, and space and in_kernel. Those that are not `wanted`
+    keep only their leaf."""
+
+    def __init__(self, tasks: Tasks, chains: Chains, stacks: Stacks, lookup: Lookup) -> None:
+        self._tasks, self._chains, self._stacks, self._lookup = tasks, chains, stacks, lookup
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops the cached stack ids. Call it before stacks are renumbered."""
+        self._seen_chains, self._seen_walks = SeenChains(), SeenWalks()
+        self._leaves = Leaves(self._chains, self._stacks)
+
+    def stacks(self, block: Block, samples: Table, wanted: Array) -> Array:
+        if len(self._seen_chains) + len(self._seen_walks) + len(self._leaves) > _MOST_KEPT:
+            self.forget()
+        atlas = Atlas(self._tasks.spaces, samples.space)
+        if not (self._chains.are_repeatable and wanted.any()):
+            words, chains, _ = self._chains.build(block, samples, wanted, atlas)
+            return self._interned(words, Table(**chains, **samples[_LEAF]), atlas)
+        spaces = self._tasks.spaces
+        leaves = self._leaves.of(samples, wanted, spaces, atlas)
+        starts = self._chains.starts(block, Table(**samples, way=leaves.way), wanted, spaces)
+        stacks = self._seen_walks.recall(starts)
+        known = np.flatnonzero(stacks != UNSEEN)
+        stacks[known] = self._stacks.with_leaves(stacks[known], leaves.frame[known])
+        if len(rows := np.flatnonzero(stacks == UNSEEN)):
+            samples = samples[rows]
+            words, chains, read = self._chains.build(block, samples, wanted[rows], atlas)
+            stacks[rows] = self._interned(words, Table(**chains, **samples[_LEAF]), atlas)
+            self._seen_walks.remember(starts, rows, read, stacks[rows])
+        return stacks
+
+    def with_chains(
+        self, block: Block, samples: Table, wanted: Array, are_sleeps: bool
+    ) -> tuple[Array, Table]:
+        """Words, and each sample's stack, and its chain_start and chain_length in them."""
+        atlas = Atlas(self._tasks.spaces, samples.space)
+        words, chains, _ = self._chains.build(block, samples, wanted, atlas)
+        chains = Table(**chains, **samples[_LEAF])
+        repeats, firsts = SeenChains().meet(words, chains, self._tasks.spaces)
+        words, chains = self._chains.skips.mark(words, chains[firsts], atlas)
+        if are_sleeps:
+            words, chains = without_switching(words, chains, self._lookup)
+        stacks = self._stacks.intern(words, chains, atlas)
+        return words, Table(**chains[["chain_start", "chain_length"]], stack=stacks)[repeats]
+
+    def _interned(self, words: Array, chains: Table, atlas: Atlas) -> Array:
+        repeats, firsts = self._seen_chains.meet(words, chains, self._tasks.spaces)
+        words, chains = self._chains.skips.mark(words, chains[firsts], atlas)
+        return self._seen_chains.stacks(repeats, self._stacks.intern(words, chains, atlas))

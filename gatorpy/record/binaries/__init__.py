@@ -1,0 +1,1 @@
+"""What gives addresses their names: /proc, kallsyms, executables and JIT maps."""

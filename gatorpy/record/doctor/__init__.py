@@ -1,0 +1,1 @@
+"""`doctor` and `list`: what this machine can record."""

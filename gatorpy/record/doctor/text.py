@@ -1,0 +1,67 @@
+"""`gatorpy doctor` as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gatorpy.text.columns import Column, format_table
+from gatorpy.text.cpu_list import format_clusters, format_cpu_list
+from gatorpy.text.words import printable
+
+_NO_SENSOR = "No sensor of power or energy. For a bench meter, use --sensor file:PATH:UNIT."
+
+
+def format_sensors(sensors: list[dict[str, Any]]) -> list[str]:
+    columns = [Column("Sensor", is_text=True), Column("Now"), Column("", is_text=True)]
+    rows = [
+        [s["name"], "" if s["value"] is None else f"{s['value']:,.3f} {s['unit']}", _notes(s)]
+        for s in sensors
+    ]
+    return format_table(columns, rows) if rows else []
+
+
+def _notes(sensor: dict[str, Any]) -> str:
+    notes = [
+        sensor["default"] and "used by default",
+        sensor["source"] == "estimated" and "an estimate, for record",
+        sensor["rate_hz"] and f"up to {sensor['rate_hz']:.4g} Hz",
+        sensor["problem"],
+    ]
+    return ", ".join(filter(None, notes))
+
+
+def format_event_list(result: dict[str, Any]) -> list[str]:
+    def where(event: dict[str, Any]) -> str:
+        clusters = event["clusters"] or ()
+        return format_cpu_list(cpu["cpu"] for cpu in result["cpus"] if cpu["cluster"] in clusters)
+
+    columns = [Column(title, is_text=True) for title in ("Event", "Kind", "CPUs", "Unit")]
+    rows = [[e["name"], e["kind"], where(e), e["unit"] or ""] for e in result["events"]]
+    events = [*format_clusters(result["cpus"]), "", *format_table(columns, rows)] if rows else []
+    sensors = format_sensors(result["sensors"])
+    return [*events, *[""] * bool(events and sensors), *sensors]
+
+
+def format_doctor(result: dict[str, Any]) -> list[str]:
+    lines = [printable(result["model"] or "Unknown model")]
+    lines += [f"  {line}" for line in format_clusters(result["cpus"])]
+    lines += [""] * bool(result["checks"])
+    for check in result["checks"]:
+        if check["ok"]:
+            lines.append(printable(f"ok  {check['name']}"))
+        else:
+            lines.append(printable(f"NO  {check['name']}: {check['cause']}."))
+            lines.append(printable(f"      {check['fix']}"))
+    lines += ["", *(format_sensors(result["sensors"]) or [_NO_SENSOR])]
+    return lines + (_self_test(result["self_test"]) if result["self_test"] else [])
+
+
+def _self_test(results: list[dict[str, Any]]) -> list[str]:
+    lines = ["", "A workload with known answers:"]
+    for one in results:
+        mark, found = {True: "ok", False: "NO", None: "--"}[one["agrees"]], one["cause"]
+        found = found or f"{one['measured']:,.0f}, where {one['expected']:,.0f} was expected"
+        lines.append(printable(f"{mark}  CPU {one['cpu']}, {one['name']}: {found}."))
+    if any(one["agrees"] is False for one in results):
+        return [*lines, "Don't rely on what disagrees. If the machine was busy, try again."]
+    return [*lines, "All that could be measured agrees."]

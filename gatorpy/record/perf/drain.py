@@ -1,0 +1,323 @@
+"""Copies the rings into the writer's queue: when one reaches its watermark, and on a timer."""
+
+from __future__ import annotations
+
+import mmap
+import re
+import struct
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Set
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+
+import trio
+
+from gatorpy.events.plan import Planned
+from gatorpy.formats.kernel import sideband
+from gatorpy.formats.kernel.perf_abi import COMMON_FIELDS, DUMMY, Flag, Record
+from gatorpy.formats.kernel.sideband import HEADER, TRAILER_BYTES
+from gatorpy.formats.stream.framing import Kind
+from gatorpy.formats.stream.roles import Role
+from gatorpy.linux import own_process
+from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.perf.perf_event import SELF, PerfEvent
+from gatorpy.record.descriptions import describe_event
+from gatorpy.record.notices import Notices
+from gatorpy.record.perf.rings import CpuRings, OwnedRing
+from gatorpy.record.perf.stack_copies import StackCopies
+from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.writer import Writer
+
+PASS_S = 0.2
+# A burst of execs then costs one wake-up, not hundreds, and a brief program is still seen alive.
+_SIDEBAND_REST_S = 0.015
+_ROOM_S = 0.01
+_SLACK_NS = 50_000_000  # for a record that has its time but is not yet in its ring
+_FRAME_BYTES = 32 << 20  # well inside what readers accept
+_OVERDRAFT_BYTES = 4 << 20
+_DATA_MAPS = Flag(1 << 17)  # mmap_data
+WINDOW_BYTES = 128 << 10
+_STRIPES = 32
+_SIZE = struct.Struct("=6xH")
+_LOST_BYTES = HEADER.size + 16 + TRAILER_BYTES
+# Patterns, since `bytes.find` is several times slower among so many zeros.
+_LOST = re.compile(re.escape(HEADER.pack(Record.LOST, 0, _LOST_BYTES)))
+_THROTTLE = re.compile(re.escape(HEADER.pack(Record.THROTTLE, 0, HEADER.size + 24 + TRAILER_BYTES)))
+_SAMPLE_START = re.escape(struct.pack("=I", Record.SAMPLE))
+_SAMPLE_ID = re.compile(_SAMPLE_START + rb"(?=.{4}(.{8}))", re.DOTALL)
+
+
+def id_bytes(event_id: int) -> bytes:
+    return struct.pack("=Q", event_id)
+
+
+def count_lost(data: bytes) -> int:
+    """The sum of the LOST records in `data`."""
+    lost = 0
+    for position in _find_records(data, _LOST, len(data) - _LOST_BYTES + HEADER.size):
+        first_id, count, last_id = struct.unpack_from("=QQ16xQ", data, position + HEADER.size)
+        lost += count if first_id == last_id else 0
+    return lost
+
+
+def estimate_samples(data: bytes, ids: Set[bytes]) -> float:
+    """Samples of the events `ids`."""
+    pattern = _samples_of(ids)
+    if len(data) <= 4 * WINDOW_BYTES:
+        return sum(map(ids.__contains__, pattern.findall(data)))
+    # Stripes, shifted at random, since what follows a drain is unlike the rest.
+    stripe, step = WINDOW_BYTES // _STRIPES, len(data) // _STRIPES
+    found = 0
+    for end in range(zlib.crc32(data[:64]) % step, len(data) + stripe, step):
+        # A little more, for a match that starts at the stripe's very end.
+        found += sum(map(ids.__contains__, pattern.findall(data, max(0, end - stripe), end + 15)))
+    return found * step / stripe
+
+
+def _samples_of(ids: Set[bytes]) -> re.Pattern[bytes]:
+    """Returns a pattern that finds at least those events' samples, and captures each one's id."""
+    return _only_samples_of(*ids) if len(ids) == 1 else _SAMPLE_ID
+
+
+@lru_cache(maxsize=1024)
+def _only_samples_of(event_id: bytes) -> re.Pattern[bytes]:
+    """Returns a pattern that starts with the id, so that it skips other samples quickly."""
+    return re.compile(b"(%b)(?<=%b.{12})" % (re.escape(event_id), _SAMPLE_START), re.DOTALL)
+
+
+def shows_throttling(data: bytes) -> bool:
+    return next(_find_records(data, _THROTTLE, WINDOW_BYTES), None) is not None
+
+
+def _find_records(data: bytes, header: re.Pattern[bytes], end: int) -> Iterator[int]:
+    """Walks only as far as the last match. A real LOST is the first record that found room."""
+    position = 0
+    while match := header.search(data, position, max(end, 0)):
+        start = match.start()
+        while position < start:
+            position += _SIZE.unpack_from(data, position)[0] or len(data)
+        if position == start:
+            yield position
+            position += _SIZE.unpack_from(data, position)[0]
+
+
+def split_records(data: bytes, limit: int) -> Iterator[bytes]:
+    """Pieces of whole records, none over `limit`. Only a backlog that large pays for the walk."""
+    start = position = 0
+    while len(data) - start > limit:
+        size = HEADER.unpack_from(data, position)[2]
+        if not size:
+            break
+        if position + size - start > limit:
+            yield data[start:position]
+            start = position
+        position += size
+    yield data[start:]
+
+
+class Drain:
+    def __init__(
+        self,
+        writer: Writer,
+        table: ProcessTable,
+        notices: Notices,
+        copies: StackCopies,
+        pass_s: float | None = None,
+    ) -> None:
+        self._copies = copies
+        self._pass_s = pass_s or PASS_S
+        self._slack_ns = min(_SLACK_NS, int(self._pass_s * 1e9 * 2 / 3))
+        self.lost = 0
+        self.samples: Counter[int] = Counter()  # estimates, by CPU
+        self.wakeups: Counter[int] = Counter()
+        self.rings: dict[int, CpuRings] = {}
+        self._writer = writer
+        self._table = table
+        self._notices = notices
+        self._burst_end = trio.Event()  # one ring's watcher follows a burst for them all
+        self._burst_end.set()
+        self._tasks: trio.Nursery
+
+    async def run(
+        self,
+        settled_ns: Callable[[], int | None],
+        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
+        """`settled_ns` gives the time up to which all context is written, or None for none yet."""
+        async with trio.open_nursery() as self._tasks:
+            self._tasks.start_soon(self._copies.run)
+            task_status.started()
+            while True:
+                await trio.sleep(self._pass_s)
+                began_ns = now_ns()
+                # Many CPUs can hold more than the queue does. The pass goes on from where it
+                # stopped, or the last of them would never be drained.
+                left = list(self.rings)
+                while left := self._take_cpus(left):  # noqa: ASYNC110
+                    await trio.sleep(_ROOM_S)
+                if settled := settled_ns():
+                    self._writer.put(
+                        Kind.FLUSH, {"time_ns": min(began_ns - self._slack_ns, settled)}
+                    )
+
+    def add(self, cpu: int, rings: CpuRings) -> None:
+        self.rings[cpu] = rings
+        for ring in rings.of_data:
+            self._tasks.start_soon(self._watch_data, ring, rings)
+        self._tasks.start_soon(self._watch_sideband, rings.sideband)
+
+    def connect(self, planned: Planned, event: PerfEvent, cpu: int) -> None:
+        """Has an event write to the CPU's ring for its kind of record."""
+        rings = self.rings[cpu]
+        if planned.holds_data:
+            assert rings.stacks
+            self._copies.expect(planned, [event.id()])
+            event.write_to(rings.stacks.owner)
+            return
+        if planned.role is Role.SAMPLER:
+            rings.data.sampler_ids.add(id_bytes(event.id()))
+        event.write_to(rings.data.owner)
+
+    def exit_ring(self, cpu: int, counter: int) -> OwnedRing:
+        """A ring for one inherited counter alone. An exiting thread writes its count for every CPU
+        from the CPU that it is on. A ring can't take two CPUs' writes at once: its head sticks, and
+        all that follows is lost uncounted. The kernel does serialise one counter's exits."""
+        rings = self.rings[cpu]
+        if counter not in rings.exits:
+            rings.exits[counter] = rings.make_exit_ring()
+            self._tasks.start_soon(self._watch_data, rings.exits[counter], rings)
+        return rings.exits[counter]
+
+    def remove(self, cpu: int) -> None:
+        """Takes the last of a CPU's records, however full the queue is, and closes its rings."""
+        if not self.rings[cpu].sideband.ring.is_empty():
+            self.take_sideband()
+        with self.rings.pop(cpu) as rings:
+            for ring in rings.of_data:
+                self._take_data(ring, rings)
+            for ring in (*rings.of_data, rings.sideband):
+                if ring.may_hide_loss:
+                    self._reveal_loss(ring, rings)
+
+    def take_all(self) -> bool:
+        """Drains every ring. Returns False if the queue had no room. Records then wait in their
+        rings, and the kernel drops and counts what won't fit."""
+        return not self._take_cpus(list(self.rings))
+
+    def take_sideband(self) -> bool:
+        """Returns whether there was any."""
+        # All CPUs together: a fork on one and the exec on another must be seen in order.
+        taken = [self._take(rings.sideband, "sideband") for rings in self.rings.values()]
+        records = [record for data in taken if data for record in sideband.decode_all(data)]
+        self._table.apply(sorted(records, key=lambda record: record.time_ns))
+        return any(taken)
+
+    def _take_cpus(self, cpus: list[int]) -> list[int]:
+        """Returns those that the queue had no room for."""
+        if not self._has_room(sideband=True):
+            return cpus
+        self.take_sideband()
+        for index, cpu in enumerate(cpus):
+            if not self._has_room():
+                return cpus[index:]
+            if rings := self.rings.get(cpu):
+                for ring in rings.of_data:
+                    self._take_data(ring, rings)
+        return []
+
+    def _has_room(self, sideband: bool = False) -> bool:
+        # Names are worth more than samples, so they may overdraw the queue a little.
+        return self._writer.room > (-_OVERDRAFT_BYTES if sideband else 0)
+
+    async def _watch_data(self, ring: OwnedRing, rings: CpuRings) -> None:
+        while await _woken(ring):
+            self.wakeups[ring.cpu] += 1
+            if self._has_room():
+                self._take_data(ring, rings, is_searched=False)  # throttling shows at a pass
+
+    async def _watch_sideband(self, ring: OwnedRing) -> None:
+        while await _woken(ring):
+            if self._burst_end.is_set():
+                self._burst_end = trio.Event()
+                await self._follow_burst()
+                self._burst_end.set()
+            else:
+                await self._burst_end.wait()
+
+    async def _follow_burst(self) -> None:
+        """A wake-up that fires during a rest is lost, so look again until nothing has come."""
+        while self._has_room(sideband=True) and self.take_sideband():  # noqa: ASYNC110
+            await trio.sleep(_SIDEBAND_REST_S)
+
+    def _take_data(self, ring: OwnedRing, rings: CpuRings, is_searched: bool = True) -> None:
+        if ring is rings.stacks:
+            data, is_searched = self._take_stacks(ring), True
+        elif (data := self._take(ring, "data")) and ring.sampler_ids:
+            self.samples[ring.cpu] += round(estimate_samples(data, ring.sampler_ids))
+        else:
+            return
+        if is_searched and shows_throttling(data):
+            self._notices.add(
+                "throttled",
+                "the kernel throttled the sampler, so some samples were never taken. Lower the"
+                " rate, or raise kernel.perf_event_max_sample_rate.",
+            )
+
+    def _take_stacks(self, ring: OwnedRing) -> bytes:
+        if ring.ring.is_empty():
+            return b""
+        with ring.ring.records() as records:
+            self.take_sideband()  # whose each sample is follows from the forks before it
+            data, demands = self._copies.cut(records)
+        if Role.SAMPLER in demands:
+            self.samples[ring.cpu] += demands[Role.SAMPLER].samples
+        self._copies.sizes.note(demands, is_crowded=ring.ring.least_room < ring.ring.size // 2)
+        return self._write(ring, "data", data)
+
+    def _take(self, ring: OwnedRing, name: str) -> bytes:
+        return self._write(ring, name, ring.ring.take())
+
+    def _write(self, ring: OwnedRing, name: str, data: bytes) -> bytes:
+        if not data:
+            return data
+        # The kernel reports a loss with the next record that fits, and loses only when full.
+        was_full = ring.ring.least_room < ring.largest_record
+        if was_full or ring.may_hide_loss:
+            self.lost += count_lost(data)
+        ring.may_hide_loss = was_full
+        for piece in split_records(data, _FRAME_BYTES):
+            self._writer.put(Kind.DATA, {"cpu": ring.cpu, "ring": name, "data": piece})
+        return data
+
+    def _reveal_loss(self, ring: OwnedRing, rings: CpuRings) -> None:
+        """Writes one record, which makes the kernel report a last loss. It is of a type that
+        readers skip, or the recorder would seem a part of the workload."""
+        flags = DUMMY.flags & ~Flag.DISABLED | _DATA_MAPS | Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
+        attr = replace(DUMMY, flags=flags, sample_type=COMMON_FIELDS)
+        with suppress(OSError), PerfEvent(attr, SELF, ring.cpu) as event:
+            event.write_to(ring.owner)
+            describe_event(
+                self._writer, Planned("flush", Role.SIDEBAND, attr), ring.cpu, [event.id()]
+            )
+            with own_process.running_on(ring.cpu):
+                mmap.mmap(-1, 1, mmap.MAP_PRIVATE).close()
+        data = self._take_stacks(ring) if ring is rings.stacks else self._take(ring, "data")
+        if not data and ring.ring.least_room < ring.ring.size // 8:
+            self._notices.add_for_cpu(
+                "loss_uncounted",
+                "a ring of {cpus} was full when it closed, so more records may be lost.",
+                ring.cpu,
+            )
+
+
+async def _woken(ring: OwnedRing) -> bool:
+    """Waits for a ring's watermark. Returns False once the ring is closed."""
+    if ring.owner.fd < 0:
+        return False
+    try:
+        await trio.lowlevel.wait_readable(ring.owner.fd)
+    except trio.ClosedResourceError:
+        return False
+    return ring.owner.fd >= 0

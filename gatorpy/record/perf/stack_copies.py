@@ -1,0 +1,186 @@
+"""Takes the samples that carry registers or a copy of the stack, and keeps only what is needed.
+
+The kernel copies the stack of whichever process it interrupts, into a record of a fixed size. Here
+the workload's copies are cut to the bytes in use. Other processes lose theirs, and their data
+registers, before anything reaches the writer: so no file, socket or flight recording can have them.
+"""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import trio
+
+from gatorpy.events.plan import Planned
+from gatorpy.formats.ids import as_pid
+from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, Record, Sample
+from gatorpy.formats.kernel.registers import chain_mask, register_names
+from gatorpy.formats.stream.roles import Role
+from gatorpy.linux import processes
+from gatorpy.linux.remote_memory import RemoteMemory
+from gatorpy.linux.stack_ranges import StackRange, StackRanges
+from gatorpy.record.perf.copy_sizes import CopySizes, Demand
+from gatorpy.record.process_table import ProcessTable
+
+_WORD = struct.Struct("=Q")
+_NONE = bytes(8)  # as the size of a copy, or the ABI of registers
+_SAMPLE = int(Record.SAMPLE)
+_ID, _TASK, _TIME = 1, 3, 4  # words of a sample that has an ip
+_FIXED = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR | Sample.PERIOD
+_LOW_HALF, _BELOW_SIZE = (1 << 32) - 1, (1 << 48) - 1
+_LEAST_REST_S, _REST_PER_COST = 0.01, 20  # between two readings of /proc
+_MOST_THREADS = 4096  # of a process, since no record tells that a thread's stack has gone
+_Job = tuple[dict[int, StackRange], dict[int, int]]  # by tid: what is known, and what is asked
+
+
+class _Layout:
+    """The layout of one event's samples, in words."""
+
+    def __init__(self, planned: Planned, machine: str) -> None:
+        attr, names = planned.attr, register_names(machine)
+        self.role = planned.role
+        self.fixed_end = 1 + int(attr.sample_type & _FIXED).bit_count()
+        self.has_chain = bool(attr.sample_type & Sample.CALLCHAIN)
+        self.has_payload = bool(attr.sample_type & Sample.RAW)
+        self.has_stack = bool(attr.sample_type & Sample.STACK_USER)
+        self.has_interrupt_registers = bool(attr.sample_type & Sample.REGS_INTR)
+        bits = [bit for bit in names if attr.regs_user >> bit & 1]
+        self.registers = len(bits)
+        self.sp = next((place for place, bit in enumerate(bits) if names[bit] == "sp"), 0)
+        # Packs only the registers that hold addresses of code and stack, with zeros between.
+        kept = [bool(chain_mask(machine) >> bit & 1) for bit in bits]
+        self.public = [place for place, is_kept in enumerate(kept) if is_kept]
+        self.public_block = struct.Struct("=Q" + "".join("Q" if k else "8x" for k in kept))
+
+
+class StackCopies:
+    def __init__(
+        self, machine: str, table: ProcessTable, sizes: CopySizes, keeps_everyone: bool
+    ) -> None:
+        """`keeps_everyone` is for where only the workload is sampled, or the user asked for all."""
+        self._machine, self._table, self.sizes = machine, table, sizes
+        self._keeps_everyone = keeps_everyone
+        self._layouts: dict[int, _Layout] = {}  # by event id
+        self._ranges: dict[int, dict[int, StackRange]] = {}  # by pid and tid
+        self._unplaced: dict[int, dict[int, int]] = {}  # likewise: stack pointers to look up
+        self._has_unplaced = trio.Event()
+        table.on_end.append(lambda record: self._forget(record.pid))
+
+    def expect(self, planned: Planned, ids: list[int]) -> None:
+        self._layouts |= dict.fromkeys(ids, _Layout(planned, self._machine))
+
+    def cut(self, records: Iterable[memoryview]) -> tuple[bytes, dict[Role, Demand]]:
+        """The records as they may be stored, and what their samples ask of the copies' size."""
+        pieces: list[bytes | memoryview] = []
+        demands: dict[Role, Demand] = {}
+        for record in records:
+            words = record.cast("Q")
+            if words[0] & _LOW_HALF != _SAMPLE:
+                pieces.append(record)
+            elif layout := self._layouts.get(words[_ID]):
+                demand = demands.get(layout.role) or Demand(words[_TIME])
+                demands[layout.role] = demand
+                demand.samples, demand.last_ns = demand.samples + 1, words[_TIME]
+                rest = self._after_header(record, words, layout, demand)
+                pieces += (
+                    _WORD.pack(words[0] & _BELOW_SIZE | 8 + sum(map(len, rest)) << 48),
+                    *rest,
+                )
+        return b"".join(pieces), demands
+
+    async def run(self) -> None:
+        """Finds where stacks end. That reads /proc, which can block."""
+        if processes.proc_is_ours() and self.sizes.are_ours:
+            await self._has_unplaced.wait()
+            with suppress(RuntimeError):  # as when no thread can be started
+                await trio.to_thread.run_sync(
+                    self._find_ends, thread_name="gatorpy-stacks", abandon_on_cancel=True
+                )
+
+    def _find_ends(self) -> None:
+        memory, cost_s = RemoteMemory(), None
+        while True:
+            jobs = trio.from_thread.run(self._next_jobs, cost_s)  # raises once the run has ended
+            began_s = time.monotonic()
+            _look_up(jobs, memory)
+            cost_s = time.monotonic() - began_s
+
+    async def _next_jobs(self, last_cost_s: float | None) -> list[_Job]:
+        self._ranges = {pid: known for pid, known in self._ranges.items() if known}
+        if last_cost_s is not None:
+            await trio.sleep(min(max(_LEAST_REST_S, _REST_PER_COST * last_cost_s), 1))
+        await self._has_unplaced.wait()
+        asked, self._unplaced, self._has_unplaced = self._unplaced, {}, trio.Event()
+        return [(self._ranges.setdefault(pid, {}), sps) for pid, sps in asked.items()]
+
+    def _after_header(
+        self, record: memoryview, words: memoryview, layout: _Layout, demand: Demand
+    ) -> list[bytes | memoryview]:
+        at = layout.fixed_end
+        if layout.has_chain:
+            at += 1 + words[at]
+        if layout.has_payload:
+            at += ((words[at] & _LOW_HALF) + 11) // 8
+        abi = words[at] if layout.registers else 0
+        stack_at = at + bool(layout.registers) + (layout.registers if abi else 0)
+        pid, tid = words[_TASK] & _LOW_HALF, words[_TASK] >> 32
+
+        if not (self._keeps_everyone or self._table.was_in_workload(as_pid(pid), words[_TIME])):
+            pieces: list[bytes | memoryview] = [record[8 : 8 * at]]
+            if abi:
+                public = (words[at + 1 + place] for place in layout.public)
+                pieces.append(layout.public_block.pack(abi, *public))
+            elif layout.registers:
+                pieces.append(_NONE)
+            return pieces + [_NONE] * (layout.has_stack + layout.has_interrupt_registers)
+
+        if not (layout.has_stack and (room := words[stack_at])):
+            return [record[8:]]
+        start, used_at = stack_at + 1, stack_at + 1 + room // 8
+        used = self._bytes_in_use(pid, tid, words[at + 1 + layout.sp], words[used_at], room, demand)
+        size, rest = _WORD.pack(used), record[8 * used_at + 8 :]
+        copy = (record[8 * start : 8 * start + used], size) if used else ()
+        return [record[8 : 8 * stack_at], size, *copy, rest]
+
+    def _bytes_in_use(
+        self, pid: int, tid: int, sp: int, copied: int, room: int, demand: Demand
+    ) -> int:
+        """Returns the copy's useful size, in whole words. The rest has earlier records' bytes in
+        it."""
+        known = self._ranges.get(pid)
+        around = known and known.get(tid)
+        if around and around.holds(sp):
+            depth = around.end - sp if around.is_stack else 0
+            is_placed = copied >= min(depth, room)  # or else it stopped at an untouched page
+            copied = min(copied, depth + 7) if depth else copied
+        else:
+            depth, is_placed = copied + (copied == room), False
+        if not is_placed and copied and self.sizes.are_ours and len(self._unplaced) < _MOST_THREADS:
+            self._unplaced.setdefault(pid, {})[tid] = sp
+            self._has_unplaced.set()
+        if depth > demand.deepest:
+            demand.deepest = depth
+        return copied & ~7
+
+    def _forget(self, pid: int) -> None:
+        self._ranges.pop(pid, None)
+        self._unplaced.pop(pid, None)
+
+
+def _look_up(jobs: list[_Job], memory: RemoteMemory) -> None:
+    for known, pointers in jobs:
+        if len(known) > _MOST_THREADS:
+            known.clear()
+        ranges = StackRanges(next(reversed(pointers)))
+        for tid, sp in pointers.items():
+            if found := ranges.around(sp):
+                known[tid] = found
+            # The kernel's copy stops at a page that was never touched, as in a large buffer that is
+            # mostly unused. Reading it maps the shared page of zeros, which takes no memory.
+            if found and found.is_stack:
+                with suppress(PermissionError):
+                    start = min(sp, max(found.start, found.end - LARGEST_COPY))
+                    memory.read(tid, start, min(found.end - start, LARGEST_COPY))

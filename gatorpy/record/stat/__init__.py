@@ -1,0 +1,1 @@
+"""`stat`: counts with no samples."""

@@ -1,0 +1,1 @@
+"""Source lines and inlined functions from DWARF, and the text of source files."""

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.compare.profiles import compare
-
-
-@pytest.fixture
-def diff(tmp_path):
-    return lambda *given, **options: compare(tmp_path, *given, **options)

@@ -1,0 +1,139 @@
+"""Whose memory a capture can hold."""
+
+import os
+import signal
+from subprocess import PIPE
+
+import pytest
+
+from gatorpy.formats.kernel.sideband import Exit, Fork
+from gatorpy.linux.clocks import now_ns
+from gatorpy.record.process_table import ProcessTable
+from tests.support import needs
+from tests.support.cli import finish
+from tests.support.stacks import plain_bytes, through
+from tests.symbols.building import build
+
+pytestmark = pytest.mark.slow
+WORDS, MARKER = ("hush", "4242-marker-of-a-secret"), b"hush4242"  # as much as a register holds
+NAP = ("--", "sleep", 0.5)
+
+
+@pytest.fixture
+def bystander(user_cli, root_cli, program):
+    """Another user's process, which root's recording must sample and not look into."""
+    with user_cli.spawn(program("secretive", "-O2"), *WORDS, stdin=PIPE) as process:
+        process.stdout.readline()
+        yield process
+
+
+def markers(path):
+    return plain_bytes(path.read_bytes()).count(MARKER)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        NAP,
+        ("-g", *NAP),
+        ("--regs", *NAP),
+        ("-g", "--regs", *NAP),
+        ("--off-cpu", *NAP),
+        ("--last", 5, *NAP),
+        ("--duration", 0.5),
+        ("--regs", "--duration", 0.5),
+    ],
+    ids=str,
+)
+def test_a_bystanders_stack_and_registers_never_leave_the_recorder(root_cli, bystander, flags):
+    stream = root_cli("record", "-o", "-", *flags, text=False).stdout
+    (path := root_cli.folder / "stream.gpy").write_bytes(stream)
+    assert not markers(path)
+    assert len(through(path, "spin")) > 20
+
+
+def test_nor_do_they_reach_a_raw_file_or_a_flight_recorders_dump(root_cli, bystander):
+    with root_cli.start("record", "--raw", "--last", 5, "--", "cat", stdin=PIPE) as recorder:
+        while "kill -USR2" not in recorder.stderr.readline():
+            pass
+        root_cli.run("sleep", 0.5)
+        recorder.send_signal(signal.SIGUSR2)
+        assert "wrote" in recorder.stderr.readline()
+        finish(recorder)
+    for name in ("capture.gpy", "capture-1.gpy"):
+        assert not markers(root_cli.folder / name)
+        assert len(through(root_cli.folder / name, "spin")) > 20
+
+
+def test_only_dwarf_copies_a_bystanders_stack_and_the_summary_says_so(root_cli, bystander):
+    said = root_cli("record", "--raw", "--call-graph", "dwarf", *NAP).stderr
+    assert markers(root_cli.folder / "capture.gpy") > 20
+    assert "every process's stack" in said
+    assert "copies are dropped" in root_cli("record", "--call-graph", "dwarf", *NAP).stderr
+    assert not markers(root_cli.folder / "capture.gpy")
+    assert {stack[-1] for stack in through(root_cli.folder / "capture.gpy", "spin")} == {"_start"}
+
+
+def test_the_workloads_stack_is_in_a_raw_file_and_in_no_finished_one(each_cli, program):
+    command = ("--", program("secretive", "-O2"), *WORDS, 0.3)
+    said = each_cli("record", "--raw", "-o", "raw.gpy", *command).stderr
+    assert "holds bytes of the workload's stacks" in said
+    assert markers(each_cli.folder / "raw.gpy") > 20
+    assert each_cli.json("info", "raw.gpy")["holds_stack_bytes"] is True
+
+    assert "holds" not in each_cli("record", *command).stderr
+    each_cli("pack", "raw.gpy", "-o", "./raw.gpy")
+    assert sorted(path.name for path in each_cli.folder.iterdir()) == ["capture.gpy", "raw.gpy"]
+    for name in ("capture.gpy", "raw.gpy"):
+        assert not markers(each_cli.folder / name)
+        assert each_cli.json("info", name)["holds_stack_bytes"] is False
+
+
+def test_the_ptrace_engines_finished_file_has_no_stack_either(cli, program):
+    cli("record", "--engine", "ptrace", "--", program("secretive", "-O2"), *WORDS, 0.3)
+    # A tick keeps its registers, which `dump` shows. So look for more than one of them holds.
+    assert "".join(WORDS).encode() not in plain_bytes((cli.folder / "capture.gpy").read_bytes())
+    assert len(through(cli.folder / "capture.gpy", "spin")) > 20
+
+
+def test_a_flight_recorders_dumps_are_finished_when_it_ends(cli, program):
+    command = ("--", program("secretive", "-O2"), *WORDS)
+    with cli.start("record", "--last", 5, *command, stdin=PIPE) as recorder:
+        while "kill -USR2" not in recorder.stderr.readline():
+            pass
+        cli.run("sleep", 0.5)
+        recorder.send_signal(signal.SIGUSR2)
+        assert "wrote" in recorder.stderr.readline()
+        finish(recorder)
+    assert len(through(cli.folder / "capture-1.gpy", "spin")) > 20
+    assert not markers(cli.folder / "capture-1.gpy") + markers(cli.folder / "capture.gpy")
+
+
+def test_a_word_of_data_that_the_kernel_took_for_a_return_address_is_dropped(cli, tmp_path):
+    source = """
+    long record[] = {0, 0x3234323468737568};
+    int main(void) { __asm__ volatile("mov %0, %%rbp; 1: dec %%rcx; jnz 1b; mov $60, %%eax;"
+        "xor %%edi, %%edi; syscall" : : "r"(record), "c"(500000000)); }
+    """
+    if os.uname().machine != "x86_64":
+        needs.absent("an x86-64 machine")
+    for flags in ((), ("-g", "--regs", "ip")):
+        cli(
+            "record", "--raw", "--workload-only", *flags, "--", build(tmp_path / "a", source=source)
+        )
+        assert markers(cli.folder / "capture.gpy") > 20
+        cli("pack", "-o", "capture.gpy")
+        assert not markers(cli.folder / "capture.gpy")
+
+
+def test_a_process_that_gets_a_workloads_id_is_not_taken_for_it():
+    table, start_ns = ProcessTable(), now_ns()
+    table.add_workload(10)
+    later_ns = now_ns() + 1000
+    table.apply([Fork(start_ns, 10, 10, 1, 1), Fork(later_ns, 11, 11, 10, 10)])
+    assert table.was_in_workload(10, start_ns) and table.was_in_workload(11, later_ns)
+    assert not table.was_in_workload(11, later_ns - 1)
+    table.apply([Exit(later_ns + 5, 11, 11)])
+    assert table.was_in_workload(11, later_ns + 4) and not table.was_in_workload(11, later_ns + 6)
+    table.apply([Fork(later_ns + 9, 10, 10, 1, 1)])  # the first one's exit was lost
+    assert not table.was_in_workload(10, later_ns + 10)

@@ -1,1 +1,0 @@
-"""Threads' and CPUs' time, interrupts, and blocked time by stack."""
