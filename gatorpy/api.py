@@ -66,10 +66,11 @@ class Capture:
         cpu: int | Iterable[int] = (),
         binary: str | Iterable[str] = (),
         mode: str | None = None,
+        frames: str = "mixed",
     ) -> Capture:
         """The same capture, seen through these filters in place of any that it had."""
         other = copy.copy(self)
-        other._filters = checked_filters(time, during, pid, tid, comm, cpu, binary, mode)
+        other._filters = checked_filters(time, during, pid, tid, comm, cpu, binary, mode, frames)
         other._warnings, other._named_stacks = None, {}
         other.__dict__.pop("_whole", None)
         return other

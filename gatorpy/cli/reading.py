@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from gatorpy.read.filters import Filters
     from gatorpy.read.reader import Reader
     from gatorpy.symbols.binaries import Places
-if TYPE_CHECKING:
-    from gatorpy.read.reader import Reader
 
 _PATIENCE_S = 0.7  # a shorter reading shows nothing
 _REFRESH_S = 0.1
@@ -119,6 +117,17 @@ def add_filters(parser: arguments.Parser) -> None:
     add("--kernel", "--all-kernel", dest="mode", action="store_const", const="kernel",
         help="samples taken in the kernel")
     # fmt: on
+    add_frames(parser)
+
+
+def add_frames(parser: arguments.Parser) -> None:
+    parser.add_argument(
+        "--frames",
+        type=arguments.word,
+        choices=("mixed", "native", "python"),
+        default="mixed",
+        help="show Python's functions with native code (the default), or only one kind",
+    )
 
 
 def add_weights(parser: arguments.Parser, with_system: bool = True) -> None:
@@ -145,10 +154,13 @@ def add_weights(parser: arguments.Parser, with_system: bool = True) -> None:
 
 
 def filters(given: Namespace) -> Filters:
-    from gatorpy.read.filters import Filters
+    from gatorpy.read.filters import Filters, ShownFrames
 
+    frames = ShownFrames(getattr(given, "frames", "mixed"))
     if "during" not in given:
-        return Filters()
+        return Filters(frames=frames)
+    if given.mode and frames is ShownFrames.PYTHON:
+        raise UsageError(f"--{given.mode} needs native frames.", "Leave out --frames python.")
     return Filters(
         tuple(given.time),
         tuple(given.during),
@@ -158,6 +170,7 @@ def filters(given: Namespace) -> Filters:
         frozenset(given.cpu),
         tuple(given.binary),
         given.mode,
+        frames,
     )
 
 

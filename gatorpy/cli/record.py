@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from argparse import Namespace
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -159,6 +160,7 @@ def parser() -> arguments.Parser:
     add("--irq", action="store_true", help="time each interrupt and softirq")
     add("--marks", action="store_true",
         help="let the command name its phases, on the descriptor in GATORPY_MARK_FD")
+    add("--no-jit", action="store_true", help="don't ask Node or Java to name their compiled code")
 
     add = parser.add_argument_group("the capture").add_argument
     add("-o", "--output", metavar="FILE",
@@ -210,6 +212,23 @@ def _record(given: Namespace) -> int:
     registers = _registers(given.regs)
     given.workload_only |= given.on_full == "block"
     target = targets.make_target(given, default=None)
+    with ExitStack() as resources:
+        target = replace(target, asks_jvms=not given.no_jit)
+        if target.command and not given.no_jit and given.freq != 0:
+            from gatorpy.record.runtimes.node import with_names
+
+            target = replace(target, command=resources.enter_context(with_names(target.command)))
+        outcome = _record_here(given, target, registers)
+    given.ending_signal = outcome.signal
+    packed: set[str] = set()
+    try:
+        packed = finishing.finish(given, outcome.files)
+    finally:
+        summarise(outcome, given, given.output in packed)
+    return targets.exit_status(outcome.reason, outcome.exit)
+
+
+def _record_here(given: Namespace, target: Target, registers: int) -> Outcome:
     following = live.live_options(given)
     if options := engines.ptrace_options(given, target):
         with targets.helper_for(target, for_pids=True) as helper, StatusLine() as status:
@@ -219,16 +238,8 @@ def _record(given: Namespace) -> int:
             assert helper
             options = replace(options, live=following, flight=flight.flight_options(given))
             tuning.for_recording()
-            outcome = record(options, partial(PtraceEngine, options, helper), _Console(status))
-    else:
-        outcome = _record_with_perf(given, target, registers, following)
-    given.ending_signal = outcome.signal
-    packed: set[str] = set()
-    try:
-        packed = finishing.finish(given, outcome.files)
-    finally:
-        summarise(outcome, given, given.output in packed)
-    return targets.exit_status(outcome.reason, outcome.exit)
+            return record(options, partial(PtraceEngine, options, helper), _Console(status))
+    return _record_with_perf(given, target, registers, following)
 
 
 def _record_with_perf(

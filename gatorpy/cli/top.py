@@ -111,7 +111,8 @@ def _show_this_machine(given: Namespace, is_screen: bool) -> int:
 
     checked_places(given.sysroot, given.symbols)
     words = ["--compress", "none", "--live-rate", f"{min(given.delay, 0.25):f}"]
-    words += [] if given.children else ["--call-graph", "none"]
+    # A workload's stacks are unwound only if it is Python, whose functions can't be seen otherwise.
+    words += [] if given.children or given.attach or given.command else ["--call-graph", "none"]
     for name, flag in (*_FOR_RECORDER.items(), ("event", "-e")):
         words += [] if getattr(given, name) is None else [flag, getattr(given, name)]
     words += ["-p", ",".join(map(str, given.attach))] if given.attach else []

@@ -35,6 +35,7 @@ def parser() -> arguments.Parser:
     add("-e", "--event", metavar="EVENT", help="the event to show, if several were sampled")
     # fmt: on
     add("--follow", type=int, help=argparse.SUPPRESS)  # see `record_view`
+    reading.add_frames(parser)
     reading.add_places(parser)
     return parser
 
@@ -89,7 +90,10 @@ def _serve(given: Namespace, address: Address) -> None:
 
     places, limits = checked_places(given.sysroot, given.symbols), Limits(round(given.window * 1e9))
     path = given.capture if given.follow is None else follow(given.capture, given.follow)
-    session = ViewerSession(path, Options(places, given.source, given.event, given.capture, limits))
+    session = ViewerSession(
+        path,
+        Options(places, given.source, given.event, given.capture, limits, reading.filters(given)),
+    )
 
     from gatorpy.viewer.server import Server
 

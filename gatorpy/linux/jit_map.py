@@ -28,11 +28,11 @@ class JitMap:
         self._is_old = (age_ns or 0) > _OLD_NS
         self._started_ns = mapped_ns if age_ns is None else min(mapped_ns, now_ns() - age_ns)
         self._owners = {0, *(self._uids() or [os.geteuid()])}
-        inner_pids = processes.status_field(pid, "NSpid").split() if self._has_proc else []
-        self._path = f"/tmp/perf-{inner_pids[-1] if inner_pids else pid}.map"
+        self._path = f"/tmp/perf-{processes.inner_id(pid) if self._has_proc else pid}.map"
         self._folder: int | None = None  # its own /tmp, where that is not ours
         if self._has_proc:
             self._find_folder()
+        self.read_ns = self._started_ns  # when it was last read to its end
         self._fd: int | None = None
         self._offset = 0
         self._tail = b""  # what lies before the offset, unless the file has been rewritten
@@ -48,6 +48,16 @@ class JitMap:
             # What is open comes first: it may have been unlinked since its last lines.
             return self._read_on() or (self._read_on() if self._open_new() else b"")
         return b""
+
+    def unlink(self) -> None:
+        """Removes the file if it is open, and so was checked. Its writer and we can go on."""
+        with suppress(OSError):
+            status = os.stat(self._path, dir_fd=self._folder, follow_symlinks=False)
+            if self._fd is not None and os.path.samestat(status, os.fstat(self._fd)):
+                os.unlink(self._path, dir_fd=self._folder)
+
+    def exists(self) -> bool:
+        return os.access(self._path, os.F_OK, dir_fd=self._folder)
 
     def last_line(self) -> bytes:
         """What follows the last newline, once all else is read, unless a buffer ended there."""

@@ -155,6 +155,11 @@ def status_field(pid: int | str, name: str) -> str:
     return ""
 
 
+def inner_id(tid: int) -> int:
+    """Returns the id that a task has in its own pid namespace."""
+    return parse_int(status_field(tid, "NSpid").rpartition("\t")[2]) or tid
+
+
 def process_of(tid: int) -> Pid | None:
     """The live process that `tid` is a thread of."""
     pid = parse_int(status_field(tid, "Tgid"))

@@ -61,6 +61,7 @@ class Row(Heading, total=False):
     total_joules: float | None
     guessed_pct: float | None
     inlined: bool
+    language: str | None
     running_s: float
     syscalls: dict[str, float]
     # In call graphs:

@@ -15,6 +15,7 @@ from gatorpy.formats.stream.limits import (
     MAX_KALLSYMS_LINES,
     over_limit,
 )
+from gatorpy.read.python_code import PythonCode
 from gatorpy.read.values import binary_value, number, optional, task_id, word
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.jit import JitSymbols
@@ -56,6 +57,7 @@ class CodeMetadata:
     jit_times_ns: dict[int, int] = field(default_factory=dict)  # of each one's last frame
     bytes_read: int = 0  # roughly, of files and JIT maps
     packed: dict[Binary, PackedNames] = field(default_factory=lambda: defaultdict(PackedNames))
+    python: PythonCode = field(default_factory=PythonCode)
     _kallsyms_bytes: int = 0
     _kallsyms_lines: int = 0
     _has_modules: bool = False  # which follow the last of the kernel's symbols
@@ -95,7 +97,7 @@ class CodeMetadata:
     def read_jit(self, body: Body) -> None:
         pid, lines = task_id(body["pid"]), decompress(body["codec"], body["data"])
         self.jit_times_ns[pid] = number(body.get("time_ns") or 0)
-        self.jit[pid].add(lines)
+        self.jit[pid].add(lines, optional(number, body.get("since_ns")), self.jit_times_ns[pid])
         self.bytes_read += len(lines)
         self.jit_frames += 1
 
@@ -117,6 +119,7 @@ class CodeMetadata:
 
     def evict(self, pids: set[int], before_ns: int) -> None:
         """Drops what no record from `before_ns` on can need, if only `pids` are left by then."""
+        self.python.evict(pids, before_ns)
         for pid, time_ns in list(self.jit_times_ns.items()):
             if pid not in pids and time_ns < before_ns:
                 del self.jit[pid], self.jit_times_ns[pid]

@@ -80,4 +80,5 @@ class Eviction:
             + _EVENT * len(self._meta.descriptions)
             + _BATCH * self._batches
             + self._meta.code.bytes_read
+            + self._meta.code.python.bytes_read
         )

@@ -6,6 +6,14 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
+
+
+class ShownFrames(Enum):
+    MIXED = "mixed"  # Python's in place of the interpreter's own
+    NATIVE = "native"
+    PYTHON = "python"
+    ALL = "all"  # only for `pack`, which must name both kinds
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class Filters:
     cpus: frozenset[int] = frozenset()
     binaries: tuple[str, ...] = ()
     mode: str | None = None  # "user" or "kernel"
+    frames: ShownFrames = ShownFrames.MIXED
 
     @property
     def by_time(self) -> bool:
@@ -49,7 +58,9 @@ class Filters:
         }
         flags = [f"--time {one}" for one in ranges]
         flags += [f"{flag} {','.join(map(str, some))}" for flag, some in lists.items() if some]
-        return flags + [f"--{self.mode}"] * bool(self.mode)
+        if self.frames is not ShownFrames.MIXED:
+            flags.append(f"--frames {self.frames.value}")
+        return [*flags, f"--{self.mode}"] if self.mode else flags
 
 
 NO_FILTERS = Filters()
@@ -64,6 +75,7 @@ def checked_filters(
     cpu: int | Iterable[int],
     binary: str | Iterable[str],
     mode: str | None,
+    frames: str,
 ) -> Filters:
     """Validates the Python API's arguments, each of which is one value or several."""
 
@@ -79,6 +91,10 @@ def checked_filters(
         raise ValueError(f"time must be a start and a later end, in seconds, not {time!r}")
     if mode not in (None, "user", "kernel"):
         raise ValueError(f"mode must be user or kernel, not {mode!r}")
+    if frames not in ("mixed", "native", "python") or (mode and frames == "python"):
+        raise ValueError(f"frames must be mixed, native or, without a mode, python; not {frames!r}")
     ranges = ((start_s or 0, end_s),) if time else ()
     tasks = numbers(pid), numbers(tid), names(comm)
-    return Filters(ranges, names(during), *tasks, numbers(cpu), names(binary), mode)
+    return Filters(
+        ranges, names(during), *tasks, numbers(cpu), names(binary), mode, ShownFrames(frames)
+    )

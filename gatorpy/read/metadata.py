@@ -38,7 +38,9 @@ _STANDING = {
     "no_kernel": "user space only",
     "no_tracepoints": "no tracepoints",
     "no_kallsyms": "no kernel names",
-    **dict.fromkeys(("no_system", "small_rings", "engine", "no_uevents", "own_registers"), ""),
+    **dict.fromkeys(
+        ("no_system", "small_rings", "engine", "no_uevents", "own_registers", "node"), ""
+    ),
 }
 _PACE = (
     "asked_hz reached_hz ticks missed_ticks stops calls held_ns held_per_sample_ns run_ns"

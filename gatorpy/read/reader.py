@@ -231,7 +231,7 @@ class Reader:
             self.end_ns = max(self.end_ns, time_ns)
             return None if self.meta.splits_snapshot(time_ns) else time_ns
         elif kind != Kind.HEADER:
-            for meta in (self.meta, self.meta.code, self.meta.sensors):
+            for meta in (self.meta, self.meta.code, self.meta.code.python, self.meta.sensors):
                 getattr(meta, f"read_{kind}", lambda _: None)(body)
             self._events += self._event_decoder.decode(kind, body)
         return None
@@ -240,6 +240,7 @@ class Reader:
         self._events.sort(key=lambda event: event.time_ns)
         due = sum(before_ns is None or event.time_ns < before_ns for event in self._events)
         events, self._events = self._events[:due], self._events[due:]
+        self.stacks.shown = self.selection.filters.frames
         batch = self._maker.make(self._sorter.take(before_ns), events, self.depth)
         self.selection.follow(events, before_ns)
         for event in events:

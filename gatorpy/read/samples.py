@@ -48,7 +48,7 @@ class SampleDecoder:
     def __init__(
         self, meta: Metadata, tasks: Tasks, switches: SwitchDecoder, places: Places
     ) -> None:
-        self.stacks = Stacks(kernel_family(meta.machine))
+        self.stacks = Stacks(kernel_family(meta.machine), tasks.binaries)
         self.lookup = Lookup(meta, tasks.binaries, places)
         self.chains = Chains(meta, self.lookup)
         self._meta = meta
@@ -60,6 +60,8 @@ class SampleDecoder:
     def decode(self, block: Block, depth: Depth) -> tuple[Samples, Array]:
         """Returns the samples, and the words that hold their chains."""
         found = block.samples(Role.SAMPLER, by_layout=True)
+        for process in self._meta.code.python.processes.values() if len(block.records) else ():
+            process.drop_before(int(block.records.time_ns[0]))
         parts = [self._columns(block, records, fields) for _, records, fields in found]
         return self._decode(block, parts, depth, are_sleeps=False)
 
@@ -99,6 +101,8 @@ class SampleDecoder:
         wanted: Array = np.full(len(samples), depth is not Depth.LEAVES)
         if depth is Depth.WORKLOAD and self._meta.workload:
             wanted = self._tasks.in_workload(labels)
+        if self._meta.code.python.processes:  # the function that they are in is not their leaf
+            wanted |= self.chains.python.are_in_python(pids)
         modes = samples.misc & Misc.CPUMODE_MASK
         in_guest, in_kernel = modes >= Misc.HYPERVISOR, modes < Misc.USER
         wanted &= ~in_guest
@@ -114,6 +118,8 @@ class SampleDecoder:
             )
         else:
             stacks = self._stacker.stacks(block, placed, wanted)
+        if any(jit.is_dated for jit in self._meta.code.jit.values()):
+            stacks = self._stacker.dated(stacks, samples.time_ns)
         if in_guest.any():  # its addresses are its own, and would get the host's names
             stacks[in_guest] = self.stacks.stand_in(GUEST)
         decoded = Samples(

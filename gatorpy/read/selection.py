@@ -14,7 +14,7 @@ from gatorpy.model.tasks import Thread
 from gatorpy.read.events import Counting, Mark, MissedSpan, SideEvent
 from gatorpy.read.filters import Filters
 from gatorpy.read.metadata import Metadata
-from gatorpy.read.spaces import FIRST_BINARY, GUEST, KERNEL, UNMAPPED
+from gatorpy.read.spaces import FIRST_BINARY, GUEST, KERNEL, PYTHON, UNMAPPED
 from gatorpy.read.stacks.names import Names
 from gatorpy.read.stacks.stacks import Stacks
 from gatorpy.read.tables import Samples, Switches, Timed, Wakeups
@@ -83,7 +83,7 @@ class Selection:
             return _all(stacks)
         leaves, repeats = np.unique(self._stacks.leaves_of(stacks), return_inverse=True)
         binaries = self._stacks.places_of(leaves).binary
-        wanted = np.isin(binaries, (KERNEL, UNMAPPED, GUEST)) | (binaries >= FIRST_BINARY)
+        wanted = np.isin(binaries, (KERNEL, UNMAPPED, GUEST, PYTHON)) | (binaries >= FIRST_BINARY)
         if filters.mode:
             wanted &= (binaries == KERNEL) == (filters.mode == "kernel")
         if filters.binaries:

@@ -19,7 +19,8 @@ from gatorpy.symbols.table import find_ranges
 # virtual machine's code, and for energy that is no function's.
 _STAND_INS = (b"[kernel]", b"[unknown]", b"[cut]", b"[missing frames]", b"[unsampled]", b"[guest]")
 _STAND_INS_FOR_ENERGY = (b"[idle]", b"[other processes]", b"[baseline]")
-KERNEL, UNMAPPED, CUT, GAP, UNSAMPLED, GUEST, IDLE_TIME, OTHERS, BASELINE, FIRST_BINARY = range(10)
+KERNEL, UNMAPPED, CUT, GAP, UNSAMPLED, GUEST, IDLE_TIME, OTHERS, BASELINE = range(9)
+PYTHON, FIRST_BINARY = 9, 10  # the first has every Python frame, with its word for an offset
 _WORD = 2**64
 _GENERATIONS = 16
 _EDITIONS = count(1)
@@ -32,7 +33,7 @@ class Binaries:
     """Every binary that was mapped, by number. A rebuilt one is another binary."""
 
     def __init__(self, meta: Metadata) -> None:
-        self.all = [Binary(name) for name in _STAND_INS + _STAND_INS_FOR_ENERGY]
+        self.all = [Binary(name) for name in (*_STAND_INS, *_STAND_INS_FOR_ENERGY, b"[python]")]
         self.parents: dict[int, int] = {}  # by pid: whose anonymous memory it began with
         self.of_workload: set[Binary] = set()
         self._numbers: dict[Binary, int] = {}

@@ -69,6 +69,7 @@ class Target:
     enter_stops: bool = False
     rusage: bool = False
     tids: frozenset[int] = frozenset()  # of `pids`, only these threads and what they start
+    asks_jvms: bool = False  # to name their compiled code
 
 
 @frozen

@@ -16,7 +16,7 @@ from gatorpy.model.tasks import TaskTable
 class ProcessTable:
     def __init__(self) -> None:
         self.on_mappings: Callable[[list[Mapping]], None] = lambda _: None
-        self.on_fork: Callable[[Fork], None] = lambda _: None  # of a process, not a thread
+        self.on_fork: list[Callable[[Fork], None]] = []  # of a process, not a thread
         self.on_end: list[Callable[[SideBand], None]] = []  # a last exit, or an exec
         self.exits = 0  # of threads
         self._has_exit = trio.Event()
@@ -88,8 +88,8 @@ class ProcessTable:
             self.exits += 1
             self._has_exit.set()
         if isinstance(record, Fork):
-            if record.pid == record.tid:
-                self.on_fork(record)
+            for on_fork in self.on_fork if record.pid == record.tid else ():
+                on_fork(record)
         elif isinstance(record, Comm) or not process.threads:
             for listener in self.on_end:
                 listener(record)

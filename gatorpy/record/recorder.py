@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from typing import Protocol
 
 import trio
@@ -23,6 +24,7 @@ from gatorpy.record.notices import Notices
 from gatorpy.record.options import Cut, Cutter, PtraceOptions, Reason, RecordOptions, Target
 from gatorpy.record.outcome import Console, Kept, Outcome, Progress, show_progress
 from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.runtimes import node
 from gatorpy.record.sensors.recording import Sensing
 from gatorpy.record.sensors.source import PowerSource
 from gatorpy.record.workload import Workload
@@ -122,6 +124,7 @@ class Recorder:
         self.resources, self.serving = resources, Serving(options, console, resources)
         self.writer, self.table = self.serving.writer, ProcessTable()
         self.notices = Notices(console.notice)
+        self._call_graph = options.call_graph
         self.pass_s = options.live.pass_s if options.live else None
         self._console, self._is_flight = console, bool(options.flight)
 
@@ -136,6 +139,19 @@ class Recorder:
         self._marks = Marks(target.command, writer, notices)
         self.snapshot = Snapshot(writer, self.table, notices, sees_kernel, self.pass_s)
         self.snapshot.files.is_sparing_disk = self._is_flight
+        python, jit, listeners = (
+            self.snapshot.python,
+            self.snapshot.jit,
+            self.snapshot.files.on_workload_file,
+        )
+        if self._call_graph.copies_whole_stacks:  # Python frames are found by unwinding
+            python.is_wanted = lambda: self.control.counting
+            listeners.append(python.note_file)
+        if target.asks_jvms:
+            listeners.append(jit.note_jvm)
+        if target.command and target.command.as_node:
+            notices.add("node", node.NOTICE)
+            listeners.append(partial(jit.note_node, os.stat(target.command.as_node[0]).st_ino))
 
     async def run(self, make_engine: Callable[[Recorder], Engine]) -> Outcome:
         with ExitStack() as self.open_events:

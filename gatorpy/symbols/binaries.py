@@ -269,6 +269,9 @@ class BinarySymbols:
             for extent, address in zip(extents, addresses.tolist(), strict=True)
         ]
 
+    def extent_of(self, name: str) -> tuple[int, int] | None:
+        return self._functions.extent_of(name)
+
     def marks(self) -> tuple[Array, Array] | None:
         """Returns the addresses and letters of ARM's mapping symbols. None if they were
         stripped."""

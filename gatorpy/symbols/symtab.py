@@ -228,6 +228,13 @@ class Functions:
         pairs = zip(starts, self._whole_ends[owners].tolist(), strict=True)
         return [next(pairs) if index >= 0 else None for index in found.tolist()]
 
+    def extent_of(self, name: str) -> tuple[int, int] | None:
+        places = [
+            one.start() for one in re.finditer(re.escape(name.encode()) + b"\0", self._strings)
+        ]
+        found = self._all[np.isin(self._all["name"], places)][["start", "size"]].tolist()
+        return next(((start, start + size) for start, size in found), None)
+
     def aliases(self, address: int) -> set[str]:
         """Every name of the nearest symbol at or before this address."""
         end = int(np.searchsorted(self._all_starts, np.uint64(address), side="right"))

@@ -92,8 +92,9 @@ def _restore_signals(inheritance: Inheritance) -> None:
 
 
 def _exec(command: Command, environment: dict[bytes, bytes]) -> None:
+    path, *argv = command.as_node or (command.path, *command.argv)
     try:
-        os.execve(command.path, command.argv, environment)
+        os.execve(path, argv, environment)
     except OSError as failure:
         if failure.errno != errno.ENOEXEC:
             raise

@@ -31,6 +31,7 @@ class Command:
     cpus: frozenset[int] | None = None
     output: Output = Output.INHERITED
     marks: MarkPipe | None = None
+    as_node: tuple[str, ...] = ()  # a path and arguments to run in place of those
 
 
 def find_program(name: str) -> str:

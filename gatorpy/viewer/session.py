@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from gatorpy.commands.report.about import about, machine, weight_title
 from gatorpy.errors import GatorpyError
 from gatorpy.model.rows import Json
+from gatorpy.read.filters import NO_FILTERS, Filters
 from gatorpy.symbols.binaries import Places
 from gatorpy.text.words import format_command
 from gatorpy.viewer.store.samples import WEIGHTS, Choice
@@ -27,6 +28,7 @@ class Options:
     event: str | None = None
     name: str | None = None  # to show in place of the path
     limits: Limits = field(default_factory=Limits)
+    filters: Filters = NO_FILTERS  # only for `--frames`
 
 
 class ViewerSession:
@@ -59,6 +61,7 @@ class ViewerSession:
         options = self.options
         try:
             self.store = store = Store(self._path, options.places, options.event, options.limits)
+            store.reader.selection.filters = options.filters
             self.opened.set()
             store.read(lambda: self._describe(store))
             with store.code_lock:

@@ -10,6 +10,7 @@ from pathlib import Path
 import gatorpy
 from tests.support import needs
 from tests.support.cli import CHECKOUT
+from tests.support.watching import frames
 
 CPUS = "/sys/devices/system/cpu"
 EXACT_INSTRUCTIONS = 1_000_004  # see programs/exact.S
@@ -75,6 +76,13 @@ def record(guest, arguments, launcher="", kernel_names=False, before="", raw=Tru
     name = f"{next(_NUMBERS)}.gpy"
     done = run(guest, f"{launcher} gatorpy record -o {name} {rate} {arguments}", before, **options)
     return Recorded(guest.dir / name, done.stderr)
+
+
+def with_own_binaries(guest, recorded):
+    """Opens a capture with copies of the guest's programs."""
+    paths = {body["path"].decode() for kind, body in frames(recorded.path) if kind == "file"}
+    run(guest, f"for f in {' '.join(paths)}; do [ -e root$f ] || install -pD $f root$f; done")
+    return gatorpy.open(recorded.path, sysroot=guest.dir / "root")
 
 
 def stat(guest, arguments, launcher="", **options):

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import pytest
 
-import gatorpy
-from tests.board.running import record, run
+from tests.board.running import record, with_own_binaries
 from tests.support import needs
 from tests.support.repeats import stacks_either_way
-from tests.support.watching import frames
 
 SOURCE = Path(__file__).parent / "programs/phases.c"
 LOADERS = {
@@ -88,9 +86,7 @@ def test_the_boards_own_stripped_programs_have_whole_stacks(request, board, user
     before = "seq 30000 > /run/numbers; echo 3 > /proc/sys/kernel/perf_event_paranoid"
     (guest.dir / "work.sh").write_text(work)
     recorded = record(guest, "-- sh work.sh", before=before, user=user)
-    paths = {body["path"].decode() for kind, body in frames(recorded.path) if kind == "file"}
-    run(guest, f"for f in {' '.join(paths)}; do [ -e root$f ] || install -pD $f root$f; done")
-    capture = gatorpy.open(recorded.path, sysroot=guest.dir / "root")
+    capture = with_own_binaries(guest, recorded)
     for name in ("sort", "python3"):
         report = capture.filtered(comm=name).report()
         assert report["samples"] > 50

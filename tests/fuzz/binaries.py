@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gatorpy.formats.elf import read_build_id, read_debug_link
+from gatorpy.formats.elf import read_build_id, read_code_shift, read_debug_link, read_exports
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.go_table import read_go_table
 from gatorpy.symbols.unwind import expressions
@@ -143,7 +143,7 @@ def elf(data):
     def read(size, offset):
         return data[offset : offset + size]
 
-    read_build_id(read), read_debug_link(read)
+    read_build_id(read), read_debug_link(read), read_exports(read, [b"main"]), read_code_shift(read)
     symbols, at = symbols_of(Binary(b"[vdso]", image=data)), np.arange(0, 2048, 16, dtype=np.uint64)
     assert len(symbols.names(at)) == len(symbols.addresses(at)) == len(at)
     for address in (1024, 2**64 - 1):

@@ -30,7 +30,13 @@ def _furnished(made):
     made.add(3, "mark", name="load")
     made.add(21, "mark", name=None)
     made.add(33, "missed", duration_ns=1_000_000, cause="slow")
-    made.add(1, "jit", pid=10, **packed(b"900000 100 compiled\n"))
+    made.add(1, "jit", pid=10, since_ns=0, **packed(b"900000 100 compiled\n"))
+    made.add(9, "jit", pid=10, since_ns=ns(8), **packed(b"900000 100 in its place\n"))
+    code = [3, "f", "/a.py", 0, ns(1), 0x7000, 0x70C0, 40, [0, 8], [1, 2]]
+    about = {"path": b"/bin/app", "version": [3, 11], "gone": [[0x7000, ns(30)]]}
+    made.add(2, "python_code", pid=10, **about, **packed(msgpack.packb([code])))
+    runs = [[ns(1), ns(20), 10, [3 << 24 | 2, 0]]]
+    made.add(21, "python_stacks", pid=10, reads=5, torn=1, **packed(msgpack.packb(runs)))
     made.add(-5, "vdso_32", **packed(b"\x7fELF"))
     made.mmap(3, 10, 0x90_0000, b"//anon")
     made.clock(39)

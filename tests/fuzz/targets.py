@@ -104,6 +104,7 @@ TARGETS = {
     ),
     "events": Target(texts.event_names, lambda: texts.EVENT_LISTS),
     "jit": Target(texts.jit_map, lambda: [b"1000 20 a b\n0x1010 0x8 c\r\n"]),
+    "python": Target(texts.python_lines, lambda: [b"\1\3\x80\0\xe8\2\nclass A:\n def f():"]),
     "kallsyms": Target(
         texts.kallsyms, lambda: [b"1000 T _stext\n1000 t _ZN1a1bEv\n2000 t b\t[wifi]\n"]
     ),

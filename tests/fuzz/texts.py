@@ -9,6 +9,7 @@ import numpy as np
 
 from gatorpy.errors import GatorpyError
 from gatorpy.events.names import EventNames
+from gatorpy.formats import cpython
 from gatorpy.formats.kernel import tracepoint
 from gatorpy.record.marks import MarkLines
 from gatorpy.symbols.jit import JitSymbols
@@ -57,6 +58,12 @@ def jit_map(data):
     for line in data.split(b"\n"):
         by_line.add(line)
     assert whole.names(_ADDRESSES) == by_line.names(_ADDRESSES)
+
+
+def python_lines(data):
+    starts = cpython.line_starts(cpython.VERSIONS[data[0] % len(cpython.VERSIONS)], data[1:], 7)
+    assert starts[::2] == sorted(starts[::2])
+    assert cpython.qualified_name("f", data.splitlines(), data[1] % 8).endswith("f")
 
 
 def kallsyms(data):

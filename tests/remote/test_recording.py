@@ -16,6 +16,7 @@ from gatorpy.cli.main import main
 from tests.remote.conftest import script
 from tests.support import needs
 from tests.support.cli import finish
+from tests.support.python_work import WORK, check_split
 from tests.support.watching import frames
 
 pytestmark = pytest.mark.slow
@@ -91,6 +92,11 @@ def test_a_stripped_program_is_unwound_named_and_packed_here_after_it_has_gone(
     rows = heavy_and_light(gatorpy.open(board.cli.folder / "capture.gpy").report()["rows"])
     assert rows["main"]["total_pct"] >= rows["heavy"]["total_pct"]
     assert not gatorpy.open(board.cli.folder / "capture.gpy").info()["holds_stack_bytes"]
+
+
+def test_python_s_functions_come_back(board):
+    board.record("--workload-only", "--", needs.python("distribution"), WORK, "split", 2)
+    check_split(gatorpy.open(board.cli.folder / "capture.gpy"))
 
 
 def test_a_binary_that_only_waited_is_fetched_for_off_cpu_even_with_our_output_closed(board):

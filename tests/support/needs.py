@@ -10,11 +10,14 @@ from typing import NoReturn
 import pytest
 
 EXCUSED = "absent here: "
+PYTHONS = ("distribution", "3.10", "3.12", "3.13", "3.14")
 _PACKAGES = {
     "cc": "gcc",
     "perf": "linux-perf",
     "ld.lld": "lld",
     "go": "golang-go",
+    "java": "default-jdk-headless",
+    "javac": "default-jdk-headless",
     "musl-gcc": "musl-tools",
     "callgrind_annotate": "valgrind",
     "ssh": "openssh-client",
@@ -39,6 +42,15 @@ def test_data() -> Path:
 def program(name: str) -> str:
     path = shutil.which(name)
     return path or pytest.skip(f"needs {name}, from the package {_PACKAGES.get(name, name)}")
+
+
+def python(version: str) -> str:
+    """The distribution's own, or the one from conda-forge that tools/test installs."""
+    if version == "distribution":
+        return program("/usr/bin/python3")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = cache / f"gatorpy/pythons/{version}/bin/python"
+    return str(path) if path.exists() else absent(f"Python {version}, which needs micromamba")
 
 
 def root() -> None:

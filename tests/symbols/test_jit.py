@@ -36,3 +36,13 @@ def test_an_address_has_a_name_only_if_all_that_cover_it_agree():
     ]
     assert {0, 1, 2, 3} <= set(map(len, covering))
     assert names(symbols, *range(2100)) == [min(c) if len(c) == 1 else None for c in covering]
+
+
+def test_a_reused_address_has_the_name_of_its_time_and_none_while_in_doubt():
+    symbols, second = JitSymbols(), 10**9
+    symbols.add(b"100 10 first\n", 0, second)
+    symbols.add(b"100 20 next\n", 2 * second, 3 * second)
+    symbols.add(b"108 10 last\n", 4 * second, 4 * second + 1000)
+    times_ns = np.array([1, 2.5, 3.5, 4.5]) * second
+    offsets = symbols.dated(0x108, times_ns.astype(np.int64))
+    assert symbols.names(offsets) == ["first", None, "next", "last"]

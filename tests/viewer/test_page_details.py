@@ -159,7 +159,8 @@ def test_phases_are_found_from_a_zoomed_view_after_a_reload(screen, story_url):
 
 def test_enter_and_escape_in_the_filter(screen, story_url):
     screen.open(story_url).page.get_by_label("Filter threads").fill("work")
-    assert "worker" in screen.settle().press("Enter").text("#chips")
+    screen.page.keyboard.press("Enter")  # before the server has answered
+    assert "worker" in wait_for(lambda: screen.text("#chips"))
     screen.page.get_by_label("Filter threads").focus()
     assert screen.press("Escape").page.locator("#labels .thread").count() == 3
     assert not screen.press("Escape").text("#chips")

@@ -15,6 +15,7 @@ from .bench import Bench, BenchError
 MEASURES = {
     "record-switches": recording.switches,
     "record-spinning": recording.spinning,
+    "record-python": recording.python,
     "record-true": recording.start_and_end,
     "record-default": recording.by_default,
     "record-memory": recording.memory,

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 import statistics
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from .bench import GATORPY, Bench, Command
 from .figures import Figure, ratio
@@ -59,18 +61,33 @@ def switches(bench: Bench) -> Iterator[Figure]:
 def spinning(bench: Bench) -> Iterator[Figure]:
     """the time that a spinning program loses, by the gaps in its own clock"""
     sides, spin = same_recording(bench), (bench.build("gaps"), bench.seconds, 0)
+    yield from _slowdowns(bench, spin, {"gatorpy": sides.gatorpy, "perf": sides.perf}, 1.5)
+
+
+def python(bench: Bench) -> Iterator[Figure]:
+    """the same for a Python program, recorded with no flags, and by py-spy at its own 100 Hz"""
+    spin = ("/usr/bin/python3", Path(__file__).with_name("gaps.py"), bench.seconds)
+    # py-spy can fail as its child ends, and prints to the same output.
+    spy = 'out=$("$0" record --native -o spied -- "$@"); echo "$out" | grep ^0'
+    sides = {
+        "gatorpy": (*GATORPY, "record", "-o", OURS, "--"),
+        "py-spy --native": ("sh", "-c", spy, Path(sys.executable).with_name("py-spy")),
+    }
+    yield from _slowdowns(bench, spin, sides, 3)
+
+
+def _slowdowns(
+    bench: Bench, spin: Command, sides: dict[str, Command], target: float
+) -> Iterator[Figure]:
     rounds = [
-        [
-            100 * float(bench.run(*side, *spin).split()[0])
-            for side in ((), sides.gatorpy, sides.perf)
-        ]
+        [100 * float(bench.run(*side, *spin).split()[0]) for side in ((), *sides.values())]
         for _ in range(bench.runs)
     ]
     alone, *recorded = zip(*rounds, strict=True)
     yield Figure("lost alone", "%", list(alone), digits=2)
-    for who, gaps, target in zip(_WHO, recorded, (1.5, None), strict=True):
+    for who, gaps, most in zip(sides, recorded, (target, None), strict=True):
         slowed = [100 * ((100 - a) / (100 - b) - 1) for a, b in zip(alone, gaps, strict=True)]
-        yield Figure(f"slowed by {who}", "%", slowed, at_most=target, digits=2)
+        yield Figure(f"slowed by {who}", "%", slowed, at_most=most, digits=2)
         if bench.runs > 1:
             error = statistics.stdev(slowed) / bench.runs**0.5
             yield Figure("  standard error", "%", [error], digits=2)

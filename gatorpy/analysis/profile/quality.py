@@ -14,7 +14,7 @@ from gatorpy.formats.stream.roles import CallGraph, Role, Scope
 from gatorpy.model.rows import Unnamed
 from gatorpy.read.metadata import MOST_FRAMES
 from gatorpy.read.reader import Reader
-from gatorpy.read.spaces import CUT, FIRST_BINARY, GAP
+from gatorpy.read.spaces import CUT, GAP, PYTHON
 
 _BINARIES_NAMED = 5
 _ENOUGH_SAMPLES = 20  # to judge stacks by; a program's first moments are in the loader
@@ -46,7 +46,7 @@ class Quality:
     def broken_pct(self) -> float | None:
         """Returns the share of stacks that are broken, among those that reach user code."""
         weights = self._stacks.weight
-        total = float(weights[self._count(self._places.binary >= FIRST_BINARY) > 0].sum())
+        total = float(weights[self._count(self._places.binary >= PYTHON) > 0].sum())
         return round(100 * float(weights[self._broken()].sum()) / total, 4) if total else None
 
     def name_warnings(self) -> list[str]:
@@ -105,7 +105,7 @@ class Quality:
 
     def _broken(self) -> Array:
         """The stacks that reach user code, and are cut, have a gap, or have one frame there."""
-        in_user = self._count(self._places.binary >= FIRST_BINARY)
+        in_user = self._count(self._places.binary >= PYTHON)
         marked = self._count((self._places.binary == CUT) | (self._places.binary == GAP)) > 0
         # Where we unwind, a stack of one frame that is not marked is known to be whole.
         unwinds = self._reader.meta.stacks.call_graph.copies_whole_stacks
@@ -171,7 +171,7 @@ class Quality:
         if lookup.binary(last).pid is not None:
             return (
                 "Most end in a JIT's code, which has no unwind tables and keeps no frame pointer."
-                " For Python, use one built with frame pointers, and --call-graph fp."
+                " For Java, add -XX:+PreserveFramePointer."
             )
         scan = " Or have callers guessed, with --scan-stack." if meta.is_ptrace else ""
         deeper = "record with --call-graph dwarf,64K"

@@ -18,7 +18,7 @@ from gatorpy.commands.annotate.spots import Spots
 from gatorpy.errors import CaptureError
 from gatorpy.model.rows import AnnotatedRow, Json
 from gatorpy.read.reader import Reader
-from gatorpy.read.spaces import FIRST_BINARY, KERNEL
+from gatorpy.read.spaces import FIRST_BINARY, KERNEL, PYTHON
 from gatorpy.symbols.binaries import BinarySymbols
 from gatorpy.symbols.source.lines import SourceLine
 from gatorpy.symbols.source.text import SourceText, candidates, read_source
@@ -123,6 +123,8 @@ def _filled(numbers: set[int], count: int) -> list[int]:
 
 def instructions(spots: Spots) -> tuple[list[AnnotatedRow], list[str]]:
     """Returns the rows and warnings. Without code, there is a row for each sampled address."""
+    if spots.binary == PYTHON:
+        return [], []
     code = spots.reader.lookup.code(spots.binary)
     linked = code.addresses(spots.offsets) if code else 0 * spots.offsets
     addresses: list[int] = (linked if linked.all() else spots.offsets).tolist()

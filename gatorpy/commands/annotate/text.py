@@ -74,6 +74,8 @@ class _Page:
 
     def instructions(self) -> Iterator[str]:
         rows, last = self._annotation["instructions"], None
+        if not rows:  # a Python function
+            return
         digits = len(f"{rows[-1]['address']:x}")
         targets = {row["target"] for row in rows}
         ends = {row["address"] + (row["size"] or 0) for row in rows}

@@ -10,7 +10,7 @@ import numpy as np
 from gatorpy.analysis.profile.call_paths import Paths, numbered, sites_of
 from gatorpy.arrays.table import Array
 from gatorpy.read.reader import Reader
-from gatorpy.read.spaces import FIRST_BINARY, KERNEL
+from gatorpy.read.spaces import KERNEL, PYTHON
 
 CATEGORIES = {"Other": "grey", "User": "yellow", "Kernel": "orange", "JIT": "green"}
 OTHER, _USER, _KERNEL, _JIT = range(4)
@@ -132,6 +132,6 @@ class Tables:
 
 
 def _category(reader: Reader, binary: int) -> int:
-    if binary < FIRST_BINARY:
+    if binary < PYTHON:
         return _KERNEL if binary == KERNEL else OTHER
     return _USER if reader.lookup.binary(binary).pid is None else _JIT

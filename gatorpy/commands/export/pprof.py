@@ -16,7 +16,7 @@ from gatorpy.analysis.weighing import Weighing
 from gatorpy.arrays.table import Array, Table, groups
 from gatorpy.commands.export import captions
 from gatorpy.commands.export.sample_sums import sums_by
-from gatorpy.read.spaces import FIRST_BINARY, KERNEL
+from gatorpy.read.spaces import KERNEL, PYTHON
 from gatorpy.text.words import printable
 
 # A file lies at another address in each process, so each is given one place of its own here.
@@ -148,7 +148,7 @@ class _Encoder:
         for number, (found, indices) in enumerate(self._program_first(places, numbers)):
             (binary, title), numbers[indices] = binaries[found], number
             start, build_id = int(addresses[indices].min()), reader.lookup.binary(binary).build_id
-            if binary != KERNEL and reader.lookup.binary(binary).pid is None:
+            if binary not in (KERNEL, PYTHON) and reader.lookup.binary(binary).pid is None:
                 start = (number + 1) * _FILE_SPACING
                 addresses[indices] += np.uint64(start)
             limit = min(int(addresses[indices].max()) + 1, 2**64 - 1)
@@ -172,7 +172,7 @@ class _Encoder:
     def _program_first(self, places: Table, numbers: Array) -> list[tuple[int, Array]]:
         """pprof names the profile after the first mapping that is no library."""
         return sorted(
-            groups(numbers), key=lambda one: (places.binary[one[1][0]] < FIRST_BINARY, -len(one[1]))
+            groups(numbers), key=lambda one: (places.binary[one[1][0]] < PYTHON, -len(one[1]))
         )
 
     def _text(self, text: str) -> int:

@@ -21,7 +21,7 @@ def make_info(reader: Reader) -> Json:
             events[name] += len(getattr(batch, name))
         if reader.meta.scope is Scope.WORKLOAD:  # a thread that comes in has not left a CPU
             events["switches"] -= int((batch.switches.prev_tid < 0).sum())
-    meta, trailer = reader.meta, reader.meta.trailer
+    meta, trailer, python = reader.meta, reader.meta.trailer, reader.meta.code.python
     return {
         "format_version": meta.version,
         "complete": bool(trailer) and not reader.is_damaged,
@@ -54,6 +54,7 @@ def make_info(reader: Reader) -> Json:
         ],
         "energy_model": bool(meta.sensors.model),
         "throttled": reader.throttling.summary(reader.end_ns),
+        "python": {"reads": python.reads, "torn": python.torn} if python.processes else None,
         "counters": meta.counters,
         "marks": phases.rows(),
         "workload": workload_row(reader),

@@ -37,6 +37,10 @@ def format_info(info: dict[str, Any]) -> list[str]:
         ("Holds", info["holds_stack_bytes"] and "bytes of stacks, which gatorpy pack drops"),
         ("Also", ", ".join(what for key, what in _EXTRAS.items() if info[key])),
         ("Pace", info["pace"] and _pace(info["pace"])),
+        (
+            "Python",
+            info["python"] and "{reads:,} stacks read, {torn:,} torn".format(**info["python"]),
+        ),
         ("Counters", ", ".join(info["counters"]) or "none"),
         ("Sensors", _sensors(info)),
         ("Marks", ", ".join(f"{m['name']} ({m['duration_s']:.3f} s)" for m in info["marks"])),

@@ -20,10 +20,11 @@ from gatorpy.formats.stream.framing import Body, Frame, Kind
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
 from gatorpy.formats.stream.ticks import FLAGS_AT, TickFlag
 from gatorpy.read.batches import Batch
-from gatorpy.read.filters import Filters
+from gatorpy.read.filters import Filters, ShownFrames
 from gatorpy.read.reader import BATCH_BYTES, Reader
 from gatorpy.read.records import decode_samples, record_words
 from gatorpy.read.samples import Depth
+from gatorpy.read.spaces import PYTHON
 from gatorpy.read.tables import Records, Samples
 from gatorpy.symbols.source.lines import SourceLine
 
@@ -66,6 +67,7 @@ class Packer:
         from debuginfod. Both can be slow, and can still be had when the capture is read."""
         self._reader, self._cuts, self._is_thorough = reader, cuts, is_thorough
         reader.depth, reader.lookup.fetches_for_all = Depth.WITH_CHAINS, is_thorough
+        reader.selection.filters = Filters(frames=ShownFrames.ALL)
         self._hider = next((cut for cut in cuts if isinstance(cut, WorkloadCut)), None)
         if self._hider:
             self._hider.follow(reader)
@@ -122,7 +124,9 @@ class Packer:
         body: Body | None = self._event(frame.body) if frame.kind == Kind.EVENT else frame.body
         for cut in self._cuts:
             body = body and cut.frame(frame.kind, body)
-        return None if frame.kind == Kind.NAMES else body  # those are made anew
+        if body and frame.kind == Kind.PYTHON_STACKS:  # the chains have its frames now
+            return body | {"codec": "none", "data": msgpack.packb([])}
+        return None if frame.kind in (Kind.NAMES, Kind.PYTHON_CODE) else body  # named anew
 
     def _hidden(self, kind: str, body: Body) -> Body | None:
         return self._hider.frame(kind, body) if self._hider else body
@@ -149,12 +153,13 @@ class Packer:
         new, self._frames[needed] = stacks.places_of(needed), _NAMED
         for number, indices in groups(new.binary):
             binary, offsets = lookup.binary(number), np.unique(new.offset[indices])
-            if not binary.path.startswith(b"/"):  # what names the rest is in the capture already
+            if not (binary.path.startswith(b"/") or number == PYTHON):  # the capture names the rest
                 continue
             names = lookup.names(number, offsets)
             sources: list[tuple[SourceLine, ...]] = [()] * len(offsets)
             body = {key: getattr(binary, key) for key in ("path", "build_id", "size", "mtime_ns")}
-            if self._is_thorough or lookup.is_workloads(number) or not self._reader.meta.workload:
+            is_workloads = number == PYTHON or lookup.is_workloads(number)
+            if self._is_thorough or is_workloads or not self._reader.meta.workload:
                 sources = lookup.sources(number, offsets)
                 body["lines_problem"] = lookup.lines_problem(number)
             body |= {"problem": lookup.problem(number), "found": not lookup.is_absent(number)}
@@ -162,7 +167,9 @@ class Packer:
             entries = list(zip(offsets.tolist(), names, sources, strict=True))
             for start in range(0, len(entries), _NAMES_IN_A_FRAME):
                 some = entries[start : start + _NAMES_IN_A_FRAME]
-                unnamed = np.array([offset for offset, name, _ in some if not name], _U)
+                unnamed = np.array(
+                    [offset for offset, name, _ in some if not name and number != PYTHON], _U
+                )
                 pairs = zip(unnamed.tolist(), lookup.starts(number, unnamed), strict=True)
                 starts = [pair for pair in pairs if body["found"]]
                 yield body | {"starts": starts, "codec": "none", "data": msgpack.packb(some)}

@@ -72,6 +72,7 @@ class CodeRows:
             row |= (total if self._has_callers else NO_SHARE).as_total(with_error=is_sampled)
             if self._query.by == "function":
                 row["inlined"] = not is_owner
+            row["language"] = self._reader.names.languages.get(row["binary"])
             rows.append(row)
         if self._reader.meta.stacks.scan:
             proven = self._totals(stacks.weight, ~self._guessed).tolist()

@@ -28,7 +28,9 @@ from gatorpy.model.rows import (
     ThreadSums,
 )
 from gatorpy.model.tasks import Process
+from gatorpy.read.filters import ShownFrames
 from gatorpy.read.metadata import CLOCKS
+from gatorpy.read.python_code import INTERPRETER
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import KERNEL
 from gatorpy.read.tasks import IDLE
@@ -120,6 +122,7 @@ class Overview:
         own = [d.attr for d in reader.meta.samplers_of(self._profile.event)]
         is_partial = any(attr.flags & (Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_USER) for attr in own)
         # A share of page faults or of instructions is no share of time.
+        is_partial |= reader.selection.filters.frames is ShownFrames.PYTHON
         is_partial |= not _OF_TIME.search(self._profile.event or "")
         if is_partial or reader.meta.is_ptrace or reader.selection.filters.by_code:
             return NO_SHARE
@@ -222,6 +225,6 @@ class Overview:
 
 def distance(binary: str) -> int:
     """Ranks a binary: 0 for the program's own code, 1 for runtime libraries, 2 for the kernel."""
-    if binary == "[anon]":  # a JIT's
+    if binary in ("[anon]", "[jit]", INTERPRETER):
         return 0
     return bool(_RUNTIME.match(posixpath.basename(binary))) + binary.startswith("[")

@@ -49,6 +49,8 @@ class Kind(str, Enum):
     VDSO = "vdso"
     VDSO_32 = "vdso_32"
     JIT = "jit"
+    PYTHON_CODE = "python_code"
+    PYTHON_STACKS = "python_stacks"
     NAMES = "names"
     SNAPSHOT_END = "snapshot_end"
     SENSOR = "sensor"

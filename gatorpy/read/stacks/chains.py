@@ -15,6 +15,7 @@ from gatorpy.read.metadata import MOST_FRAMES, Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.spaces import UNMAPPED, Atlas, Space, editions
 from gatorpy.read.stacks.lookup import Lookup
+from gatorpy.read.stacks.python import PythonFrames, Splice
 from gatorpy.read.stacks.roots import Roots
 from gatorpy.read.stacks.walk_cache import Starts
 from gatorpy.symbols.unwind.threads import Footprints
@@ -114,6 +115,7 @@ class Chains:
             self._method = Method.FRAME_POINTERS if meta.is_ptrace else Method.LEAF
         self._roots = Roots(self._family, self._unwinder, lookup)
         self.skips = Skips(self._family, self._unwinder, self._roots)
+        self.python = PythonFrames(meta.code.python, lookup)
         self._earlier_warnings: list[str] = []
 
     def warnings(self) -> list[str]:
@@ -122,7 +124,7 @@ class Chains:
             f" through it may be cut: {fault}."
             for number, fault in self._unwinder.damaged.items()
         ]
-        return list(dict.fromkeys(self._earlier_warnings + found))
+        return list(dict.fromkeys(self._earlier_warnings + found + self.python.warnings()))
 
     def evict(self) -> None:
         """Drops cached chains. Call it before binaries are dropped, since warnings name them."""
@@ -183,8 +185,8 @@ class Chains:
 
         padded = np.append(entries, _U(0))
         found = self._walks(block, samples, wanted, atlas)
-        for rows, walks in found:
-            words, walked = _as_chains(walks)
+        for rows, walks, splice in found:
+            words, walked = _as_chains(splice.into(walks) if splice else walks)
             starts[rows, _WALKED] = sum(map(len, pool)) + np.cumsum(walked) - walked
             counts[rows, _KERNEL], counts[rows, _WALKED] = user_at[rows], walked
             pool.append(words)
@@ -215,7 +217,7 @@ class Chains:
         # The tables that tell a function with no frame are those of the kernel's own word size.
         is_native = (samples.user_abi == 2) | (self._family == "i386")
         unchecked = counts[:, :_CALLERS].sum(axis=1), counts[:, _CALLERS], is_native
-        read = [(rows, walks.footprints) for rows, walks in found if walks.footprints]
+        read = [(rows, walks.footprints) for rows, walks, _ in found if walks.footprints]
         return words, _chains(np.cumsum(totals) - totals, totals, *unchecked), read
 
     @property
@@ -238,7 +240,7 @@ class Chains:
 
     def _walks(
         self, block: Block, samples: Table, wanted: Array, atlas: Atlas
-    ) -> list[tuple[Array, Walks]]:
+    ) -> list[tuple[Array, Walks, Splice | None]]:
         """Unwinds the samples. Returns the rows and stacks of each set with one register layout."""
         stacks = self._meta.stacks
         if stacks.call_graph is CallGraph.NONE:
@@ -252,8 +254,11 @@ class Chains:
                 binaries, offsets = atlas.locate(spaces[which], addresses)
                 return np.where(binaries == UNMAPPED, -1, binaries), offsets
 
-            walks = self._unwinder.walk(threads, locate, self._method, stacks.scan, self._deepest)
-            found.append((rows, walks))
+            splice = None
+            if self.python.are_in_python(samples.pid[rows]).any():
+                splice = Splice(self.python, samples[["pid", "tid", "time_ns"]][rows], locate)
+            how = self._method, stacks.scan, self._deepest, splice.observe if splice else None
+            found.append((rows, self._unwinder.walk(threads, locate, *how), splice))
         return found
 
     def _threads(

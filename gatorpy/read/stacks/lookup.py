@@ -9,20 +9,19 @@ from typing import TypeVar
 import numpy as np
 
 from gatorpy.arrays.table import Array
+from gatorpy.formats.stream.python_frames import LINE_MASK
 from gatorpy.read.code_metadata import PackedNames
 from gatorpy.read.metadata import Metadata
-from gatorpy.read.spaces import FIRST_BINARY, Binaries
+from gatorpy.read.spaces import FIRST_BINARY, PYTHON, Binaries
 from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
-from gatorpy.symbols.jit import JitSymbols
+from gatorpy.symbols.jit import JitSymbols, address_of
 from gatorpy.symbols.kernel import KernelSymbols
 from gatorpy.symbols.source.lines import SourceLine
 
 _Answer = TypeVar("_Answer")
 _NO_JIT_MAP = (
-    "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` and"
-    " `python -X perf` do"
+    "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` does"
 )
-_GENERATIONS = 16
 _NO_LINE = "its debug information does not cover those addresses"
 _NO_BUILD_ID = (
     "perf noted no build ID for it, so no file here is known to be the one that ran. Give it with"
@@ -83,14 +82,15 @@ class Lookup:
         if not (symbols := self.code(number)):
             names: list[str | None] = [None] * len(offsets)
             for jit in self._jit_maps(number):
-                names = [own or other for own, other in zip(names, jit.names(offsets), strict=True)]
+                found = jit.names(offsets, is_own=jit is self.own_jit_map(number))
+                names = [own or other for own, other in zip(names, found, strict=True)]
             return names
         return _with_rest(self._packed(number).names, offsets, symbols.names)
 
     def starts(self, number: int, offsets: Array) -> list[int]:
         """Returns where the function of each unnamed offset starts, or else the offset itself."""
         if not (symbols := self.code(number)):
-            return list(offsets.tolist())
+            return list(map(address_of, offsets.tolist()))
         return _with_rest(self._packed(number).starts, offsets, symbols.starts)
 
     def is_workloads(self, number: int) -> bool:
@@ -101,8 +101,9 @@ class Lookup:
         return bool(symbols and (self._packed(number).is_unverified or symbols.is_unverified))
 
     def sources(self, number: int, offsets: Array) -> list[tuple[SourceLine, ...]]:
-        symbols = self.code(number)
-        if not symbols:
+        if number == PYTHON:
+            return _with_rest(self._packed(number).sources, offsets, self._python_lines)
+        if not (symbols := self.code(number)):
             return [()] * len(offsets)
         return _with_rest(self._packed(number).sources, offsets, symbols.sources)
 
@@ -134,13 +135,16 @@ class Lookup:
         symbols = self.code(number)
         return bool(symbols and not symbols.is_found)
 
+    def own_jit_map(self, number: int) -> JitSymbols | None:
+        return self._code.jit.get(self.binary(number).pid or 0)
+
+    def _python_lines(self, words: Array) -> list[tuple[SourceLine, ...]]:
+        name = self._code.python.name
+        return [(SourceLine(*name(word), word & LINE_MASK or None),) for word in words.tolist()]
+
     def _jit_maps(self, number: int) -> list[JitSymbols]:
         """The process's own, and then its forebears'."""
-        pid = self.binary(number).pid
-        family: list[int] = []
-        while pid is not None and pid not in family and len(family) < _GENERATIONS:
-            family.append(pid)
-            pid = self._binaries.parents.get(pid)
+        family = self._binaries.lineage(self.binary(number).pid)
         return [self._code.jit[pid] for pid in family if pid in self._code.jit]
 
     def _packed(self, number: int) -> PackedNames:

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from gatorpy.arrays.table import Array, groups, ragged, ranked
-from gatorpy.read.spaces import FIRST_BINARY, KERNEL
+from gatorpy.read.spaces import FIRST_BINARY, KERNEL, PYTHON
 from gatorpy.read.stacks.lookup import Lookup
 from gatorpy.read.stacks.stacks import Stacks
 from gatorpy.symbols.source.lines import SourceLine
@@ -32,6 +32,7 @@ class Names:
 
     def forget(self) -> None:
         self.functions: list[tuple[str, str]] = []  # name and binary
+        self.languages: dict[str, str | None] = {}  # by binary; None for a stand-in
         self._function_ids: dict[tuple[str, str], int] = {}
         self._unnamed: set[int] = set()  # the functions that are only an address
         self._of_frame = array("q")
@@ -99,22 +100,27 @@ class Names:
     def _look_up(self, binary: int, offsets: Array) -> list[int]:
         title = self._lookup.title(binary)
         if binary == KERNEL:
-            return list(map(self._id, self._lookup.kernel.names(offsets)))
+            return [self._id(one, "kernel") for one in self._lookup.kernel.names(offsets)]
+        if binary == PYTHON:
+            lines = self._lookup.sources(binary, offsets)
+            return [self._id((one.function or "", one.file or ""), "python") for *_, one in lines]
         if binary < FIRST_BINARY:
-            return [self._id((title, title))] * len(offsets)
-        if self._lookup.binary(binary).pid is not None:
+            return [self._id((title, title), None)] * len(offsets)
+        if is_jit := self._lookup.binary(binary).pid is not None:
             self._anonymous.add(binary)
         names = self._lookup.names(binary, offsets)
         starts = iter(self._lookup.starts(binary, offsets[[not name for name in names]]))
         ids = []
         for name in names:
-            ids.append(self._id((name or f"{posixpath.basename(title)}+{next(starts):#x}", title)))
+            shown = name or f"{posixpath.basename(title)}+{next(starts):#x}"
+            ids.append(self._id((shown, title), "jit" if is_jit else "native"))
             if not name:
                 self._unnamed.add(ids[-1])
         return ids
 
-    def _id(self, function: tuple[str, str]) -> int:
+    def _id(self, function: tuple[str, str], language: str | None) -> int:
         if function not in self._function_ids:
             self._function_ids[function] = len(self.functions)
             self.functions.append(function)
+            self.languages[function[1]] = language
         return self._function_ids[function]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gatorpy.arrays.hashes import hash_runs, mix
 from gatorpy.arrays.numbering import Numbering
-from gatorpy.arrays.table import Array, Table
+from gatorpy.arrays.table import Array, Table, distinct, groups, ranked
 from gatorpy.read.ordering import Block
 from gatorpy.read.spaces import KERNEL, Atlas, Space, editions
 from gatorpy.read.stacks.chains import Chains
@@ -123,6 +123,36 @@ class Stacker:
             words, chains = without_switching(words, chains, self._lookup)
         stacks = self._stacks.intern(words, chains, atlas)
         return words, Table(**chains[["chain_start", "chain_length"]], stack=stacks)[repeats]
+
+    def dated(self, stacks: Array, times_ns: Array) -> Array:
+        """Gives frames at an address that a JIT has reused the code that was there at the time."""
+        interned, (kinds, kind_of) = self._stacks, ranked(stacks)
+        frames, lengths = interned.frames_of(kinds)
+        places = interned.places_of(known := distinct(frames))
+        reused: dict[int, tuple[int, int]] = {}  # by frame: its binary and address
+        for binary, rows in groups(places.binary):
+            if (jit := self._lookup.own_jit_map(binary)) and jit.is_dated:
+                for row in rows[jit.are_reused(places.offset[rows])].tolist():
+                    reused[int(known[row])] = binary, int(places.offset[row])
+        if not reused:
+            return stacks
+        has_one = np.logical_or.reduceat(
+            np.isin(frames, list(reused)), np.cumsum(lengths) - lengths
+        )
+        chosen = np.flatnonzero(has_one[kind_of])
+
+        def replace(frames: Array, owners: Array) -> Array:
+            some = np.flatnonzero(np.isin(frames, list(reused)))
+            new = interned.places_of(frames[some])
+            for frame, rows in groups(frames[some]):
+                binary, address = reused[frame]
+                if jit := self._lookup.own_jit_map(binary):
+                    new.offset[rows] = jit.dated(address, times_ns[chosen[owners[some[rows]]]])
+            frames[some] = interned.intern_frames(new.binary, new.offset, new.guessed)
+            return frames
+
+        stacks[chosen] = interned.with_frames(stacks[chosen], replace)
+        return stacks
 
     def _interned(self, words: Array, chains: Table, atlas: Atlas) -> Array:
         repeats, firsts = self._seen_chains.meet(words, chains, self._tasks.spaces)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from array import array
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,17 +12,21 @@ from gatorpy.arrays.hashes import hash_runs, mix
 from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.table import Array, Table, ragged
 from gatorpy.formats.kernel.perf_abi import Context
+from gatorpy.formats.stream.python_frames import FRAME_BITS, IN_CHAIN
 from gatorpy.formats.stream.roles import ChainMark
-from gatorpy.read.spaces import CUT, GAP, KERNEL, UNMAPPED, Atlas
+from gatorpy.read.filters import ShownFrames
+from gatorpy.read.spaces import CUT, GAP, KERNEL, PYTHON, UNMAPPED, Atlas, Binaries
 from gatorpy.symbols.unwind.walk import strip_authentication
 
 _U = np.uint64
+_ONLY_INTERPRETER = re.compile(rb"/(lib)?(platform-)?python[\d.a-z]*( \(deleted\))?$")
 
 
 class Stacks:
     """A stack is a leaf on a trunk, which is the run of its callers. Many share each trunk."""
 
-    def __init__(self, family: str) -> None:
+    def __init__(self, family: str, binaries: Binaries) -> None:
+        self.shown, self._binaries = ShownFrames.MIXED, binaries
         self._signs_returns = family == "aarch64"
         self._return_mask = ~_U(family in ("arm", "aarch64"))  # in Thumb code, the low bit is set
         self.pinned: Array = np.zeros(0, np.int64)  # these outlast `keep_only`, with new ids
@@ -69,6 +75,12 @@ class Stacks:
         """The stacks that have these in place of their own."""
         return self._stack_ids.add(self.trunks_of(stacks) << 32 | leaves)[0]
 
+    def with_frames(self, stacks: Array, replace: Callable[[Array, Array], Array]) -> Array:
+        """Returns the stacks with other frames. `replace` is given all of theirs, with the place of
+        each one's stack."""
+        frames, lengths = self.frames_of(stacks)
+        return self._intern_stacks(replace(frames, np.arange(len(stacks)).repeat(lengths)), lengths)
+
     def keep_only(self, stacks: Array) -> Array:
         """Forgets all the others but the pinned ones, and gives the new ids of these."""
         frames, lengths = self.frames_of(np.append(self.pinned, stacks))
@@ -96,6 +108,9 @@ class Stacks:
         for mark, binary in ((ChainMark.CUT, CUT), (ChainMark.GAP, GAP)):
             marked = found.address == _U(mark)
             binaries[marked], offsets[marked], found.guessed[marked] = binary, 0, False
+        is_python = _is_python(found.address) & ~found.in_kernel
+        binaries[is_python] = PYTHON
+        offsets[is_python] = found.address[is_python] & _U((1 << FRAME_BITS) - 1)
 
         # Code without frame pointers leads the kernel's walk into data. From the first return
         # address that points at no code, the rest of a chain is noise.
@@ -104,8 +119,29 @@ class Stacks:
         astray[begins] = False
         strays = np.cumsum(astray)
         keep = (strays == strays[begins][found.owner]) | (binaries == CUT)
+        if is_python.any():
+            keep[keep] = self._are_shown(binaries[keep], found.owner[keep])
         frames = self.intern_frames(binaries[keep], offsets[keep], found.guessed[keep])
         return self._intern_stacks(frames, np.bincount(found.owner[keep]))
+
+    def _are_shown(self, binaries: Array, owners: Array) -> Array:
+        """Chooses between Python's frames and the interpreter's. Each run of Python's comes just
+        after the native frame that it belongs to."""
+        is_python = binaries == PYTHON
+        if self.shown in (ShownFrames.NATIVE, ShownFrames.ALL):
+            return np.asarray(~is_python | (self.shown is ShownFrames.ALL))
+        is_python[np.diff(owners, prepend=-1) != 0] = False  # a leaf stays, whatever a file says
+        outermost = np.full(owners[-1] + 1, -1)
+        outermost[owners[is_python]] = np.flatnonzero(is_python)
+        if self.shown is ShownFrames.PYTHON:
+            return np.asarray(is_python | (outermost[owners] < 0))
+        is_folded = np.append(is_python[1:], False) & ~is_python
+        is_called = np.arange(len(owners)) < outermost[owners]
+        for binary in np.unique(binaries[is_folded]).tolist():
+            # A program that has the interpreter linked into it keeps its other functions.
+            if _ONLY_INTERPRETER.search(self._binaries.all[binary].path):
+                is_folded |= is_called & (binaries == binary)
+        return np.asarray(~is_folded)
 
     def _addresses(self, words: Array, samples: Table) -> Table:
         """Every frame, leaf first: its sample (`owner`), `address`, `in_kernel` and `guessed`."""
@@ -124,7 +160,10 @@ class Stacks:
         returns = entries & self._return_mask
         if self._signs_returns:
             returns = np.where(in_kernel, returns, strip_authentication(returns))
-        addresses = np.where((places == context_at + 1) | is_hole, entries, returns - _U(1))
+        is_python = _is_python(entries) & ~in_kernel
+        addresses = np.where(
+            (places == context_at + 1) | is_hole | is_python, entries, returns - _U(1)
+        )
         # The sample's own address stands for the chain's first, and is the precise one.
         repeats_ip = (places == begins + 1) & (in_kernel == samples.in_kernel[owners]) & ~is_hole
         keep = ~is_context & ~begins_guesses & ~repeats_ip
@@ -149,6 +188,10 @@ class Stacks:
         self._starts.frombytes((len(self.frames) + np.cumsum(lengths[new])).astype("q").tobytes())
         self.frames.frombytes(frames[ragged(begins[new], lengths[new])].view(np.uint8).data)
         return self._stack_ids.add(trunks << 32 | frames[begins])[0]
+
+
+def _is_python(words: Array) -> Array:
+    return np.asarray(words >> _U(FRAME_BITS) == IN_CHAIN)
 
 
 def _frame_keys(binaries: Array, offsets: Array, guessed: Array) -> Array:

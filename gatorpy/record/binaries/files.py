@@ -1,4 +1,4 @@
-"""Writes which file lies behind each map, and offers it to the keeper.
+"""Writes which file lies behind each map, and offers it to the binary cache.
 
 A brief program, or its container, is soon gone. So this has a thread that waits for nothing else.
 """
@@ -28,7 +28,8 @@ class Files:
     def __init__(
         self, writer: Writer, binary_cache: BinaryCache, is_in_workload: Callable[[Pid], bool]
     ) -> None:
-        self.is_sparing_disk = False  # then the keeper gets files only at `keep_now` and the end
+        self.is_sparing_disk = False  # then the cache gets files only at `keep_now` and the end
+        self.on_workload_file: list[Callable[[Mapping, FoundFile], None]] = []
         self._unoffered: dict[tuple[bytes, int, bool], FoundFile] = {}
         self._writer = writer
         self._binary_cache = binary_cache
@@ -78,6 +79,8 @@ class Files:
 
     def _offer(self, mapping: Mapping, found: FoundFile) -> None:
         is_workloads = self._is_in_workload(mapping.pid)
+        for listener in self.on_workload_file if is_workloads else ():
+            listener(mapping, found)
         if not self.is_sparing_disk:
             self._binary_cache.offer(mapping.path, found, is_workloads)
         elif is_workloads or found.is_hidden:

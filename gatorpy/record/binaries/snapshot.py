@@ -20,9 +20,10 @@ from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.perf.rights import kallsyms_refusal
 from gatorpy.record.binaries.caching import BinaryCache
 from gatorpy.record.binaries.files import Files
-from gatorpy.record.binaries.jit_maps import JitMaps
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
+from gatorpy.record.runtimes.jit_maps import JitMaps
+from gatorpy.record.runtimes.python_stacks import PythonStacks
 from gatorpy.record.writer import THREAD_LIMITS, Writer
 
 _LONGEST_HOLD_NS = 5_000_000_000  # a hung file system must not make readers buffer for ever
@@ -48,22 +49,23 @@ class Snapshot:
         self._waiting_ns: deque[int] = deque()  # the time that each unfinished job speaks of
         self._binary_cache = BinaryCache(self._nice)
         self.files = Files(writer, self._binary_cache, self._is_in_workload)
-        self._jit = JitMaps(writer, self._nice, pass_s)
+        self.jit = JitMaps(writer, self._nice, pass_s)
+        self.python = PythonStacks(writer, self._nice, pass_s)
         self._shapes: dict[int, tuple[bytes, ...]] = {}  # of each process, as last written
         self._refresh_is_due = self._running_is_due = False
         self._taken = False
         self._closing = False
         self._done = trio.Event()
         table.on_mappings = self._note_mappings
-        table.on_fork = self._jit.note_fork
-        table.on_end.append(self._jit.note_end)
+        table.on_fork += [self.jit.note_fork, self.python.note_fork]
+        table.on_end += [self.jit.note_end, self.python.note_end]
 
     def settled_ns(self) -> int | None:
         """The time up to which every name has been written."""
         if not self._taken:
             return None
         own_ns = min(self._waiting_ns.copy(), default=now_ns())
-        settled_ns = min(own_ns, self.files.settled_ns(), self._jit.settled_ns())
+        settled_ns = min(own_ns, *(one.settled_ns() for one in (self.files, self.jit, self.python)))
         return max(settled_ns, now_ns() - _LONGEST_HOLD_NS)
 
     def note_running_threads(self) -> None:
@@ -104,7 +106,8 @@ class Snapshot:
         with trio.move_on_after(_PATIENCE_S):
             await self._done.wait()
         self._binary_cache.tell(self._notices)
-        self._jit.tell(self._notices)
+        self.jit.tell(self._notices)
+        self.python.tell(self._notices)
 
     def _queue(self, time_ns: int, job: Callable[[], None]) -> None:
         self._waiting_ns.append(time_ns)
@@ -112,7 +115,7 @@ class Snapshot:
 
     def _note_mappings(self, mappings: list[Mapping]) -> None:
         self.files.write_soon(mappings)
-        self._jit.note_mappings(mappings)
+        self.jit.note_mappings(mappings)
 
     def _is_in_workload(self, pid: Pid) -> bool:
         return self._roots is not None or self._table.is_in_workload(pid)
@@ -136,8 +139,9 @@ class Snapshot:
         self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
         self._taken = True
         self._do_queued(wait=True)
-        self._jit.finish()
+        self.jit.finish()
         self.files.finish()
+        self.python.finish()
         self._binary_cache.finish()
 
     def _do_queued(self, wait: bool) -> None:
@@ -176,7 +180,7 @@ class Snapshot:
         self._shapes[pid] = threads[0].shape
         self._table.add(pid, (thread.tid for thread in threads if thread.state not in "ZX"))
         self.files.write(mappings)
-        self._jit.note_mappings(mappings)
+        self.jit.note_mappings(mappings)
         body = {
             "time_ns": began_ns,
             "end_ns": now_ns(),

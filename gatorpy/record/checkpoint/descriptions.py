@@ -26,6 +26,7 @@ _KEPT: dict[Kind, tuple[tuple[str, ...], int | None]] = {
     Kind.VDSO: ((), 1),
     Kind.VDSO_32: ((), 1),
     Kind.JIT: (("pid",), None),  # `JitMaps` bounds these
+    Kind.PYTHON_CODE: (("pid",), None),
     Kind.SENSOR: (("id",), 1),
     Kind.MEASURES: (("sensor",), 1),
     Kind.ENERGY_MODEL: ((), 1),
@@ -90,11 +91,12 @@ class Descriptions:
             self._ids_with_ip = ids_with_ip(self.bodies(Kind.EVENT))
         return self._ids_with_ip
 
-    def forget_jit(self, living: Container[int], before_ns: int) -> None:
-        maps = self._kept[Kind.JIT]
-        for subject, kept in list(maps.items()):
-            if (last := kept[-1][1])["pid"] not in living and last["time_ns"] < before_ns:
-                del maps[subject]
+    def forget_code(self, living: Container[int], before_ns: int) -> None:
+        """Drops the JIT maps and Python functions of processes that have ended."""
+        for by_pid in (self._kept[Kind.JIT], self._kept[Kind.PYTHON_CODE]):
+            for subject, kept in list(by_pid.items()):
+                if (last := kept[-1][1])["pid"] not in living and last["time_ns"] < before_ns:
+                    del by_pid[subject]
 
     def forget_files(self, mapped: Iterator[tuple[bytes, int]]) -> None:
         """Spares the latest, which `Files` remembers and so would not write again."""

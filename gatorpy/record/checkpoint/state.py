@@ -111,7 +111,7 @@ class Checkpoint:
             else:
                 self._tasks.apply(change)
         self.time_ns = max(self.time_ns, time_ns)
-        self.descriptions.forget_jit(self._tasks, time_ns)
+        self.descriptions.forget_code(self._tasks, time_ns)
         self.descriptions.forget_files(self._tasks.mapped_files())
 
     def bookmark(self) -> Bookmark:

@@ -61,6 +61,20 @@ class Frames:
             self._footprints.is_repeatable[who] = False
         return self._load(who, addresses)
 
+    def state(self, who: Array, slots: int) -> Array:
+        """Returns a row for each thread: the registers that calls preserve, and then that many
+        words from its stack pointer up. What is not known is 0."""
+        sp, word, preserved = (
+            self._machine.sp,
+            self._machine.word,
+            np.array(self._machine.preserved),
+        )
+        known = self.known[who, np.newaxis]
+        addresses = self.values[sp][who, np.newaxis] + word * np.arange(slots)
+        words, is_inside = self._load(who[:, np.newaxis], addresses)
+        registers = self.values[preserved, who[:, np.newaxis]] * (known >> preserved & 1)
+        return np.hstack((registers, words * is_inside * (known >> sp & 1)))
+
     def _load(self, who: Array, addresses: Array) -> Values:
         offsets = addresses - self.bottom[who]
         inside = (offsets >= 0) & (offsets <= self._last[who])

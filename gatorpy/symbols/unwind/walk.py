@@ -32,6 +32,10 @@ __all__ = [
 ]
 
 
+# Is shown each round's frames: their depth, threads, addresses, and whether each was interrupted.
+Observe = Callable[[Frames, int, Array, Array, Array], None]
+
+
 class Unwinder:
     """`code_of` gives a binary by its number, or None for code with no file, such as a JIT's."""
 
@@ -47,6 +51,7 @@ class Unwinder:
         method: Method,
         scan: bool = False,
         max_frames: int = 1024,
+        observe: Observe | None = None,
     ) -> Walks:
         """Unwinds the threads. Without a known machine and its pc, each stack is one frame at
         address 0, and cut."""
@@ -59,7 +64,8 @@ class Unwinder:
         machine, numbers = abi
         cache, method = self._cache(machine), Method.LEAF if threads.has_chain_only else method
         footprints = Footprints(count, machine) if method is Method.LEAF else None
-        climb = Climb(Frames(threads, cache, numbers, footprints), cache, locate, method, scan)
+        frames = Frames(threads, cache, numbers, footprints)
+        climb = Climb(frames, cache, locate, method, scan)
         if threads.has_chain or method is Method.LEAF:
             climb.follow_chain(is_all=threads.has_chain_only)
 
@@ -69,6 +75,8 @@ class Unwinder:
         while True:
             lengths[who] += 1
             rounds.append((who, *climb.current(who)))
+            if observe:
+                observe(frames, len(rounds) - 1, *rounds[-1][:3])
             who = climb.up(who)
             if not len(who) or len(rounds) >= max_frames:
                 break

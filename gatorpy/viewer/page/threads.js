@@ -18,6 +18,8 @@ export const threads = {
   selected: /** @type {Thread[]} */ ([]),
   total: 0,
   search: "",
+  /** The search that `busiest` is the answer to. */
+  searched: "",
   limit: FIRST_LANES,
 };
 
@@ -43,6 +45,7 @@ export function startThreads() {
     (answer, url) => {
       const old = url === listedFor ? (threads.busiest ?? []) : [];
       listedFor = url;
+      threads.searched = new URL(url, location.href).searchParams.get("search") ?? "";
       threads.busiest = steady(find("#scroller"), old, answer.threads, ({ id }) => id);
       threads.total = answer.total;
       for (const thread of answer.threads) colorOf(thread.id, thread);

@@ -97,7 +97,8 @@ def test_go_has_names_lines_and_whole_stacks(cli, engine, flags, tmp_path_factor
     cli.with_env(**settings).run(needs.program("go"), "build", *flags, "-o", "app", source)
     cli("record", "--workload-only", "--engine", engine, "--", "./app")
     report, rows = cli.json("report"), shares(cli)
-    assert rows["main.walk"]["total_pct"] > 90
+    sampled_pct = 100 - (report["unsampled_pct"] or 0)
+    assert rows["main.walk"]["total_pct"] > 0.9 * sampled_pct
     assert report["broken_stacks_pct"] < 3
     assert "app" not in [os.path.basename(row["binary"]) for row in report["unnamed"]]
     stacks = through(cli.folder / "capture.gpy", "main.walk")
@@ -109,7 +110,7 @@ def test_go_has_names_lines_and_whole_stacks(cli, engine, flags, tmp_path_factor
     [call] = [n for n, line in enumerate(source.read_text().splitlines(), 1) if "Callers(" in line]
     lines = {row["line"]: row for row in cli.rows("line") if row["file"] == str(source)}
     assert lines[call]["function"] == "main.walk"
-    assert lines[call]["total_pct"] > 90
+    assert lines[call]["total_pct"] > 0.9 * sampled_pct
 
 
 @pytest.mark.parametrize("flags", [(), ("-static",), ("-static", "-s")], ids=str)

@@ -12,6 +12,8 @@ import { scaleOf } from "./tracks.js";
 const labels = find("#labels");
 const settleFocus = roving(labels);
 
+let isEntered = false;
+
 // One element for good, so that a refill loses nothing that is being typed.
 const filter = make("input", {
   type: "search",
@@ -22,15 +24,15 @@ const filter = make("input", {
   oninput() {
     threads.search = filter.value;
     threads.limit = FIRST_LANES;
+    isEntered = false;
     notify();
   },
   onkeydown(event) {
     const { key } = event;
-    const first = labels.querySelector(".thread .label");
-    if (key === "Enter" && first instanceof HTMLElement) {
+    if (key === "Enter") {
       event.preventDefault();
-      first.focus();
-      first.click();
+      isEntered = true;
+      notify();
     }
     if (key !== "Escape") return;
     filter.value = threads.search = "";
@@ -47,6 +49,15 @@ export function showLabels(rows) {
   const layout = rows.map((row) => [row.key, row.title, row.height, folded.has(row.key)]);
   refill(labels, layout, () => rows.map(build));
   settleFocus();
+  // Enter picks the first match, and may come before the matches do.
+  if (isEntered && threads.searched === threads.search.trim()) {
+    isEntered = false;
+    const first = labels.querySelector(".thread .label");
+    if (first instanceof HTMLElement) {
+      first.focus();
+      queueMicrotask(() => first.click());
+    }
+  }
   labels.querySelectorAll(".label").forEach((label, index) => {
     const row = rows[index];
     if (row?.key !== /** @type {HTMLElement} */ (label).dataset.focus) return;

@@ -1,0 +1,22 @@
+"""Python's functions on AArch64 and 32-bit ARM."""
+
+import shutil
+
+import pytest
+
+from tests.board.running import record, with_own_binaries
+from tests.support.python_work import WORK, check_alternation, check_sleep, check_split
+
+BOARDS = pytest.mark.parametrize("board", ["big_little", "armhf"])
+
+
+@BOARDS
+def test_shares_native_callers_and_sleeps(request, board):
+    guest = request.getfixturevalue(board)
+    shutil.copy(WORK, guest.dir)
+    work = f"python3 {WORK.name}"
+    check_split(with_own_binaries(guest, record(guest, f"--workload-only -- {work} split 8")))
+    recorded = record(guest, f"--workload-only -- {work} alternate 4")
+    check_alternation(with_own_binaries(guest, recorded), 0.05)
+    recorded = record(guest, f"--workload-only --off-cpu -- {work} sleep 2")
+    check_sleep(with_own_binaries(guest, recorded), 2)

@@ -1,0 +1,147 @@
+"""Usage: python_work.py MODE [SECONDS]. Each mode has a profile that is known by construction."""
+
+import hashlib
+import os
+import sys
+import threading
+import time
+import zlib
+
+SECONDS = float(sys.argv[2]) if sys.argv[2:] else 1
+NOISE = os.urandom(4000)
+
+
+def repeat(step, seconds=SECONDS):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for _ in range(20):
+            step()
+
+
+def heavy():
+    total = 0
+    for i in range(3000):
+        total += (i & 7) * 3  # heavy's work
+    return total
+
+
+def light():
+    total = 0
+    for i in range(1000):
+        total += (i & 7) * 3
+    return total
+
+
+def both():
+    heavy()
+    light()
+
+
+def split():
+    repeat(both)
+
+
+def sized_to(call, seconds):
+    """Returns as many bytes as `call` takes that long over."""
+    data, start = NOISE * 100, time.thread_time()
+    call(data)
+    return data[: int(len(data) * seconds / (time.thread_time() - start))]
+
+
+def squeeze(data):
+    return zlib.adler32(data)
+
+
+def digest(data):
+    return hashlib.sha256(data).digest()
+
+
+def alternate(seconds=20e-6):
+    small, large = sized_to(squeeze, seconds), sized_to(digest, seconds)
+
+    def step():
+        squeeze(small)
+        digest(large)
+
+    repeat(step)
+
+
+def slowly():
+    alternate(1)
+
+
+def doze():
+    time.sleep(SECONDS)
+
+
+def sleep():
+    sleeper = threading.Thread(target=doze)
+    sleeper.start()
+    while sleeper.is_alive():
+        both()
+
+
+def contend():
+    rival = threading.Thread(target=repeat, args=(light,))
+    rival.start()
+    repeat(heavy)
+    rival.join()
+
+
+def numbers():
+    for _ in range(5):
+        yield heavy()
+
+
+class Consumer:
+    def drain(self):
+        return sum(numbers())
+
+
+def generate():
+    repeat(Consumer().drain)
+
+
+async def serve():
+    import asyncio
+
+    while time.thread_time() < SECONDS:
+        for _ in range(20):
+            heavy()
+        await asyncio.sleep(0)
+
+
+def concurrently():
+    import asyncio
+
+    asyncio.run(serve())
+
+
+def in_child():
+    repeat(heavy)
+
+
+def children():
+    import multiprocessing
+
+    for method in ("fork", "spawn"):
+        child = multiprocessing.get_context(method).Process(target=in_child, name=method)
+        child.start()
+        child.join()
+
+
+def secretly():
+    """Holds a value in variables and as a constant."""
+    secret = "constant-hunter2" + os.environ["SECRET"]
+    repeat(both)
+    return secret
+
+
+def forever():
+    print("ready", flush=True)
+    while True:
+        both()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,49 @@
+"""What a recording of tests/programs/python_work.py must show, here and on the board."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support.cli import CHECKOUT
+
+WORK = CHECKOUT / "tests/programs/python_work.py"
+
+
+def python_rows(capture, **options):
+    rows = capture.filtered(frames="python").report("function", **options)["rows"]
+    return {row["function"]: row for row in rows}
+
+
+def check_split(capture):
+    rows = python_rows(capture)
+    heavy, light = (rows[name]["total_pct"] for name in ("heavy", "light"))
+    assert heavy + light > 0.9 * rows["split"]["total_pct"]
+    assert 100 * heavy / (heavy + light) == pytest.approx(75, abs=5)
+    assert rows["heavy"]["binary"].endswith("/python_work.py")
+    assert rows["heavy"]["language"] == "python"
+
+
+def callers_of_libraries(capture):
+    """Counts the samples in zlib and in OpenSSL by the Python function that is shown over them."""
+    found = {}
+    for library in ("libz.so*", "libcrypto.so*"):
+        events = capture.filtered(binary=library).events(inline=False)
+        stacks = (event["stack"] for event in events if event["type"] == "sample")
+        found[library[3:-4]] = Counter(
+            next((name for name in stack if name in ("squeeze", "digest")), None)
+            for stack in stacks
+            if "repeat" in stack
+        )
+    return found
+
+
+def check_alternation(capture, most_wrong):
+    found = callers_of_libraries(capture)
+    for library, caller, other in (("z", "squeeze", "digest"), ("crypto", "digest", "squeeze")):
+        assert found[library][caller] > max(20, 0.9 * found[library].total())
+        assert found[library][other] <= most_wrong * found[library].total()
+
+
+def check_sleep(capture, seconds):
+    doze = python_rows(capture, off_cpu=True)["doze"]
+    assert doze["blocked_s"] > 0.9 * seconds
