@@ -45,12 +45,17 @@ def _ticks(reader: Reader, time: Time, batch: Batch) -> Weighted:
     ticks, ends = batch.samples, batch.thread_ends
     if time is not Time.WALL:
         ticks = ticks[(ticks.state != RUNNING) == (time is Time.BLOCKED)]
-    parts = [_rows(ticks, ticks.weight if time is Time.RUNNING else ticks.seen_ns)]
+    weights = ticks.weight if time is Time.RUNNING else ticks.seen_ns
+    if time is Time.WALL:
+        # Most ticks find a thread that makes many calls stopped in one, so time awake is measured.
+        weights = np.where(ticks.state == RUNNING, ticks.weight + ticks.runnable_ns, weights)
+    parts = [_rows(ticks, weights)]
     if time is Time.RUNNING:
         parts += _unsampled(reader, ends, ends.weight)
     elif time is Time.WALL:
-        parts += _unsampled(reader, ends, ends.wall_ns)
-        parts += _unsampled(reader, ticks, ticks.wall_ns - ticks.seen_ns)
+        parts += _unsampled(reader, ends, ends.weight + ends.runnable_ns)
+        missed_ns = np.minimum(ticks.wall_ns - ticks.seen_ns, ticks.weight + ticks.runnable_ns)
+        parts += _unsampled(reader, ticks, missed_ns)
     table = joined(parts)
     return table[np.argsort(table.time_ns, kind="stable")] if len(parts) > 1 else table
 

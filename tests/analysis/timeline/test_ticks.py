@@ -47,8 +47,8 @@ def test_off_cpu_has_the_waiting_by_stack_and_call_and_a_still_thread_keeps_its_
 
 def test_wall_has_both(made):
     caller = report(made, wall=True)["rows"]["app+0x103"]
-    assert (caller["running_s"], caller["blocked_s"]) == (0.02, 0.01)
-    assert caller["total_pct"] == pytest.approx(100 * 3 / 7, abs=0.001)
+    assert (caller["running_s"], caller["blocked_s"]) == (0.017, 0.01)  # with two waits for a CPU
+    assert caller["total_pct"] == pytest.approx(100 * 27 / 63, abs=0.001)
 
 
 def test_threads_have_the_schedulers_figures(made):
@@ -116,3 +116,12 @@ def test_wall_time_is_blocked_only_at_ticks_where_every_thread_was():
     wall = read(made, lambda capture: capture.report()["overview"]["wall_time"])
     expected = {"running_s": 0.012, "runnable_s": 0.008, "blocked_s": 0.02, "unknown_s": 0.06}
     assert wall == pytest.approx(expected)
+
+
+def test_wall_time_leaves_out_the_stops_in_which_ticks_find_a_thread():
+    made = Ticks()
+    for ms in (10, 20, 30):
+        made.tick(ms - 5, 10, 0x10, 0x103, cpu_ms=5, wall_ms=0)  # and 1 ms of waiting, as in each
+        made.tick(ms, 10, 0x20, 0x103, cpu_ms=1, wall_ms=10)
+    found = report(made, wall=True)["rows"]
+    assert (found["app+0x10"]["self_pct"], found["app+0x20"]["self_pct"]) == (75, 25)

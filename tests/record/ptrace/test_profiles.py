@@ -121,12 +121,13 @@ def test_a_32_bit_program_has_its_own_registers_and_system_calls(cli, traced, pr
 
 
 def test_frequent_brief_calls_get_no_more_than_their_time(cli, traced, program):
-    seconds, samples = Counter(), 0
+    shares, samples = Counter(), 0
     while samples < 400:  # a busy machine gives fewer to each run
         traced("--duration", 2, "--", program("tiny_writes", "-O2"))
-        rows = functions(opened(cli), wall=True)
-        seconds.update({name: row["running_s"] for name, row in rows.items()})
-        samples += functions(opened(cli))["compute"]["samples"]
-    del seconds["[unsampled]"]
-    assert seconds["compute"] > 0.85 * seconds.total()
-    assert seconds["write"] < 0.12 * seconds.total()
+        rows = functions(opened(cli))
+        count = rows["compute"]["samples"]
+        shares.update({name: row["self_pct"] * count for name, row in rows.items()})
+        samples += count
+    del shares["[unsampled]"]
+    assert shares["compute"] > 0.85 * shares.total()
+    assert shares["write"] < 0.12 * shares.total()
