@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
-
 
 def decode_name(name: bytes) -> str:
     """Thread names and paths are arbitrary bytes. Those that are not UTF-8 become `\\xNN`."""
@@ -18,6 +16,8 @@ def printable(text: str) -> str:
 
 
 def format_command(argv: list[str]) -> str:
+    import shlex  # it imports `re`, which --help does without
+
     return printable(shlex.join(argv))
 
 
