@@ -184,3 +184,23 @@ def _whole(text: str, units: dict[str, float], expected: str, least: int) -> int
     if abs(value - round(value)) > 1e-6:
         raise argparse.ArgumentTypeError(f"{text!r} is not {expected}")
     return round(value)
+
+
+def add_metrics(group: argparse._ActionsContainer, verb: str) -> None:
+    help_text = f"{verb}: topdown, cache, branch, tlb, or names from `gatorpy list metric`"
+    group.add_argument(
+        "-M",
+        "--metrics",
+        action="append",
+        type=_metrics,
+        default=[],
+        metavar="LIST",
+        help=help_text,
+    )
+
+
+def _metrics(typed: str) -> str:
+    from gatorpy.model.metrics import named_metrics
+
+    named_metrics([typed])
+    return typed

@@ -16,6 +16,8 @@ _PERF_ONLY = {
     "all_cpus": "-a",
     "cpu": "-C",
     "event": "-e",
+    "metrics": "-M",
+    "sample_each": "--sample-each",
     "sample": "--sample",
     "count": "-c",
     "regs": "--regs",

@@ -45,11 +45,9 @@ from gatorpy.text.words import count_of, format_size
 if TYPE_CHECKING:
     from gatorpy.record.notices import Notice
     from gatorpy.record.outcome import Outcome, Progress
+    from gatorpy.tracer.sampling.messages import Pace
 
 _SMALLEST_RING = 4096
-if TYPE_CHECKING:
-    from gatorpy.record.outcome import Outcome, Progress
-    from gatorpy.tracer.sampling.messages import Pace
 
 
 def tally(progress: Progress) -> str:
@@ -141,9 +139,12 @@ def parser() -> arguments.Parser:
     )
     targets.add_target_options(parser)
     # fmt: off
-    add = parser.add_argument_group("events").add_argument
+    add = (events := parser.add_argument_group("events")).add_argument
     add("-e", "--event", action="append", default=[], metavar="EVENTS",
         help="count these, and sample on the first (default: cycles,instructions)")
+    arguments.add_metrics(events, "give each function these")
+    add("--sample-each", action="store_true",
+        help="sample each counted event itself, so that no function's counts blur with another's")
     add("--sample", metavar="EVENT", help="sample on this event instead")
     add("-F", "--freq", type=_rate_hz, metavar="HZ",
         help=f"samples a second (default: {DEFAULT_RATE_HZ}); 0 for none, or max")
@@ -251,6 +252,8 @@ def _record_with_perf(
         given.output,
         __version__,
         events=tuple(given.event),
+        metrics=tuple(given.metrics),
+        samples_each=given.sample_each,
         sample=given.sample,
         rate_hz=given.freq,
         period=given.count,
@@ -300,7 +303,7 @@ class _Console:
 def _check(given: Namespace) -> None:
     if given.freq is not None and given.count:
         raise UsageError("-F and -c both set how often to sample.", "Leave one out.")
-    if given.freq == 0 and (given.sample or given.regs or given.data_address):
+    if given.freq == 0 and (given.sample or given.regs or given.data_address or given.metrics):
         raise UsageError("-F 0 takes no samples, so they can't be chosen or added to.")
     if given.on_full == "block" and not given.count:
         raise UsageError("--on-full block needs -c.", "Give the period, as in: -c 100000")

@@ -36,6 +36,8 @@ def parser() -> arguments.Parser:
     add = group.add_argument
     add("-e", "--event", action="append", default=[], metavar="EVENTS",
         help="in perf's syntax; `gatorpy list` shows them")
+    arguments.add_metrics(group, "count these")
+    add("--topdown", dest="metrics", action="append_const", const="topdown", help="-M topdown")
     add("-I", "--interval", type=_interval_s, metavar="T",
         help="print the counts every T, as in 500ms or 2s")
     add("-r", "--repeat", type=arguments.positive_count, default=1, metavar="N",
@@ -63,7 +65,9 @@ def run(given: Namespace) -> int:
     if given.repeat > 1 and not (target.command or target.duration_s):
         raise UsageError("--repeat needs a command or --duration.", "Add: -- COMMAND")
     events, detail = tuple(given.event), given.detailed
-    options = StatOptions(target, events, given.split, given.interval, given.repeat, detail)
+    options = StatOptions(
+        target, events, given.split, given.interval, given.repeat, detail, tuple(given.metrics)
+    )
     sensor = sensors.sensor_options(given)
     if sensor.spec == MODEL:
         raise UsageError(
@@ -145,7 +149,7 @@ class _Results(AbstractContextManager["_Results"]):
         if (separator := self._given.field_separator) is not None:
             self._write(text.perf_rows(interval, separator))
         elif self._given.csv:
-            self._write(text.csv_rows(interval["counts"], interval["time_s"], interval["energy"]))
+            self._write(text.csv_rows(interval))
         elif not self._given.json:
             self._write(text.format_interval(interval, scope is Scope.SYSTEM))
 
@@ -156,7 +160,7 @@ class _Results(AbstractContextManager["_Results"]):
         elif (separator := self._given.field_separator) is not None:
             self._write([] if result["intervals"] else text.perf_rows(result, separator))
         elif self._given.csv:
-            self._write(text.csv_rows(result["counts"], None, result["energy"]))
+            self._write(text.csv_rows(result))
             terminal.tell(usage)
         else:
             self._write([*[""] * bool(result["intervals"]), *text.format_stat(result), *usage])

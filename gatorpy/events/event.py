@@ -21,7 +21,7 @@ _GENERIC = (EventType.HARDWARE, EventType.HW_CACHE)
 class Event:
     text: str  # as typed: the key of its counts
     name: str  # without modifiers, in its usual spelling
-    attrs: dict[str | None, Attr]  # by core PMU, or under None for any CPU
+    attrs: dict[str | None, Attr]  # by core's name or PMU's, or under None for any CPU
     is_hardware: bool = False  # takes one of a core's counters
     needs_kernel: bool = False
     precise: int = 0
@@ -29,6 +29,8 @@ class Event:
     unit: str = ""
     tracepoint: Tracepoint | None = None
     uncore: Pmu | None = None
+    cluster: int | None = None  # if it is to be counted only there
+    is_unlisted: bool = False  # Arm lists it for the core, and the core says that it lacks it
 
     @property
     def exclusions(self) -> Flag:
@@ -37,6 +39,12 @@ class Event:
     @property
     def is_always_zero(self) -> bool:
         return self.name in generic.KERNEL_ONLY and bool(self.exclusions & Flag.EXCLUDE_KERNEL)
+
+    def differs_by_cpu(self, machine: Machine) -> bool:
+        """Whether one event bound only to a task would miss some clusters, or be wrong there."""
+        several_pmus = sum(pmu.is_core for pmu in machine.pmus) > 1
+        attrs = {self.attr_on(machine, cpus[0].number) for cpus in machine.clusters.values()}
+        return self.is_hardware and (several_pmus or len(attrs) > 1)
 
     def excluding(self, flags: Flag) -> Event:
         attrs = {pmu: replace(a, flags=a.flags | flags) for pmu, a in self.attrs.items()}
@@ -47,7 +55,10 @@ class Event:
         if self.uncore:
             return self.attrs[None] if cpu in self.uncore.cpus else None
         pmu = machine.core_pmu(cpu)
-        attr = self.attrs.get(pmu.name if pmu else None) or self.attrs.get(None)
+        if self.cluster not in (None, machine.cpus[cpu].cluster):
+            return None
+        keys = (pmu.name if pmu else None, machine.cpus[cpu].name, None)
+        attr = next(filter(None, map(self.attrs.get, keys)), None)
         if not (attr and pmu and pmu.name.startswith("cpu_")):
             return attr
         # On ARM, an event bound to a CPU finds that CPU's PMU. Intel's hybrids must be told.

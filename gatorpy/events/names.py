@@ -12,11 +12,13 @@ from typing import Protocol
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.events import generic
 from gatorpy.events.event import BEST_PRECISE, KERNEL_ONLY, USER_ONLY, Event
+from gatorpy.formats.kernel.arm_events import core_events, is_announced
 from gatorpy.formats.kernel.perf_abi import Attr, EventType
 from gatorpy.formats.kernel.tracepoint import Tracepoint
-from gatorpy.linux.machine import Machine
+from gatorpy.linux.machine import Cpu, Machine
 from gatorpy.linux.perf.pmus import Pmu, PmuEvent
 from gatorpy.linux.perf.rights import Refusal
+from gatorpy.model.metrics import formula_name
 
 MAX_EVENTS = 4096
 _MODIFIERS = re.compile(r"(.*?)\s*:\s*([ukp]+)", re.IGNORECASE | re.DOTALL)
@@ -34,6 +36,12 @@ _LAYOUT = rf"config[123]?:{_BITS}(?:,{_BITS})*"
 
 def find_event(pmu: Pmu, name: str) -> str | None:
     return next((known for known in pmu.events if known.lower() == name.lower()), None)
+
+
+def tabled_events(machine: Machine) -> list[str]:
+    """Returns the events that Arm lists for this machine's cores."""
+    cores = {cpu.name for cpu in machine.cpus.values()}
+    return sorted({name for core in cores for name in core_events(core)})
 
 
 def encode_terms(pmu: Pmu, terms: str) -> tuple[Attr, PmuEvent]:
@@ -157,6 +165,14 @@ class EventNames:
             raise UsageError(f"{text!r} names {len(events)} events, and only one can be sampled.")
         return events[0]
 
+    def of_core(self, cpu: Cpu) -> dict[str, str]:
+        """Returns the events that formulas may use on a core, by their names there. On a core that
+        we know, the kernel's generic ones would only repeat or misname its own."""
+        pmu, own = self._machine.core_pmu(cpu.number), core_events(cpu.name)
+        names = [*(pmu.events if pmu else ()), *own]
+        names += ["cycles", "instructions"] if own else [*generic.HARDWARE, *generic.CACHE]
+        return {formula_name(name): name for name in names}
+
     def _resolve(self, text: str) -> list[Event]:
         if pmu_form := re.fullmatch(r"([^/:]*)/([^/]*)/\s*:?\s*(\w*)", text):
             pmu, terms, modifiers = pmu_form.groups()
@@ -184,10 +200,16 @@ class EventNames:
                 unit="ns" if known in generic.CLOCKS else "",
             )
         having = [pmu for pmu in self._machine.pmus if find_event(pmu, name)]
-        cores = [pmu for pmu in having if pmu.is_core]
-        if cores:
-            attrs: dict[str | None, Attr] = {p.name: encode_terms(p, name)[0] for p in cores}
-            return Event(text, name.lower(), attrs, is_hardware=True)
+        cores = {pmu.name: pmu for pmu in having if pmu.is_core}
+        attrs: dict[str | None, Attr] = {n: encode_terms(pmu, name)[0] for n, pmu in cores.items()}
+        is_unlisted, tabled = False, name.lower().replace("-", "_")
+        for cpu, *_ in self._machine.clusters.values():
+            pmu, code = self._machine.core_pmu(cpu.number), core_events(cpu.name).get(tabled)
+            if code is not None and cpu.pmu not in cores:
+                attrs[cpu.name] = Attr(EventType.RAW, code)
+                is_unlisted |= bool(pmu and pmu.events and is_announced(code))
+        if attrs:
+            return Event(text, name.lower(), attrs, is_hardware=True, is_unlisted=is_unlisted)
         if len(having) == 1:
             return self._pmu_event(text, having[0].name, name)
         if having:
@@ -198,15 +220,19 @@ class EventNames:
             return Event(text, name.lower(), {None: attr}, is_hardware=True)
         in_sysfs = (event for pmu in self._machine.pmus for event in pmu.events)
         traced = [known for known in self._tracepoints.names if known.endswith(f":{name.lower()}")]
-        raise _unknown("event", name, [*generic.ALL, *generic.ALIASES, *in_sysfs], traced)
+        names = [*generic.ALL, *generic.ALIASES, *in_sysfs, *tabled_events(self._machine)]
+        raise _unknown("event", name, names, traced)
 
     def _pmu_event(self, text: str, name: str, terms: str) -> Event:
         pmus = {pmu.name.lower(): pmu for pmu in self._machine.pmus}
         if name.lower() not in pmus:
             raise _unknown("PMU", name, [pmu.name for pmu in pmus.values()])
         pmu: Pmu = pmus[name.lower()]
+        served = {cpu.name for cpu in self._machine.cpus.values() if cpu.pmu == pmu.name} - {None}
+        code = core_events(*served).get(terms.strip().lower()) if len(served) == 1 else None
+        is_tabled = code is not None and not find_event(pmu, terms.strip())
         try:
-            attr, named = encode_terms(pmu, terms)
+            attr, named = encode_terms(pmu, f"config={code}" if is_tabled else terms)
         except KeyError as missing:
             known = [*pmu.events, *pmu.formats]
             raise _unknown(f"event or term of {pmu.name}", missing.args[0], known) from None

@@ -35,6 +35,7 @@ _ASLEEP = "prev_state & 255"  # a higher bit marks preemption
 _IN_A_RING = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
 LEAF_BYTES = 256  # of the stack: enough for the return address of nearly any frameless function
 _MOST_HARDWARE_HZ, _MOST_SOFTWARE_HZ = 3e9, 1e6  # how often an event can happen, roughly
+_EVENT_RATE_HZ = 499  # of a counted event's own samples, beside a sampler that has a period
 _SIDEBAND = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
 
 
@@ -51,6 +52,8 @@ class Sampling:
     precise: int = 0  # the level to ask the kernel for
     most_rate_hz: int = 0  # to which it may be raised for brief threads
     fast: tuple[int, int] | None = None  # that rate, and the size of its copies
+    members: tuple[Event, ...] = ()  # whose counts each sample reads
+    samples_each: bool = False  # each of those has samples of its own instead
 
     @property
     def highest_rate_hz(self) -> float:
@@ -103,6 +106,7 @@ class Planned:
     tracepoint: Tracepoint | None = None
     condition: str | None = None  # spares the ring the firings that readers would pass over
     is_fast: bool = False  # the sampler at its rate for brief threads
+    members: tuple[Planned, ...] = ()  # of its group
 
     @property
     def is_hardware(self) -> bool:
@@ -160,14 +164,7 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
     if covered and sampling:
         event = sampling.event
         if found := event.attr_on(machine, cpu):
-            attr = sampler_attr(sampling, found)
-            if event.is_hardware:  # so that it has its counter before any other event of ours
-                attr = replace(attr, flags=attr.flags | Flag.PINNED)
-            sampler = Planned(event.text, Role.SAMPLER, attr, event, event.tracepoint)
-            separate += _in_each_size(sampler, sampling)
-            if sampling.fast:
-                attr = replace(attr, period=sampling.fast[0], stack_user=sampling.fast[1])
-                separate.append(replace(sampler, attr=attr, is_fast=True))
+            separate += _samplers(sampling, found, system, machine, cpu)
         else:
             lacking.append(event)
     for event in recording.counters:
@@ -190,6 +187,50 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
             separate.append(Planned(event.text, Role.TRACEPOINT, attr, event, event.tracepoint))
 
     return CpuPlan(SIDEBAND, leader, tuple(members), tuple(separate), tuple(lacking))
+
+
+def _samplers(
+    sampling: Sampling, found: Attr, is_system: bool, machine: Machine, cpu: int
+) -> list[Planned]:
+    """The sampler has counters of its own. It can't join the switches' group, since Linux 6.16
+    stops a whole group when it throttles one event."""
+    attrs = [(one, attr) for one in sampling.members if (attr := one.attr_on(machine, cpu))]
+    if sampling.samples_each:
+        planned = _variants(sampling, Role.SAMPLER, found)
+        for event, attr in attrs:
+            share = max(2, len(attrs))
+            rate_hz = max(1, sampling.rate_hz // share) if sampling.rate_hz else _EVENT_RATE_HZ
+            fast = sampling.fast and (sampling.fast[0] // share, sampling.fast[1])
+            own = replace(sampling, event=event, rate_hz=rate_hz, period=0, fast=fast)
+            own = replace(own, registers=0, data_address=False, precise=0)
+            planned += _variants(own, Role.EVENT_SAMPLER, attr)
+        return planned
+    members = [
+        Planned(one.text, Role.COUNTER, replace(attr, flags=attr.flags | Flag.USE_CLOCKID), one)
+        for one, attr in ((one, replace(attr, read_format=TIMES)) for one, attr in attrs)
+    ]
+    if members and is_system:  # a CPU's counts pass from thread to thread
+        attr = _reading_group(_writing(replace(generic.SOFTWARE["context-switches"], period=1)))
+        attr = replace(attr, flags=attr.flags & ~Flag.DISABLED)
+        members.append(Planned("context-switches", Role.SAMPLER_SWITCH, attr))
+    return _variants(sampling, Role.SAMPLER, found, tuple(members))
+
+
+def _variants(
+    sampling: Sampling, role: Role, found: Attr, members: tuple[Planned, ...] = ()
+) -> list[Planned]:
+    """Returns a sampler in each size of stack copy, and at its fast rate."""
+    event, attr = sampling.event, sampler_attr(sampling, found)
+    attr = _reading_group(attr) if members else attr
+    # So that it has its counters before any other event of ours:
+    if event.is_hardware or any(member.is_hardware for member in members):
+        attr = replace(attr, flags=attr.flags | Flag.PINNED)
+    sampler = Planned(event.text, role, attr, event, event.tracepoint, members=members)
+    variants = _in_each_size(sampler, sampling)
+    if sampling.fast:
+        attr = replace(attr, period=sampling.fast[0], stack_user=sampling.fast[1])
+        variants.append(replace(sampler, attr=attr, is_fast=True))
+    return variants
 
 
 def sampler_attr(sampling: Sampling, event: Attr) -> Attr:
@@ -239,10 +280,9 @@ def _writing(attr: Attr, fields: Sample = NO_FIELDS) -> Attr:
     return replace(attr, sample_type=COMMON_FIELDS | fields, flags=flags, read_format=TIMES)
 
 
+def _reading_group(attr: Attr) -> Attr:
+    return replace(attr, sample_type=attr.sample_type | Sample.READ, read_format=ReadFormat.GROUP)
+
+
 def _leading(attr: Attr) -> Attr:
-    return replace(
-        attr,
-        sample_type=attr.sample_type | Sample.READ,
-        read_format=ReadFormat.GROUP,
-        flags=attr.flags | Flag.PINNED,
-    )
+    return replace(_reading_group(attr), flags=attr.flags | Flag.PINNED)

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 
-from gatorpy.formats.kernel.core_names import compatible_core_name, midr_core_name, parse_cpuinfo
+from gatorpy.formats.kernel.core_names import (
+    compatible_core_name,
+    midr_core_name,
+    midr_revision,
+    parse_cpuinfo,
+)
 from gatorpy.frozen import frozen
 from gatorpy.linux.files import list_directory, read_cpus, read_int, read_text
 from gatorpy.linux.perf.pmus import Pmu, read_pmus
@@ -20,6 +25,7 @@ class Cpu:
     pmu: str | None = None
     capacity: int | None = None
     cluster: int = 0
+    revision: str | None = None  # of an Arm core, as in r0p3
 
 
 @frozen
@@ -70,7 +76,9 @@ def read_machine(root: str = "", earlier: Machine | None = None) -> Machine:
         serving = (p.name for p in pmus if p.is_core and (not p.cpus or number in p.cpus))
         pmu = next(serving, known.pmu if known else None)
         capacity = read_int(f"{folder}/cpu_capacity") or (known.capacity if known else None)
-        cpus.append(Cpu(number, number in online, name, pmu, capacity))
+        revision = midr_revision(midr) if midr else info.revisions.get(number)
+        revision = revision or (known.revision if known else None)
+        cpus.append(Cpu(number, number in online, name, pmu, capacity, revision=revision))
     model = (
         read_text(f"{root}/sys/firmware/devicetree/base/model")
         or read_text(f"{root}/proc/device-tree/model")

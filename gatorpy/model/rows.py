@@ -45,7 +45,16 @@ class Interrupt(TypedDict):
     time_s: float
 
 
-class Row(Heading, total=False):
+class Counts(TypedDict, total=False):
+    """What a row counted. Only rows of code have the last two."""
+
+    counts: dict[str, int | None]
+    ipc: float | None
+    metrics: dict[str, float]
+    blurred: bool | None
+
+
+class Row(Heading, Counts, total=False):
     """A row of a report. Its fields depend on `--by`, on the weight and on the capture."""
 
     samples: int | None
@@ -79,8 +88,6 @@ class Row(Heading, total=False):
     # Those, and by CPU or cluster:
     unknown_s: float | None
     switches: int | None
-    counts: dict[str, int | None]
-    ipc: float | None
     # By CPU or cluster:
     busy_s: float | None
     idle_s: float | None
@@ -226,7 +233,7 @@ class Report(TypedDict, total=False):
     overview: OverviewRow
 
 
-class RowCost(TypedDict, total=False):
+class RowCost(Counts, total=False):
     samples: int
     self_cost: float | None
     self_pct: float | None
@@ -247,7 +254,7 @@ class DiffRow(Heading, total=False):
     total_changed: bool
 
 
-class AnnotatedRow(TypedDict, total=False):
+class AnnotatedRow(Counts, total=False):
     """A source line or an instruction. Its shares are of its function's."""
 
     samples: int

@@ -18,6 +18,7 @@ from gatorpy.read.interrupts import InterruptDecoder
 from gatorpy.read.metadata import EventInfo, Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.records import SampleFields, high_half, low_half
+from gatorpy.read.sample_counts import SampleCountDecoder
 from gatorpy.read.samples import Depth, SampleDecoder
 from gatorpy.read.switches import SwitchDecoder, tracepoint_field
 from gatorpy.read.tables import (
@@ -62,6 +63,8 @@ class Batch:
     # The samples taken as threads left a CPU, and their chains. Few queries need them unwound.
     # Call it before the next batch is made.
     sleeps: Callable[[], tuple[Samples, Array]]
+    event_samples: Callable[[], tuple[Samples, Array]]  # likewise, those of counted events
+    sample_counts: Array  # for each of `samples`, the rise of each of `meta.sample_counters`
 
     @property
     def is_last(self) -> bool:
@@ -76,6 +79,7 @@ class BatchMaker:
         self.tasks = Tasks(meta)
         self.switches = SwitchDecoder(meta)
         self.samples = SampleDecoder(meta, self.tasks, self.switches, places)
+        self.counts = SampleCountDecoder(meta)
         self._interrupts = InterruptDecoder(meta)
 
     def make(self, block: Block, events: list[SideEvent], depth: Depth) -> Batch:
@@ -106,6 +110,8 @@ class BatchMaker:
             self._interrupts.decode(block),
             self._interrupts.handlers,
             cache(partial(self.samples.sleeps, block, depth)),
+            cache(partial(self.samples.of_events, block, depth)),
+            self.counts.decode(block, samples),
         )
 
     def _labelled(self, switches: Table) -> Switches:

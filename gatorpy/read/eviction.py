@@ -35,6 +35,7 @@ class Eviction:
         meta, tasks, samples = self._meta, self._maker.tasks, self._maker.samples
         tasks.evict()
         samples.evict()
+        self._maker.counts.evict()
         self._maker.switches.evict(tasks.knows)
         binaries, spaces = tasks.binaries, tasks.spaces_now()
         if len(binaries.all) - self._kept_binaries >= SLACK_BINARIES:

@@ -13,7 +13,7 @@ from gatorpy.formats.kernel import tracepoint
 from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, Attr
 from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.formats.stream.framing import Body
-from gatorpy.formats.stream.limits import MAX_COUNTS, over_limit
+from gatorpy.formats.stream.limits import MAX_COUNTS, MAX_SAMPLE_COUNTERS, over_limit
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
 from gatorpy.read.code_metadata import CodeMetadata
 from gatorpy.read.values import (
@@ -38,6 +38,7 @@ _STANDING = {
     "no_kernel": "user space only",
     "no_tracepoints": "no tracepoints",
     "no_kallsyms": "no kernel names",
+    "few_counters": "",
     **dict.fromkeys(
         ("no_system", "small_rings", "engine", "no_uevents", "own_registers", "node"), ""
     ),
@@ -93,6 +94,7 @@ class CpuInfo:
     capacity: int | None = None
     cluster: int = 0
     idle_states: tuple[str, ...] = ()
+    revision: str | None = None
 
     def idle_state(self, number: int) -> str:
         return self.idle_states[number] if number < len(self.idle_states) else f"state{number}"
@@ -108,6 +110,8 @@ class EventInfo:
     attr: Attr
     tracepoint: tracepoint.Tracepoint | None
     members: tuple[str, ...]
+    group: int | None = None  # the id of the sampler whose group its samples read
+    has_rises: bool = False  # in place of running totals
 
 
 @dataclass(frozen=True)
@@ -168,6 +172,7 @@ class Metadata:
     counters: list[str] = field(default_factory=list)  # those that this machine has
     uncore: list[str] = field(default_factory=list)  # and of those, the ones outside the cores
     sampling: dict[str, Any] | None = None
+    sample_counters: list[str] = field(default_factory=list)  # the events that functions have
     stacks: StackSettings = field(default_factory=StackSettings)
     off_cpu: bool = False  # stacks were taken at the switches
     starts_late: bool = False
@@ -293,6 +298,10 @@ class Metadata:
             number(sampling.get("max_frames") or MOST_FRAMES),
             bool(sampling.get("scan_stack")),
         )
+        if counted := [str(name) for name in sampling.get("counts") or ()]:
+            if len(counted) > MAX_SAMPLE_COUNTERS:
+                raise over_limit(f"its samples count more than {MAX_SAMPLE_COUNTERS} events")
+            self.sample_counters = list(dict.fromkeys([str(sampling["event"]), *counted]))
         self.sampling = {
             "event": str(sampling["event"]),
             "rate_hz": optional(amount, sampling.get("rate_hz")),
@@ -310,6 +319,7 @@ class Metadata:
             pmu=optional(str, body.get("pmu")),
             capacity=optional(number, body.get("capacity")),
             cluster=cpu_number(body["cluster"]),
+            revision=optional(str, body.get("revision")),
             idle_states=tuple(map(str, body.get("idle_states", known.idle_states))),
         )
         if len(self.cpus) * max(len(self.asked), len(self.counters)) > MAX_COUNTS:
@@ -329,6 +339,8 @@ class Metadata:
             Attr(**values),
             self.tracepoints.get(body.get("tracepoint") or ""),
             tuple(map(str, body.get("members", ()))),
+            optional(word, body.get("group")),
+            bool(body.get("rises")),
         )
         self.ids.update(dict.fromkeys(ids, len(self.descriptions)))
         self.descriptions.append(description)

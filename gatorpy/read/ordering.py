@@ -13,7 +13,7 @@ from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.table import Array, groups
 from gatorpy.formats.kernel.perf_abi import Attr, Record, Sample
 from gatorpy.formats.stream.limits import MAX_HELD_BYTES, MAX_NUMBER, over_limit
-from gatorpy.formats.stream.roles import Role
+from gatorpy.formats.stream.roles import WITH_STACKS
 from gatorpy.read.metadata import EventInfo, Metadata
 from gatorpy.read.records import (
     SampleFields,
@@ -103,7 +103,7 @@ class Block:
             yield description, records, fields
 
     def holds_stack_bytes(self) -> bool:
-        found = (self.samples(role, by_layout=True) for role in (Role.SAMPLER, Role.SLEEP))
+        found = (self.samples(role, by_layout=True) for role in WITH_STACKS)
         return any(fields.stack_bytes.any() for some in found for _, _, fields in some)
 
     def record_bytes(self, start: int) -> bytes:

@@ -113,14 +113,18 @@ def field_spans(
     return spans, cursor
 
 
+def read_layout(read_format: int) -> tuple[int, int]:
+    """Returns the words that a reading has for its times, and for each of its values."""
+    return (read_format & _READ_TIMES).bit_count(), 1 + (read_format & _READ_EACH).bit_count()
+
+
 def _length(field: Sample, first: Array, event: Layout) -> Array | int:
     """Returns the length in words of a field that varies, given its first word."""
     count = np.minimum(first.astype(np.uint32) if field == Sample.RAW else first, 1 << 20)
     count = count.astype(np.int64)
     length: Array | int = 1
     if field == Sample.READ:
-        times = (event.read_format & _READ_TIMES).bit_count()
-        each = 1 + (event.read_format & _READ_EACH).bit_count()
+        times, each = read_layout(event.read_format)
         length = times + (1 + count * each if event.read_format & READ_GROUP else each)
     elif field == Sample.CALLCHAIN:
         length = 1 + count

@@ -65,6 +65,12 @@ class SampleDecoder:
         parts = [self._columns(block, records, fields) for _, records, fields in found]
         return self._decode(block, parts, depth, are_sleeps=False)
 
+    def of_events(self, block: Block, depth: Depth) -> tuple[Samples, Array]:
+        """Decodes the samples of counted events, which are no part of the profile."""
+        found = block.samples(Role.EVENT_SAMPLER, by_layout=True)
+        parts = [self._columns(block, records, fields) for _, records, fields in found]
+        return self._decode(block, parts, depth, are_sleeps=False)
+
     def sleeps(self, block: Block, depth: Depth) -> tuple[Samples, Array]:
         """Decodes the samples that were taken as threads left a CPU."""
         parts = [

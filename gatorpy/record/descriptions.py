@@ -62,6 +62,7 @@ def write_header(
             "call_graph": sampling.call_graph.value,
             "max_stack": deepest_chain(),
             "precise": precise,
+            "counts": list(dict.fromkeys(event.text for event in sampling.members)),
         },
     }
     tracepoints = [*recording.tracepoints.values(), *(e.tracepoint for e in recording.counters)]
@@ -93,7 +94,7 @@ def describe_cpu(writer: Writer, machine: Machine, number: int, starting: bool) 
     """`starting` adds the values that events will only ever report changes to."""
     cpu = machine.cpus[number]
     body: Body = {"time_ns": now_ns(), "cpu": number, "name": cpu.name, "pmu": cpu.pmu}
-    body |= {"capacity": cpu.capacity, "cluster": cpu.cluster}
+    body |= {"capacity": cpu.capacity, "cluster": cpu.cluster, "revision": cpu.revision}
     if starting:
         body |= {"idle_states": idle_state_names(number), "khz": announced_khz(number)}
     writer.put(Kind.CPU, body)

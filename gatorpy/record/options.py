@@ -101,6 +101,8 @@ class RecordOptions:
     output: str
     version: str
     events: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    samples_each: bool = False  # every counted event, where otherwise a sample reads them
     sample: str | None = None
     rate_hz: int | None = None
     period: int | None = None
@@ -159,3 +161,4 @@ class StatOptions:
     interval_s: float | None = None
     repeat: int = 1
     detail: int = 0
+    metrics: tuple[str, ...] = ()

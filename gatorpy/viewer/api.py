@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from gatorpy.analysis.profile.function_search import bare_name
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.commands.report.about import is_time, weight_title
+from gatorpy.commands.report.count_fields import count_field, count_names
 from gatorpy.commands.report.fields import Fields, amount
 from gatorpy.errors import CaptureError, UsageError
 from gatorpy.model.rows import Json, Row
@@ -28,6 +29,7 @@ _WIDEST, _MOST_LANES, _MOST_LISTED, _MOST_ROWS, _MOST_CALLS = 8192, 200, 8192, 2
 _LARGEST = 999_999_999
 _SORTS = {"self": "self_pct", "total": "total_pct", "samples": "samples"}
 _NAMES = ("function", "binary")
+_COLUMNS = ("count0", "count1", "count2")  # of counts or metrics, where there are any
 _CALL = (*_NAMES, "total_pct", "total_low_pct", "total_high_pct")
 _WELL_UNDER = 0.8
 _SIGMAS = 4  # so that chance alone makes no shortfall
@@ -209,18 +211,32 @@ class Api:
         return {"total": len(rows), "threads": rows[offset : offset + limit]}
 
     def functions(self, given: Parameters) -> Json:
-        sort, is_reversed = given.word("sort", (*_SORTS, *_NAMES)), given.flag("reverse")
+        sort, is_reversed = given.word("sort", (*_SORTS, *_NAMES, *_COLUMNS)), given.flag("reverse")
         search, labelled = given.search(), _labeller(given)
         limit = given.whole("limit", 0, _MOST_ROWS, 200)
         with self._selected(given) as (panels, found):
             rows: list[Fields] = [*panels.functions]
             self._session.judge_now_and_then(self._store())
+        names = count_names(rows, panels.profile.event)[0]
+        fields = list(map(count_field, names))
         rows = [row for row in rows if not search or search(row["function"], row["binary"])]
         if sort in _NAMES:
             rows.sort(key=lambda row: row[sort].casefold(), reverse=is_reversed)
+        elif name := dict(zip(_COLUMNS, names, strict=False)).get(sort):
+            values = [(row["metrics"].get(name, row["counts"].get(name)), row) for row in rows]
+            values.sort(key=lambda one: (one[0] is None, (one[0] or 0) * (2 * is_reversed - 1)))
+            rows = [row for _, row in values]
         else:
-            rows.sort(key=lambda row: -(row[_SORTS[sort]] or 0), reverse=is_reversed)
-        return found | {"count": len(rows), "rows": list(map(labelled, rows[:limit]))}
+            rows.sort(
+                key=lambda row: -(row[_SORTS.get(sort, "self_pct")] or 0), reverse=is_reversed
+            )
+        return found | {
+            "count": len(rows),
+            "columns": [field.column.title for field in fields],
+            "rows": [
+                labelled(row) | {"cells": [f.cell(row) for f in fields]} for row in rows[:limit]
+            ],
+        }
 
     def flame(self, given: Parameters) -> Json:
         is_inverted, search = given.flag("inverted"), given.search()

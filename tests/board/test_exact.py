@@ -37,3 +37,21 @@ def test_samples_add_up_to_the_counted_cycles_and_like_loops_get_like_shares(exa
     )
     rows = recorded.rows("function", "function")
     assert rows["first"]["self_pct"] == pytest.approx(rows["second"]["self_pct"], abs=6)
+
+
+@pytest.mark.parametrize("scope", ["-a", "--workload-only"])
+def test_two_loops_of_known_length_get_their_instructions(exact, scope):
+    """This kernel can't read an inherited group, so a workload alone has each event sampled."""
+    install(exact, "known_loops")
+    rows = record(exact, f"{scope} -F 1999 -- ./known_loops").rows("function", "function")
+    counts = [rows[name]["counts"]["instructions"] for name in ("first", "second")]
+    assert counts == pytest.approx([200e6, 400e6], rel=0.02)
+    assert rows["second"]["ipc"] == pytest.approx(1, rel=0.03)
+
+
+def test_topdown_says_what_an_a72_can_tell(exact):
+    install(exact, "exact")
+    result = stat(exact, "-M topdown -- ./exact")
+    values = {one["name"]: one["value"] for one in result["metrics"] if not one["cause"]}
+    assert values == {"ipc": pytest.approx(1, rel=0.01)}
+    assert result["summary"].startswith("On the A72 cores, no event tells why cycles stalled.")

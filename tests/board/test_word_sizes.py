@@ -1,5 +1,7 @@
 """32-bit Pythons and kernels, and large pages. Each capture is read on the host."""
 
+import re
+
 import pytest
 
 from gatorpy.cli.main import main
@@ -60,3 +62,14 @@ def test_pages_of_16k(pages_16k):
     assert_split_is_named(recorded)
     assert recorded.rows("cpu", "cpu")[1]["offline_s"] > 0.7
     assert recorded.rows("cpu", "cpu")[1]["samples"] > 10
+
+
+def test_topdown_has_a_table_for_each_cluster_and_no_share_of_events_that_stand_still(pages_16k):
+    """The emulator's A76 opens the two stall events, and never counts them."""
+    said = run(pages_16k, "gatorpy stat -M topdown -a --duration 0.3").stderr
+    tables = re.split(r"CPUs \d-\d, Cortex-A76:", " ".join(said.split()))[1:]
+    assert len(tables) == 2
+    assert all(
+        re.search("backend_stalled_cycles[^:]*: the events counted nothing", one) for one in tables
+    )
+    assert "%" not in "".join(tables)

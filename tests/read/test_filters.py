@@ -199,7 +199,9 @@ def test_energy_that_a_filter_leaves_out_goes_to_nobody_else(tmp_path, filters, 
 
 def test_samples_weighed_by_energy_hold_every_joule_in_time_order(tmp_path):
     (path := tmp_path / "a.gpy").write_bytes(with_power().bytes())
-    weighing = Weighing(Reader(str(path), Places(), Filters()), Query("", True, by_energy=True))
+    weighing = Weighing(
+        Reader(str(path), Places(), Filters()), Query("function", True, by_energy=True)
+    )
     events = [event for some in weighed_events(weighing) for event in some]
     joules = Counter()
     for event in events:

@@ -64,9 +64,13 @@ def test_the_sampler_comes_first_where_the_watchdog_holds_a_counter(on, program,
 def test_one_event_too_many_is_left_out_and_said_at_the_start(on, program, scope):
     said, _, counts = recorded(on("armv7"), program, scope, "-e", f"{FOUR},cache-misses")
     assert_counted(counts, FOUR)
-    assert (
-        said.strip() == "gatorpy: not counting cache-misses: there are more events than counters."
-    )
+    assert said.splitlines() == [
+        f"gatorpy: {what}: there are more events than counters."
+        for what in (
+            "not counting cache-misses",
+            "functions get no instructions, branches, branch-misses",
+        )
+    ]
 
 
 @SCOPES
@@ -114,3 +118,50 @@ def test_the_self_test_agrees_on_this_machine(cli):
 def test_the_self_test_finds_a_counter_that_counts_something_else(on):
     said = on("pmuv3")("doctor", "--self-test", status=1).stdout
     assert re.search(r"^NO  CPU \d+, instructions: ", said, re.MULTILINE)
+
+
+@pytest.mark.parametrize("model", ["pmuv3", "held"])
+@pytest.mark.parametrize("cores", ["Neoverse N2", "Cortex-A53,Cortex-A76"])
+def test_stat_counts_every_metric_that_a_core_has(on, program, model, cores):
+    """The watchdog of `held` has the cycle counter."""
+    on_each = (
+        f"taskset -c {cpu} {program('split')} 0.1 >&2"
+        for cpu in sorted(os.sched_getaffinity(0))[:2]
+    )
+    words = (
+        "--topdown",
+        "-M",
+        "cache,tlb,branch",
+        "--json",
+        "-o-",
+        "--",
+        "sh",
+        "-c",
+        ";".join(on_each),
+    )
+    result = json.loads(on(f"{model}@{cores}")("stat", *words).stdout)
+    assert {one["cause"] for one in result["metrics"]} == {None, "this core lacks the events"}
+    assert {one["cluster"] for one in result["metrics"]} == set(range(len(cores.split(","))))
+    rates = [one for one in result["metrics"] if one["name"].endswith("mpki") and not one["cause"]]
+    assert [one["value"] for one in rates] == pytest.approx([1000] * len(rates), rel=0.02)
+    assert min(one["running_pct"] for one in rates) < 100
+    assert re.fullmatch(r"On the .* cores, .* Next: .*", result["summary"])
+
+
+@SCOPES
+@pytest.mark.parametrize("model", ["pmuv3", "armv7", "amd"])
+def test_by_default_each_function_has_its_ipc(on, program, scope, model):
+    cli = on(model)
+    cli("record", scope, "--", program("split"), 0.6)
+    assert cli.rows("function")[0]["ipc"] == pytest.approx(1, abs=0.1)
+    assert re.search(r"IPC +Function.*\n.* ~?[01]\.\d\d +heavy", cli("report").stdout)
+
+
+@SCOPES
+def test_record_gives_metrics_the_counters_first_and_names_those_left_out(on, program, scope):
+    cli = on("pmuv3@Cortex-A76")
+    said = cli("record", scope, "-M", "cache", "--", program("split"), 0.6).stderr
+    report = cli.json("report")
+    assert report["rows"][0]["metrics"]["l2_cache_mpki"] == pytest.approx(1000, rel=0.1)
+    assert report["overview"]["ipc"] == pytest.approx(1, abs=0.1)
+    assert re.search("functions get no .*miss_ratio", said)

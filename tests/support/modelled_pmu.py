@@ -1,6 +1,8 @@
 """A PMU with the kernel's rules, behind gatorpy's perf_event binding.
 
-Usage: python -m tests.support.modelled_pmu MODEL GATORPY_ARGUMENTS...
+Usage: python -m tests.support.modelled_pmu MODEL[@CORE,...] GATORPY_ARGUMENTS...
+
+The CPUs take the cores' names in turn.
 
 Each hardware event is really a cpu-clock, so it counts one each nanosecond and takes real samples.
 The model decides whether it opens, and whether it has a counter; only then is the clock enabled.
@@ -40,6 +42,7 @@ MODELS = {
     "armv7": Model("armv7_cortex_a7", 4, cycles_need_it=True),
     "pmuv3": Model("armv8_pmuv3_0", 6),
     "watchdog": Model("armv8_pmuv3_0", 3, has_watchdog=True),
+    "held": Model("armv8_pmuv3_0", 6, has_watchdog=True),
     "amd": Model("cpu", 6, has_cycle_counter=False, has_ibs=True),
     "apple": Model("apple_firestorm_pmu", 8, needs_exclude_guest=True),
     "silent": Model("armv8_pmuv3_0", 6, interrupts=False),
@@ -75,7 +78,7 @@ class Kernel:
         is_pinned, is_enabled = bool(attr.flags & Flag.PINNED), not attr.flags & Flag.DISABLED
         group = self.groups[leader.fd] if leader else Group(pid, cpu, is_pinned, is_enabled)
         needs = [*group.needs, need] if need else group.needs
-        if (leader and is_pinned) or not self._fits(needs) or ("ibs" in needs and needs[1:]):
+        if (leader and is_pinned) or not fits(self.model, needs) or ("ibs" in needs and needs[1:]):
             raise _error(errno.EINVAL)
         if need:
             period = attr.period * self.model.interrupts
@@ -130,12 +133,6 @@ class Kernel:
             return "ibs"
         return "cycles" if is_cycles else "general"
 
-    def _fits(self, needs):
-        cycles, model = needs.count("cycles"), self.model
-        spilt = cycles - min(cycles, model.has_cycle_counter)
-        fits = needs.count("general") + spilt <= model.counters and needs.count("ibs") <= 1
-        return fits and not (spilt and model.cycles_need_it)
-
     def _schedule(self):
         """On each CPU, for each task: the CPU's own groups come before the task's."""
         enabled = [g for g in self.groups.values() if g.is_enabled and g.needs and not g.has_failed]
@@ -144,14 +141,14 @@ class Kernel:
             rivals.sort(key=lambda group: group.pid != -1)
             taken = ["cycles"] * self.model.has_watchdog
             for group in (group for group in rivals if group.is_pinned):
-                group.has_failed |= not self._fits(taken + group.needs)
+                group.has_failed |= not fits(self.model, taken + group.needs)
                 taken += [] if group.has_failed else group.needs
             flexible = [group for group in rivals if not group.is_pinned]
             slices = dict.fromkeys(flexible, 0)
             for first in range(len(flexible)):
                 held = taken
                 for group in flexible[first:] + flexible[:first]:
-                    if not self._fits(held := held + group.needs):
+                    if not fits(self.model, held := held + group.needs):
                         break
                     slices[group] += 1
             for group, count in slices.items():
@@ -162,10 +159,27 @@ class Kernel:
                 fcntl.ioctl(fd, perf_event.IOC_ENABLE if is_on else perf_event.IOC_DISABLE, 0)
 
 
+def fits(model, needs):
+    cycles = needs.count("cycles")
+    spilt = cycles - min(cycles, model.has_cycle_counter)
+    has_room = needs.count("general") + spilt <= model.counters and needs.count("ibs") <= 1
+    return has_room and not (spilt and model.cycles_need_it)
+
+
+def rename_cores(cores):
+    real = machine._clustered
+    machine._clustered = lambda cpus: real(
+        [replace(cpu, name=cores[cpu.number % len(cores)], revision="r0p3") for cpu in cpus]
+    )
+
+
 def _error(code):
     return OSError(code, os.strerror(code))
 
 
 if __name__ == "__main__":
-    Kernel(MODELS[sys.argv[1]])
+    model, _, cores = sys.argv[1].partition("@")
+    Kernel(MODELS[model])
+    if cores:
+        rename_cores(cores.split(","))
     sys.exit(main(sys.argv[2:]))

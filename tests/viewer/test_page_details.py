@@ -13,6 +13,7 @@ from tests.commands.export.captures import Program
 from tests.support import needs
 from tests.support.cli import wait_for
 from tests.support.made_up import MadeUp
+from tests.support.made_up_counts import Counting
 from tests.support.made_up_ticks import Ticks
 from tests.support.made_up_traced import NAP, Traced
 from tests.viewer.asking import saved, viewing
@@ -237,3 +238,24 @@ def test_a_source_that_was_edited_before_the_recording_is_flagged(
     monkeypatch.chdir(cli.folder)
     assert "is newer than the binary" in source_of(screen, inlined())
     assert "is newer than the binary" in cli("annotate", "main").stderr
+
+
+def test_counts_are_columns_and_the_flame_graph_is_coloured_by_ipc(screen, tmp_path):
+    made = Counting()
+    for offset, instructions in ((0x10, 100), (0x20, 2000)):
+        for _ in range(50):
+            made.run(10, offset, instructions=instructions)
+    colours = """() => {
+      const canvas = document.querySelector("#boxes"), pen = canvas.getContext("2d");
+      const at = (x) => pen.getImageData(x * canvas.width, 28 * devicePixelRatio, 1, 1).data;
+      return [0.45, 0.95].map((x) => at(x)[0] > at(x)[2] ? "warm" : "blue");
+    }"""
+    with running(str(saved(made, tmp_path))) as url:
+        page = screen.open(url).page
+        assert page.locator("#functions th.counted:visible").all_inner_texts() == ["IPC"]
+        assert page.locator("td.counted").all_inner_texts() == ["0.10", "2.00"]
+        assert page.evaluate(colours) == ["warm", "warm"]
+        page.locator("#colors").get_by_text("IPC").click()
+        wait_for(lambda: page.evaluate(colours) == ["warm", "blue"])
+        page.locator("#functions").get_by_role("button", name="IPC").click()
+        wait_for(lambda: page.locator("td.counted").all_inner_texts() == ["2.00", "0.10"])

@@ -7,16 +7,20 @@ from collections import Counter
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
+from gatorpy.analysis.profile.counts import CountedRows, CountSums
 from gatorpy.analysis.profile.off_cpu import OffCpu
 from gatorpy.analysis.profile.unsampled import Unsampled, can_be_unsampled
 from gatorpy.analysis.profile.weights import Weighted, is_narrowed, weighed
-from gatorpy.analysis.query import Query, Time
+from gatorpy.analysis.query import Query, Subject, Time
 from gatorpy.analysis.timeline.ticks import blocked_samples
 from gatorpy.arrays.table import Array, Sums, Table, groups, joined
 from gatorpy.errors import CaptureError
+from gatorpy.formats.stream.roles import WITH_STACKS, Role
 from gatorpy.formats.stream.ticks import NO_SYSCALL, TickFlag
+from gatorpy.model.metrics import formula_name
 from gatorpy.read.batches import Batch
 from gatorpy.read.tables import Samples
+from gatorpy.text.cpu_list import name_cpus
 
 _PERF_OFF_CPU = "offcpu-time"
 
@@ -53,6 +57,7 @@ class Profile:
         self.weight = 0.0
         self.knows_cpus = True
         self.is_exact = False  # the weights were measured, and have no sampling error
+        self.counts: CountSums | None = None
 
     def add(self, table: Weighted) -> None:
         placed = table.cpu >= 0
@@ -83,7 +88,9 @@ class Profile:
         """Returns `stack`, `samples` and `weight` for each of `count` stacks that was seen."""
         samples, weight = self.by_stack.samples.first(count), self.by_stack.weight.first(count)
         table = Table(stack=np.arange(count), samples=samples, weight=weight)
-        return table[(samples > 0) | (weight > 0) | also]
+        is_seen = (samples > 0) | (weight > 0) | also
+        is_seen[self.counts.stacks if self.counts else []] = True
+        return table[is_seen]
 
 
 class Profiles:
@@ -93,7 +100,16 @@ class Profiles:
         self.latest: dict[str | None, Weighted] = {}  # the latest batch's rows, by event
         self._reader, self._query = (reader := driver.reader), query
         with_unsampled = with_unsampled and can_be_unsampled(reader, query)
-        self._unsampled = Unsampled(driver, query) if with_unsampled else None
+        is_running = query.time is Time.RUNNING
+        counters = reader.meta.sample_counters if is_running else []
+        asked = _matching(counters, query.event) if query.event else []
+        is_counter = len(asked) == 1 and asked[0] not in reader.meta.sampled_events
+        self._counter = asked[0] if is_counter else None
+        self._unsampled = Unsampled(driver, query, self._counter) if with_unsampled else None
+        self.counted: Table | None = None  # the latest batch's
+        is_of_code = query.subject is Subject.CODE
+        self._counted = CountedRows(reader, query) if counters and is_of_code else None
+        self._counts = CountSums(reader) if self._counted else None
         self._by_event: dict[str | None, Profile] = {}
         self._settled: Profile | None = None
         is_asked = reader.meta.off_cpu and query.time is not Time.RUNNING
@@ -107,6 +123,9 @@ class Profiles:
     def add(self, batch: Batch) -> None:
         self._check()
         self.latest = self._add(batch)
+        if self._counted and self._counts:
+            self.counted = self._counted.of(batch)
+            self._counts.add(self.counted)
 
     def _add(self, batch: Batch) -> dict[str | None, Weighted]:
         reader, meta = self._reader, self._reader.meta
@@ -118,7 +137,7 @@ class Profiles:
             profile.add(table)
             profile.add_waits(sleeps)
             return {profile.event: table} if len(table) else {}
-        table = weighed(reader, self._query, batch)
+        table = weighed(reader, self._query, batch, self._counter)
         if self._unsampled and (more := self._unsampled.add(batch, table)):
             table = joined([table, more])
             table = table[np.argsort(table.time_ns, kind="stable")]
@@ -128,10 +147,10 @@ class Profiles:
         # Each CPU has its own description of an event.
         names = self._names()
         events: list[str | None] = [*dict.fromkeys(names.values())] or [None]
-        places = [events.index(names.get(d.name, events[0])) for d in meta.descriptions]
-        if len(events) == 1:
-            tables = {events[0]: table} if len(table) else {}
+        if self._counter or len(events) == 1:
+            tables = {self._counter or events[0]: table} if len(table) else {}
         else:
+            places = [events.index(names.get(d.name, events[0])) for d in meta.descriptions]
             by_event = groups(np.array(places, np.int64)[table.event])
             tables = {events[place]: table[indices] for place, indices in by_event}
         for event, rows in tables.items():
@@ -161,6 +180,8 @@ class Profiles:
         samples."""
         if self._settled:
             return self._settled
+        if self._counter:
+            return self._of(self._counter)
         events, asked = list(dict.fromkeys(self._names().values())), self._query.event
         asked = self._sums() or asked
         if self._off_cpu:  # there may be no sampler
@@ -168,18 +189,19 @@ class Profiles:
         if asked is None:
             sampled = [event for event in events if self._of(event).samples]
             return self._of(next(iter(sampled or events), None))
-        for spelling in (str, str.lower, _bare):
-            matches = [event for event in events if spelling(event) == spelling(asked.strip())]
-            if len(matches) == 1:
-                return self._of(matches[0])
-            if matches:
-                raise CaptureError(f"{asked} could be {' or '.join(matches)}.", "Name one in full.")
+        if len(matches := _matching(events, asked)) == 1:
+            return self._of(matches[0])
+        if len(matches := matches or _matching(self._reader.meta.sample_counters, asked)) > 1:
+            raise CaptureError(f"{asked} could be {' or '.join(matches)}.", "Name one in full.")
+        events = list(dict.fromkeys([*events, *self._reader.meta.sample_counters]))
         has = f"It has: {', '.join(events)}." if events else "It was recorded without sampling."
         raise CaptureError(f"this capture has no samples of {asked}.", has)
 
     def warnings(self) -> list[str]:
         if self._off_cpu:
             return self._off_cpu.warnings()
+        if self._counter:
+            return self._lacking_cpus(self._counter)
         shown = self.chosen().event
         others = [
             event
@@ -189,6 +211,14 @@ class Profiles:
         if self._query.event is not None or self._sums() or not others:
             return []
         return [f"this shows only {shown}. Pick another with --event: {', '.join(others)}."]
+
+    def _lacking_cpus(self, counter: str) -> list[str]:
+        samplers = [
+            d for d in self._reader.meta.descriptions if d.role in WITH_STACKS and d.cpu >= 0
+        ]
+        having = {d.cpu for d in samplers if counter in (d.name, *d.members)}
+        lacking = {d.cpu for d in samplers if d.role == Role.SAMPLER} - having
+        return [f"{counter} was not counted on {name_cpus(lacking)}."] if lacking else []
 
     def _names(self) -> dict[str, str]:
         """The profile that each sampled event goes into. A cluster's can still be asked for."""
@@ -205,7 +235,16 @@ class Profiles:
     def _of(self, event: str | None) -> Profile:
         if event not in self._by_event:
             self._by_event[event] = Profile(event, is_narrowed(self._reader, self._query))
+            self._by_event[event].counts = self._counts
         return self._by_event[event]
+
+
+def _matching(events: list[str], typed: str) -> list[str]:
+    """Returns the events that match most closely."""
+    for spelling in (str, str.lower, _bare, lambda event: formula_name(_bare(event))):
+        if matches := [event for event in events if spelling(event) == spelling(typed.strip())]:
+            return matches
+    return []
 
 
 def _bare(event: str) -> str:

@@ -47,8 +47,9 @@ def can_be_unsampled(reader: Reader, query: Query) -> bool:
 
 
 class Unsampled:
-    def __init__(self, driver: Driver, query: Query) -> None:
-        self._reader, self._query = driver.reader, query
+    def __init__(self, driver: Driver, query: Query, counter: str | None) -> None:
+        """`counter` is what the samples are weighed by, if that is not the sampled event."""
+        self._reader, self._query, self._counter = driver.reader, query, counter
         self._slices, self._times = driver.need(TimeSlices), driver.need(CpuTimes)
         self._steps, self._step_ns = [empty_table(_STEPS)], _STEP_NS  # who ran when
         self._sampled, self._samples = Sums(np.float64), Sums()  # by label
@@ -68,11 +69,8 @@ class Unsampled:
         return self._rows(self._shortfalls()) if batch.is_last else None
 
     def _note_slices(self, slices: CountedSlices) -> None:
-        meta, windows, event = (
-            self._reader.meta,
-            self._reader.windows,
-            self._reader.meta.sampled_events[0],
-        )
+        meta, windows = self._reader.meta, self._reader.windows
+        event = self._counter or meta.sampled_events[0]
         slices = slices[(slices.label > IDLE_LABEL) & (lengths_in(slices, windows) > 0)]
         rates: Array = np.ones(len(slices))
         if meta.scope is Scope.SYSTEM and event in meta.counters and not event.startswith(CLOCKS):
@@ -136,7 +134,8 @@ class Unsampled:
         if rate_hz := sampling.get("rate_hz"):
             expected = times_ns / 1e9 * rate_hz
         else:
-            expected = counted / (sampling.get("period") or math.inf)
+            period = None if self._counter else sampling.get("period")
+            expected = counted / (period or math.inf)
         sampled, samples = self._sampled.first(count), self._samples.first(count)
         slices = self._times.slices.first(count) * (samples > 0)
         is_workloads = reader.tasks.in_workload(labels)
@@ -153,7 +152,7 @@ class Unsampled:
     def _counted(self, times_ns: Array) -> Array | None:
         """Returns, by label, what the samples should add up to."""
         meta = self._reader.meta
-        event = meta.sampled_events[0]
+        event = self._counter or meta.sampled_events[0]
         if event.startswith(CLOCKS):
             samplers = (d.attr for d in meta.descriptions if d.role == Role.SAMPLER)
             excludes = any(a.flags & (Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_USER) for a in samplers)

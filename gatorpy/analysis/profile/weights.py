@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gatorpy.analysis.query import Query, Time
+from gatorpy.analysis.timeline.counted import counted_samples
 from gatorpy.arrays.table import Array, Schema, Table, joined
 from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
@@ -31,8 +32,13 @@ def is_narrowed(reader: Reader, query: Query) -> bool:
     return reader.selection.filters.by_task or (has_workload and not query.system)
 
 
-def weighed(reader: Reader, query: Query, batch: Batch) -> Weighted:
-    if reader.meta.is_ptrace:
+def weighed(reader: Reader, query: Query, batch: Batch, counter: str | None = None) -> Weighted:
+    """`counter` is one of `meta.sample_counters`, to weigh by in place of the period."""
+    if counter:
+        counted = counted_samples(reader.meta, batch)
+        rises = counted.counts[:, reader.meta.sample_counters.index(counter)]
+        table = _rows(counted[rises > 0], rises[rises > 0])
+    elif reader.meta.is_ptrace:
         table = _ticks(reader, query.time, batch)
     else:
         table = _rows(batch.samples, batch.samples.weight)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
+from gatorpy.analysis.timeline.counted import Counted, counted_samples
 from gatorpy.analysis.timeline.spans import Levels
 from gatorpy.arrays.table import Array, Schema, groups, joined
 from gatorpy.formats.stream.roles import Scope
@@ -61,3 +62,40 @@ class CounterRates:
             )
             rates = (after - before).astype(float) * 1e9 / lengths_ns.clip(min=1)
             yield Levels(start_ns=starts.time_ns, end_ns=ends.time_ns, value=rates)[is_known]
+
+
+class SampledRates:
+    """The same for the counters that only samples carry. Their rates are in whole steps."""
+
+    def __init__(self, driver: Driver, step_ns: int) -> None:
+        self.closed: list[tuple[int, str, Levels]] = []
+        self._reader, self._step_ns = driver.reader, step_ns
+        self._waiting: list[Counted] = []  # of the step that has not ended
+        self._done: int | None = None
+        self._counted: set[tuple[int, int]] = set()  # CPUs, and the counters that they have
+
+    def add(self, batch: Batch) -> None:
+        meta, self.closed = self._reader.meta, []
+        of_cpus = meta.counters if meta.scope is Scope.SYSTEM else []
+        names = {at: name for at, name in enumerate(meta.sample_counters) if name not in of_cpus}
+        if not names or self._reader.counting.start_ns is None:
+            return
+        rows = joined([*self._waiting, counted_samples(meta, batch)])
+        first = (
+            self._reader.counting.start_ns // self._step_ns if self._done is None else self._done
+        )
+        end_ns = batch.block.end_ns or self._reader.end_ns + self._step_ns
+        self._done = last = max(first, end_ns // self._step_ns)
+        is_due = rows.time_ns // self._step_ns < last
+        self._waiting, rows = [rows[~is_due]], rows[is_due]
+        for cpu, own in groups(rows.cpu):
+            self._counted |= {(cpu, at) for at in names if rows.counts[own, at].max() >= 0}
+        for cpu, place in sorted(self._counted):
+            own = np.flatnonzero(rows.cpu == cpu)
+            steps = (rows.time_ns[own] // self._step_ns).clip(min=first)
+            edges = np.unique(np.concatenate(([first, last], steps, steps + 1)))
+            rises = rows.counts[own, place].clip(min=0)
+            rates = np.bincount(np.searchsorted(edges, steps), rises, len(edges))[:-1] * 1e9
+            edges_ns = edges * self._step_ns
+            spans = Levels(start_ns=edges_ns[:-1], end_ns=edges_ns[1:], value=rates / self._step_ns)
+            self.closed.append((cpu, names[place], spans))

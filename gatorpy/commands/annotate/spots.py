@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gatorpy.analysis.profile.function_search import Function, find_function
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.arrays.table import Array
 from gatorpy.errors import CaptureError
-from gatorpy.model.rows import AnnotatedRow, Json
+from gatorpy.model.rows import AnnotatedRow, Counts, Json
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import FIRST_BINARY
 from gatorpy.symbols.source.lines import SourceLine
@@ -47,11 +47,12 @@ class Spots:
         self.sources = [self.within(one) for one in reader.names.sources_of(distinct[is_ours])]
         self.has_callers = bool((reader.meta.sampling or {}).get("call_chains"))
         [own], [samples], [self._total] = self._sums([[0]] * len(self._ours), 1)
-        self._self = own
+        self._self, self._profile = own, profile
         self.summary: Json = {
             "samples": int(samples),
             "self_pct": profile.share(own),
             "total_pct": profile.share(self._total) if self.has_callers else None,
+            **self._counts([[0]] * len(self._ours), 1, are_lines=False)[0],
         }
 
     def within(self, sources: Sequence[SourceLine]) -> tuple[SourceLine, ...]:
@@ -66,8 +67,12 @@ class Spots:
         """Given the keys of each spot: `samples`, and parts of the function's self and total."""
         distinct, numbers = numbered(key for some in keys for key in some)
         in_order = iter(numbers.tolist())
-        sums = self._sums([[next(in_order) for _ in some] for some in keys], len(distinct))
-        return {key: self.share(*found) for key, *found in zip(distinct, *sums, strict=True)}
+        of_spots = [[next(in_order) for _ in some] for some in keys]
+        sums, counts = self._sums(of_spots, len(distinct)), self._counts(of_spots, len(distinct))
+        return {
+            key: self.share(*found) | cast(AnnotatedRow, counted)
+            for key, counted, *found in zip(distinct, counts, *sums, strict=True)
+        }
 
     def share(self, own: float = 0, samples: float = 0, total: float = 0) -> AnnotatedRow:
         has_total = self.has_callers and self._total
@@ -76,6 +81,21 @@ class Spots:
             "self_pct": round(100 * own / self._self, 4) if self._self else None,
             "total_pct": round(100 * total / self._total, 4) if has_total else None,
         }
+
+    def _counts(self, numbers: list[list[int]], count: int, are_lines: bool = True) -> list[Counts]:
+        """A spot in inlined code counts on each of its lines, so each depth is summed apart."""
+        found = [Counts() for _ in range(count)]
+        if not (sums := self._profile.counts):
+            return found
+        leaves = self._paths.steps[self._paths.starts]
+        for depth in reversed(range(max(map(len, numbers), default=0))):
+            of_frames = np.full(self._frame_count, -1)
+            of_frames[self._ours] = [some[depth] if depth < len(some) else -1 for some in numbers]
+            stacks, rows = self._stacks.stack[of_frames[leaves] >= 0], of_frames[leaves]
+            counted = sums.rows(stacks, rows[rows >= 0], count, are_lines)
+            for number in np.unique(rows[rows >= 0]).tolist():
+                found[number] = counted[number]
+        return found
 
     def _sums(self, numbers: list[list[int]], count: int) -> list[list[float]]:
         """Self weight, samples and total weight. A stack counts once for each number."""

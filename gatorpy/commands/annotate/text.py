@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
+from gatorpy.commands.report.count_fields import blur_note, count_fields
 from gatorpy.model.rows import Json
 from gatorpy.text.columns import percent
 from gatorpy.text.names import cut, shorten, text_width
@@ -33,7 +34,14 @@ class _Page:
         self._annotation, self._full, self._width = annotation, full, width
         self._has_totals = (annotation["total_pct"] or 0) > 1.01 * (annotation["self_pct"] or 0)
         self._has_folded = False
-        self._indent = " " * len(self._numbers("", "", ""))
+        rows = [*annotation["instructions"], *(n for b in annotation["source"] for n in b["lines"])]
+        fields = count_fields(rows, annotation["weight"])[0]
+        self._counts = [
+            (one, max(len(printable(cell)) for cell in (one.column.title, *map(one.cell, rows))))
+            for one in fields
+        ]
+        self._blur = blur_note(rows)
+        self._indent = " " * len(self._header(""))
         self._texts = {
             (block["file"], line["line"]): line["text"]
             for block in annotation["source"]
@@ -48,6 +56,7 @@ class _Page:
         shares = f"{percent(one['self_pct'])} of {printable(one['weight'])}"
         if self._has_totals:
             shares += f", or {percent(one['total_pct'])} with callees"
+        shares += f", IPC {'~' * bool(one['blurred'])}{one['ipc']:.2f}" if one.get("ipc") else ""
         filters = f", with {printable(' '.join(one['filters']))}" if one["filters"] else ""
         text = f"{count_of(one['samples'], 'sample')}: {shares}{filters}. Shares below are of that."
         return [self._clip(f"{name}{remark} in {binary}"), *textwrap.wrap(text, _PROSE_WIDTH)]
@@ -104,6 +113,7 @@ class _Page:
 
     def notes(self) -> list[str]:
         notes = [_SKID] * bool(self._annotation["samples"] and not self._annotation["precise"])
+        notes += filter(None, [self._blur])
         notes += ["--full shows what is folded."] * self._has_folded
         return ["", *textwrap.wrap(" ".join(notes), _PROSE_WIDTH)] if notes else []
 
@@ -137,15 +147,19 @@ class _Page:
                 yield f"{self._indent}... {count_of(len(some), noun)} with no samples"
 
     def _header(self, title: str) -> str:
-        return self._numbers("Self", "Total", "Samples") + title
+        titles = [printable(field.column.title) for field, _ in self._counts]
+        return self._numbers("Self", "Total", "Samples", titles) + title
 
     def _row(self, row: Json, text: str) -> str:
         own, total = (percent(row[key]) if row[key] else "" for key in ("self_pct", "total_pct"))
         samples = f"{row['samples']:,}" if row["samples"] else ""
-        return self._clip(self._numbers(own, total, samples) + text)
+        counts = [field.cell(row) if field.value(row) else "" for field, _ in self._counts]
+        return self._clip(self._numbers(own, total, samples, counts) + text)
 
-    def _numbers(self, own: str, total: str, samples: str) -> str:
-        return f"{own:>6} {f'{total:>6} ' * self._has_totals}{samples:>7}  "
+    def _numbers(self, own: str, total: str, samples: str, counts: list[str]) -> str:
+        cells = zip(counts, self._counts, strict=True)
+        more = "".join(f"{cell:>{width}}  " for cell, (_, width) in cells)
+        return f"{own:>6} {f'{total:>6} ' * self._has_totals}{samples:>7}  {more}"
 
     def _name(self, name: str, taken: int) -> str:
         name = printable(name)

@@ -146,6 +146,11 @@ class Comparison:
             samples = self._sum(place, self._keys[place].samples, False).tolist()
             for row, count in zip(rows, samples, strict=True):
                 row[name]["samples"] = int(count)
+            if sums := self._costs[place].counts:
+                stacks, numbers = self._keys[place].key, self._matching.rows[place]
+                counts = sums.rows(stacks, numbers, self._count, self._query.by == "line")
+                for row, own_counts in zip(rows, counts, strict=True):
+                    row[name] |= cast(RowCost, own_counts)
         self._fill(rows, "self", self._own, self._noise.rows if self._noise else None)
         if self._matching.paths:
             self._fill(rows, "total", self._totals, self._judge_totals())

@@ -33,12 +33,14 @@ class Costs:
         for _, table in weighing:
             if len(table):
                 self._add(table)
+        self.counts = weighing.finish().counts
 
     def keys(self) -> Table:
         """`key`, `samples`, `weight` and `squares`, of those that were seen."""
-        count = self._key_count
+        counted = self.counts.stacks if self.counts else np.zeros(0, np.int64)
+        count = max(self._key_count, int(counted.max(initial=-1)) + 1)
         table = Table(key=np.arange(count), **{n: s.first(count) for n, s in self._by_key.items()})
-        return table[(table.samples > 0) | (table.weight > 0)]
+        return table[(table.samples > 0) | (table.weight > 0) | np.isin(table.key, counted)]
 
     def stacks(self) -> Table:
         weights = self._by_stack.first(len(self.reader.stacks))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import NormalDist
 
@@ -134,6 +135,8 @@ class _Runs:
         row: Json = first | {name: {} for name in SIDES}
         for place, samples in enumerate(self._values(found, "samples")):
             row[SIDES[place]]["samples"] = int(samples.sum())
+            sides = [one[SIDES[place]] for one in found[: self._counts[place]] if one]
+            row[SIDES[place]] |= _mean_counts(sides, self._counts[place])
         for kind, prefix in (("self", ""), ("total", "total_")):
             if first["before"].get(f"{kind}_cost") is None:
                 for name in SIDES if f"{kind}_cost" in first["before"] else ():
@@ -199,3 +202,24 @@ def _student(chance: float, freedom: int) -> float:
     """The value that Student's t exceeds by that chance, by inverting Wallace's approximation."""
     sigmas = -NormalDist().inv_cdf(chance) * (8 * freedom + 3) / (8 * freedom + 1)
     return math.sqrt(freedom * math.expm1(sigmas**2 / freedom))
+
+
+def _mean_counts(sides: list[Json], runs: int) -> Json:
+    """A metric is the mean of the runs that had enough samples for it."""
+    if not (sides := [side for side in sides if "counts" in side]):
+        return {}
+    counts: dict[str, list[int]] = defaultdict(list)
+    metrics: dict[str, list[float]] = defaultdict(list)
+    for side in sides:
+        for values, key in ((counts, "counts"), (metrics, "metrics")):
+            for name, value in side[key].items():
+                values[name] += [] if value is None else [value]
+    means = {name: round(sum(some) / len(some), 4) for name, some in metrics.items()}
+    return {
+        "counts": {
+            name: round(sum(some) / runs) if some else None for name, some in counts.items()
+        },
+        "ipc": means.get("ipc"),
+        "metrics": means,
+        "blurred": any(side["blurred"] for side in sides) if means else None,
+    }

@@ -6,6 +6,7 @@ import shlex
 import textwrap
 from collections.abc import Callable
 
+from gatorpy.commands.report.count_fields import blur_note, count_fields
 from gatorpy.commands.report.fields import file_name
 from gatorpy.model.rows import Json
 from gatorpy.text.columns import MISSING, Column, format_table, percent
@@ -53,7 +54,7 @@ def format_diff(diff: Json, limit: int, width: int | None) -> list[str]:
     shown = [row for row in rows if row["changed"] or not limit or _is_large(row)][: limit or None]
     lines = [*(_describe(diff, side, width) for side in _SIDES), *_prose(summary(diff))]
     if shown:
-        lines += ["", *_table(diff, shown, "self", width)]
+        lines += ["", *_table(diff, shown, "self", width), *_counts(diff, shown, width)]
     if len(rows) > len(shown):
         lines.append(f"... and {count_of(len(rows) - len(shown), 'more row')}; see --limit 0")
     if callers := _callers(diff):
@@ -123,6 +124,21 @@ def _table(diff: Json, rows: list[Json], kind: str, width: int | None) -> list[s
         headings = [heading for heading in headings if heading is not _BINARY]
     cells = [numbers(row) + [show(row) for _, show in headings] for row in rows]
     return format_table(columns + [column for column, _ in headings], cells, width)
+
+
+def _counts(diff: Json, rows: list[Json], width: int | None) -> list[str]:
+    """Returns a table of each row's counts or metrics, before and after."""
+    sides = [row[side] for row in rows for side in _SIDES]
+    if not (fields := count_fields(sides, diff["before"]["weight"])[0]):
+        return []
+    column, name = _HEADINGS[diff["by"]][0]
+    cells = [
+        [*(" > ".join(field.cell(row[side]) for side in _SIDES) for field in fields), name(row)]
+        for row in rows
+        if any(field.value(row[side]) for field in fields for side in _SIDES)
+    ]
+    table = format_table([*(field.column for field in fields), column], cells, width)
+    return ["", *table, *_prose(blur_note(sides) or "")] if cells else []
 
 
 def _assumptions(diff: Json) -> str:

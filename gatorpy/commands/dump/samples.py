@@ -42,12 +42,17 @@ class PlainSamples:
         stacks = dict(zip(distinct.tolist(), named, strict=True))
         ticks = self._ticks(batch) if reader.meta.is_ptrace else None
         names = "event pid tid label stack weight exact_ip address registers_abi registers_start"
+        counters, rises = reader.meta.sample_counters, iter(batch.sample_counts.tolist())
         for row, event, values in plain_rows(samples, "sample", names):
             number, pid, tid, label, stack, weight, exact_ip, address, abi, start = values
             description, stack = batch.block.descriptions[number], stacks[stack]
             event |= {"event": description.name, "pid": public_id(pid), "tid": public_id(tid)}
             event |= {"name": reader.tasks.labels[label][1], "weight": weight}
             event |= {"exact_ip": exact_ip, "stack": stack.names.copy()}
+            if counters:
+                event["counts"] = {
+                    n: c for n, c in zip(counters, next(rises), strict=True) if c >= 0
+                }
             if stack.inlined:
                 event["inlined"] = stack.inlined.copy()
             if stack.guessed:

@@ -17,7 +17,7 @@ from gatorpy.commands.pack.workload_cut import WorkloadCut
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import Record, Sample
 from gatorpy.formats.stream.framing import Body, Frame, Kind
-from gatorpy.formats.stream.roles import CallGraph, Role, Scope
+from gatorpy.formats.stream.roles import WITH_STACKS, CallGraph, Scope
 from gatorpy.formats.stream.ticks import FLAGS_AT, TickFlag
 from gatorpy.read.batches import Batch
 from gatorpy.read.filters import Filters, ShownFrames
@@ -29,7 +29,6 @@ from gatorpy.read.tables import Records, Samples
 from gatorpy.symbols.source.lines import SourceLine
 
 _U = np.uint64
-_UNWOUND = (Role.SAMPLER, Role.SLEEP)
 _NAMES_IN_A_FRAME = 2000
 _WORDS_IN_A_FRAME = 1 << 17
 _SIZE_SHIFT = _U(51)  # a header's top bits are the record's size in bytes
@@ -175,7 +174,7 @@ class Packer:
                 yield body | {"starts": starts, "codec": "none", "data": msgpack.packb(some)}
 
     def _event(self, body: Body) -> Body:
-        if body["role"] not in _UNWOUND:
+        if body["role"] not in WITH_STACKS:
             return body
         attr = body["attr"] | {"stack_user": 0}
         attr["sample_type"] = int(attr["sample_type"] & ~int(self._dropped) | Sample.CALLCHAIN)
@@ -210,12 +209,13 @@ class Packer:
         """Words, and for each record the starts and lengths of the five runs of them that it is:
         what comes before its chain, the chain's length, the chain, and what is kept on either
         side of the copy of the stack."""
-        block, (sleeps, words) = batch.block, batch.sleeps()
-        names = ["row", "event", "stack", "chain_length"]
-        moved = Table(**sleeps[names], chain_start=sleeps.chain_start + len(batch.chains))
-        samples = joined([batch.samples[[*names, "chain_start"]], moved])
+        block, names = batch.block, ["row", "event", "stack", "chain_length"]
+        parts, chains, restated = [], batch.chains[:0], list[int]()
+        for some, words in ((batch.samples, batch.chains), batch.sleeps(), batch.event_samples()):
+            parts.append(Table(**some[names], chain_start=some.chain_start + len(chains)))
+            chains = np.append(chains, words)
+        samples = joined(parts)
         self._need_names(samples.stack[is_kept[samples.row]])
-        chains, restated = np.append(batch.chains, words), list[int]()
         if self._cuts and self._reader.meta.is_ptrace:
             chains, restated = self._restate(batch.samples, is_kept, samples, chains)
         pool = np.concatenate((block.words, samples.chain_length.astype(_U), chains))
@@ -226,7 +226,7 @@ class Packer:
         ends[:, 0] = starts[:, 0] + record_words(block.words[block.records.start])
         chain_starts = len(block.words) + len(samples) + samples.chain_start
         # A sample whose fields don't fit in it could read as another once the layout has changed.
-        is_sampler = np.array([d.role in _UNWOUND for d in block.descriptions], bool)
+        is_sampler = np.array([d.role in WITH_STACKS for d in block.descriptions], bool)
         unfit = is_sampler[block.records.event] & (block.records.type == Record.SAMPLE)
         unfit[samples.row] = False
         ends[unfit, 0] = np.minimum(ends[unfit, 0], starts[unfit, 0] + _BARE_WORDS)

@@ -23,7 +23,7 @@ from gatorpy.read.tasks import IDLE, UNKNOWN
 
 _NOBODY = ~np.uint64(0)  # as a pid and a tid
 _NO_TID = 2**31 - 1  # in a frame, where an id can't be -1
-_OF_THE_MACHINE = (Role.SWITCH, Role.IDLE, Role.FREQUENCY, Role.INTERRUPT)
+_OF_THE_MACHINE = (Role.SWITCH, Role.SAMPLER_SWITCH, Role.IDLE, Role.FREQUENCY, Role.INTERRUPT)
 _OF_A_CPU = (
     *(Record.LOST, Record.LOST_SAMPLES, Record.THROTTLE, Record.UNTHROTTLE),
     Record.SWITCH_CPU_WIDE,

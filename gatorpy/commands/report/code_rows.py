@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from gatorpy.analysis.energy.ledger import EnergySums, Ledger, energy_fields
+from gatorpy.analysis.profile.counts import no_counts
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.analysis.profile.shares import AMOUNTS, NO_SHARE, Shares
 from gatorpy.analysis.query import Query, Time
@@ -74,6 +75,12 @@ class CodeRows:
                 row["inlined"] = not is_owner
             row["language"] = self._reader.names.languages.get(row["binary"])
             rows.append(row)
+        if counts := self._profile.counts:
+            found = counts.rows(stacks.stack, self._leaves, count, self._query.by == "line")
+        else:
+            found = [no_counts(self._reader) for _ in rows]
+        for row, own_counts in zip(rows, found, strict=True):
+            row |= cast(Row, own_counts)
         if self._reader.meta.stacks.scan:
             proven = self._totals(stacks.weight, ~self._guessed).tolist()
             for row, weight, sure in zip(rows, totals, proven, strict=True):

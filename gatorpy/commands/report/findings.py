@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
+from gatorpy.commands.report.count_fields import blur_note
 from gatorpy.formats.stream.roles import Scope
-from gatorpy.model.rows import Finding, Report
+from gatorpy.model.metrics import METRICS, PERCENT
+from gatorpy.model.rows import Finding, Report, Row
 from gatorpy.read.metadata import CLOCKS, Metadata
 from gatorpy.text.cpu_list import name_cpus
 
@@ -15,6 +18,22 @@ _SLIGHT = 0.02
 _BRIEF_S = 0.01
 _LONG_ENOUGH_S = 0.05  # to judge a frequency by
 _LONGEST_NAME = 40
+_MOST_EXPLAINED = 3
+_POOR_IPC, _GOOD_IPC = 0.5, 1.5
+# By code: what is said of a function, and the least value of each metric that shows it.
+_LIMITS: dict[str, tuple[str, dict[str, float]]] = {
+    "memory_bound": ("is bound by memory", {"l2_cache_mpki": 10, "ll_cache_read_mpki": 5}),
+    "tlb_bound": ("is slowed by TLB misses", {"dtlb_mpki": 5}),
+    "branch_bound": ("is slowed by its branches", {"branch_mpki": 10, "bad_speculation": 25}),
+    "backend_bound": (
+        "stalls in the back end",
+        {"backend_bound": 50, "backend_stalled_cycles": 50},
+    ),
+    "frontend_bound": (
+        "is short of instructions",
+        {"l1i_cache_mpki": 20, "frontend_bound": 30, "frontend_stalled_cycles": 30},
+    ),
+}
 _CAP = "a cap on the frequency of "
 
 
@@ -26,10 +45,13 @@ def findings(report: Report, meta: Metadata) -> list[Finding]:
         "throttled": _throttled,
         "slow_clock": _slow_clock,
         "little_cores": _little_cores,
+        **{code: partial(_limited, code) for code in _LIMITS},
+        "low_ipc": _low_ipc,
         "kernel": _kernel,
         "idle_samples": _idle_samples,
         "held": _held,
         "unsampled": lambda report: _unsampled(report, meta),
+        "blurred": _blurred,
     }
     return [{"code": code, "text": text} for code, find in kinds.items() for text in find(report)]
 
@@ -124,6 +146,44 @@ def _little_cores(report: Report) -> Iterator[str]:
     least = sum(cluster["self_low_pct"] or 0 for cluster in little) if is_sampled else pct
     if overview["subject"] == "tasks" and min(pct, least) >= 100 * _MUCH:
         yield f"{pct:.0f}% of its CPU time was on little cores."
+
+
+def _hot(report: Report) -> list[Row]:
+    """Returns the functions whose metrics are worth a sentence."""
+    rows = report["rows"][:_MOST_EXPLAINED]
+    return [row for row in rows if (row["self_pct"] or 0) >= 100 * _NOTABLE and row["metrics"]]
+
+
+def _limit_of(row: Row) -> tuple[str, str] | None:
+    """Returns the first kind of limit that a function's metrics show, and the metric."""
+    if row["blurred"] or (row["ipc"] or 0) >= _GOOD_IPC:
+        return None
+    signs = ((code, *sign) for code, (_, some) in _LIMITS.items() for sign in some.items())
+    return next(
+        ((c, name) for c, name, least in signs if row["metrics"].get(name, 0) >= least), None
+    )
+
+
+def _limited(code: str, report: Report) -> Iterator[str]:
+    for row in _hot(report):
+        if (limit := _limit_of(row)) and limit[0] == code:
+            metric, value = METRICS[limit[1]], row["metrics"][limit[1]]
+            figure = f"{value:.0f} {metric.about} per thousand instructions"
+            if metric.unit == PERCENT:
+                figure = f"{value:.0f}% of {metric.about}"
+            ipc = f"IPC {row['ipc']:.1f}, " if row["ipc"] else ""
+            yield f"{_name(row['function'])} {_LIMITS[code][0]}: {ipc}{figure}."
+
+
+def _low_ipc(report: Report) -> Iterator[str]:
+    for row in _hot(report)[:1]:
+        if list(row["metrics"]) == ["ipc"] and not row["blurred"] and (row["ipc"] or 0) < _POOR_IPC:
+            said = f"{_name(row['function'])} has an IPC of only {row['ipc']:.2f}."
+            yield f"{said} To see why, record with -M topdown or -M cache."
+
+
+def _blurred(report: Report) -> Iterator[str]:
+    yield from filter(None, [blur_note(report["rows"][:_MOST_EXPLAINED])])
 
 
 def _kernel(report: Report) -> Iterator[str]:

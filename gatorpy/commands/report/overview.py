@@ -71,14 +71,14 @@ class Overview:
         machine: Json = {key: total[key] for key in _MACHINE}
         machine["cpus"] = sum(len(row["cpus"]) for row in clusters)
         idle_weight = self._profile.by_label.weight.first(len(self._is_idle))[self._is_idle].sum()
-        kernel = self._kernel(float(idle_weight))
+        kernel, counts = self._kernel(float(idle_weight)), self._profile.counts
         return {
             "subject": "tasks" if self._of_tasks else "machine",
             "wall_time": times.wall_time() if self._of_tasks else None,
             "life_s": analyses.waits.life_s() if self._of_tasks else None,
             "wall_time_notes": analyses.waits.warnings() if self._of_tasks else [],
             "threads": self._threads() if self._of_tasks else None,
-            "ipc": total.get("ipc"),
+            "ipc": total.get("ipc") or (counts.whole()["ipc"] if counts else None),
             "kernel_pct": kernel.pct,
             "kernel_low_pct": kernel.low_pct,
             "kernel_high_pct": kernel.high_pct,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 
 from gatorpy.analysis.totals.waits import NO_WAKEUPS
+from gatorpy.commands.report.count_fields import count_fields
 from gatorpy.commands.report.fields import (
     BINARY,
     FUNCTION,
@@ -59,7 +60,7 @@ def format_overview(report: Report, width: int, height: int) -> tuple[list[str],
     more = f"{_MORE}; findings in --json" if findings else _MORE
     rows = rows[: min(_FEWEST_FUNCTIONS + max(0, room - len(shown_findings)), _MOST_FUNCTIONS)]
     fields = [*share("Self", "self"), *share("Total", "total"), SAMPLES]
-    fields += [energy_fields(report)[0], FUNCTION, BINARY]
+    fields += [energy_fields(report)[0], *count_fields(rows, report["weight"])[0], FUNCTION, BINARY]
     table = ["", cut(legend(report), width), *one_table(fields, rows, width)] if rows else []
     return [*top, *table, "", *shown_findings, cut(more, width)], warnings
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gatorpy.analysis.query import GROUPINGS, Subject
+from gatorpy.commands.report.count_fields import blur_note, count_fields
 from gatorpy.commands.report.fields import (
     BINARY,
     BLOCKED,
@@ -206,7 +207,10 @@ def format_report(report: Report, limit: int | None, width: int | None) -> list[
         names = [text("Binary", "binary")] if names == [BINARY] else names  # the whole path
         shares = [*share("Self", "self"), *share("Total", "total")]
         amounts = [number("Guessed", percent, "guessed_pct"), SAMPLES, RUNNING, BLOCKED, *energy]
-        lines += one_table([*shares, *amounts, *names], rows, width)
+        beside, others = count_fields(rows, report["weight"])
+        lines += one_table([*shares, *amounts, *beside, *names], rows, width)
+        lines += ["", *tables([], [others], names[:1], rows, width)] if others else []
+        lines += wrapped(note, width) if (note := blur_note(rows)) else []
     else:
         lines += task_tables(report, rows, energy, width)
     return lines + more_rows(len(report["rows"]) - len(rows)) + _waits(report, limit, width)

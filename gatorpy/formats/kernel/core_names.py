@@ -57,6 +57,7 @@ class CpuInfo:
 
     names: dict[int, str | None]
     model: str | None
+    revisions: dict[int, str]
 
 
 def parse_cpuinfo(text: str) -> CpuInfo:
@@ -76,7 +77,12 @@ def parse_cpuinfo(text: str) -> CpuInfo:
         blocks[0] = current
     # Old ARM kernels list the processors first, then describe one core that stands for all.
     names = {cpu: _name(block) or _name(current) for cpu, block in blocks.items()}
-    return CpuInfo(names, board.get("model") or board.get("hardware") or None)
+    revisions = {
+        cpu: f"r{block['cpu variant'].removeprefix('0x')}p{block['cpu revision']}"
+        for cpu, block in blocks.items()
+        if "cpu variant" in block and "cpu revision" in block
+    }
+    return CpuInfo(names, board.get("model") or board.get("hardware") or None, revisions)
 
 
 def _name(block: dict[str, str]) -> str | None:
@@ -106,6 +112,10 @@ def arm_core_name(implementer: int, part: int) -> str:
 
 def midr_core_name(midr: int) -> str:
     return arm_core_name(midr >> 24 & 0xFF, midr >> 4 & 0xFFF)
+
+
+def midr_revision(midr: int) -> str:
+    return f"r{midr >> 20 & 15}p{midr & 15}"
 
 
 def riscv_core_name(uarch: str) -> str:

@@ -18,6 +18,7 @@ MAX_KALLSYMS_BYTES = 128 << 20
 MAX_KALLSYMS_LINES = 1 << 21
 MAX_NUMBER = 2**62 - 1  # a time or a count, so that the sum of two fits in an int64
 MAX_COUNTS = 1 << 19  # counters times CPUs, which is the size of a table by CPU
+MAX_SAMPLE_COUNTERS = 64
 MAX_INLINED = 1024  # functions at one address
 _ARRAYS = frozenset((*range(0x90, 0xA0), 0xDC, 0xDD))
 _MAPS = frozenset((*range(0x80, 0x90), 0xDE, 0xDF))

@@ -12,6 +12,8 @@ class ChainMark(IntEnum):
 class Role(str, Enum):
     SIDEBAND = "sideband"  # comm, fork, exit and mmap records
     SAMPLER = "sampler"  # profile samples
+    EVENT_SAMPLER = "event_sampler"  # samples of a counted event that the sampler does not read
+    SAMPLER_SWITCH = "sampler_switch"  # reads the sampler's group at each context switch
     SWITCH = "switch"  # the leader of a CPU's counters, sampled at each context switch
     SWITCH_RECORDS = "switch_records"  # the kernel's own switch records, without tracepoints
     COUNTER = "counter"
@@ -22,6 +24,9 @@ class Role(str, Enum):
     INTERRUPT = "interrupt"  # an entry to a handler, or an exit
     TRACEPOINT = "tracepoint"  # one that the user asked for
     THREAD_END = "thread_end"  # from the ptrace engine: a thread's times since its last sample
+
+
+WITH_STACKS = (Role.SAMPLER, Role.EVENT_SAMPLER, Role.SLEEP)
 
 
 class Scope(str, Enum):

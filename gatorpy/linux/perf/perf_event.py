@@ -10,7 +10,7 @@ import struct
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, Attr, Flag
+from gatorpy.formats.kernel.perf_abi import TIMES, USUAL_CHAIN_FRAMES, Attr, Flag, ReadFormat
 from gatorpy.frozen import frozen
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.syscalls import syscall
@@ -54,6 +54,9 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
             attr = replace(attr, flags=attr.flags | Flag.EXCLUDE_GUEST)
             self.fd = _open(attr, pid, cpu, leader)
         self.attr = attr
+        self._first_member: PerfEvent | None = None
+        if leader and attr.read_format == TIMES:
+            leader._first_member = leader._first_member or self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -84,8 +87,10 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
         fcntl.ioctl(self.fd, IOC_SET_OUTPUT, ring_owner.fd)
 
     def read_count(self) -> Count:
-        """Reads an event that has both times in its read format. 0 if pinned and given no
-        counter."""
+        """Reads an event that has both times in its read format, or else such a member of its
+        group. 0 if pinned and given no counter."""
+        if self.attr.read_format & ReadFormat.GROUP:
+            return self._first_member.read_count() if self._first_member else Count()
         return Count(*self._read())
 
     def is_dead(self) -> bool:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from gatorpy.formats.kernel.perf_abi import Flag, Sample
 from gatorpy.formats.kernel.registers import kernel_family
 from gatorpy.formats.stream.framing import FORMAT_NAME, FORMAT_VERSION, Body, Kind
+from gatorpy.formats.stream.limits import MAX_SAMPLE_COUNTERS
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
-from gatorpy.read.perf_data.events import ENABLE_ON_EXEC, PerfDataEvent
+from gatorpy.read.perf_data.events import ENABLE_ON_EXEC, PerfDataEvent, sampled_groups
 from gatorpy.read.perf_data.metadata import PerfMetadata
 from gatorpy.read.perf_data.samples import rewritten_type
-from gatorpy.read.records import READ_GROUP
 
 Draft = tuple[Kind, Body]  # a frame that has no number yet
 _CLOCKS = {0: "realtime", 1: "monotonic", 4: "monotonic_raw", 7: "boottime", 11: "tai"}
@@ -36,7 +36,8 @@ def header(metadata: PerfMetadata) -> Draft:
     machine = metadata.machine or _MACHINES.get(first.regs_user)
     is_narrow = kernel_family(machine or "") in ("arm", "i386") or machine == "armv8l"
     rate = "rate_hz" if first.flags & Flag.FREQ else "period"
-    call_graph = _call_graph(metadata.events)
+    call_graph, groups = _call_graph(metadata.events), sampled_groups(metadata.events)
+    counted = [metadata.name(at) for leader, some in groups.items() for at in (leader, *some)]
     return Kind.HEADER, {
         "format": FORMAT_NAME,
         "version": FORMAT_VERSION,
@@ -59,6 +60,7 @@ def header(metadata: PerfMetadata) -> Draft:
             "call_graph": call_graph.value,
             "max_stack": first.max_stack or None,
             "precise": first.precise,
+            "counts": counted[:MAX_SAMPLE_COUNTERS],
         },
     }
 
@@ -67,13 +69,17 @@ def event(metadata: PerfMetadata, index: int) -> Draft:
     """Describes an event. Its only id is its index."""
     one = metadata.events[index]
     attr = {name: getattr(one, name) for name in _SAME_FIELDS}
-    attr |= {"sample_type": rewritten_type(one), "flags": one.plain_flags}
+    groups = sampled_groups(metadata.events)
+    members = [metadata.name(at) for at in groups.get(index, ())]
+    attr |= {"sample_type": rewritten_type(one, bool(members)), "flags": one.plain_flags}
+    is_member = any(index in some for some in groups.values())
     return Kind.EVENT, {
         "name": metadata.name(index),
-        "role": Role.SAMPLER.value,
+        "role": (Role.COUNTER if is_member else Role.SAMPLER).value,
         "cpu": None,
         "ids": [index],
         "attr": {name: value for name, value in attr.items() if value},
+        **({"members": members, "rises": True} if members else {}),
     }
 
 
@@ -114,12 +120,6 @@ def shortfalls(metadata: PerfMetadata) -> Iterator[Draft]:
             "some_times",
             "some events in this perf.data have no times, so each of their samples is dated just"
             " after the record before it.",
-        )
-    if any(one.has(Sample.READ) and one.read_format & READ_GROUP for one in events):
-        yield notice(
-            "leader_sampling",
-            "only a group's leader has samples here: the counts of the other events that each"
-            " sample carries are left out. Record without :S to sample each event.",
         )
     if any(
         one.branch_sample_type & _BRANCH_CALL_STACK or one.flags & _DEFERS_CALL_CHAIN

@@ -5,7 +5,8 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 
-from gatorpy.formats.kernel.perf_abi import EventType, Flag, Sample, Software
+from gatorpy.formats.kernel.perf_abi import EventType, Flag, ReadFormat, Sample, Software
+from gatorpy.formats.stream.limits import MAX_SAMPLE_COUNTERS
 
 SMALLEST_ATTR_BYTES = 64
 ENABLE_ON_EXEC = 1 << 12
@@ -104,3 +105,16 @@ class PerfDataEvent:
 
     def _included(self, **exclusions: int) -> str:
         return "".join(letter for letter, flag in exclusions.items() if not self.flags & flag)
+
+
+def sampled_groups(events: list[PerfDataEvent]) -> dict[int, list[int]]:
+    """Returns each `{a,b}:S` group's members, by leader. They follow it, with no period."""
+    groups: dict[int, list[int]] = {}
+    leader = None
+    for index, event in enumerate(events):
+        if event.period or event.is_dummy:
+            is_leader = event.has(Sample.READ) and event.read_format & ReadFormat.GROUP
+            leader = index if is_leader and not event.is_dummy else None
+        elif leader is not None and index - leader < MAX_SAMPLE_COUNTERS:
+            groups.setdefault(leader, []).append(index)
+    return groups

@@ -19,10 +19,11 @@ from gatorpy.read.perf_data import descriptions as describe
 from gatorpy.read.perf_data.binaries import PerfBinaries, replaced_paths
 from gatorpy.read.perf_data.columns import NO_CPU, NO_TIME, Columns, Layouts
 from gatorpy.read.perf_data.descriptions import Draft
+from gatorpy.read.perf_data.events import sampled_groups
 from gatorpy.read.perf_data.input import PerfInput
 from gatorpy.read.perf_data.maps import MMAP, Map, MappedFile, decode_map
 from gatorpy.read.perf_data.origin import Origin
-from gatorpy.read.perf_data.samples import rewrite_samples
+from gatorpy.read.perf_data.samples import GroupRises, rewrite_samples
 from gatorpy.read.perf_data.walk import HEADER, RecordRun, Tool
 from gatorpy.read.records import low_half
 
@@ -147,6 +148,7 @@ class PerfFrames:
         self._timeline = RecordTimes()
         self._found = TaskRecord()
         self._layouts: Layouts | None = None
+        self._groups: dict[int, GroupRises] = {}  # by leader
         self._tally: Counter[str] = Counter()
         self._cpus = {NO_CPU}  # those that need no more describing
         self._flushed_ns = 0
@@ -194,6 +196,9 @@ class PerfFrames:
                 yield Kind.SNAPSHOT_END, {"time_ns": 0}
             yield from (describe.event(metadata, at) for at in range(known, len(metadata.events)))
             self._layouts = Layouts(metadata)
+            for leader, members in sampled_groups(metadata.events).items():
+                if leader >= known:
+                    self._groups[leader] = GroupRises(metadata.events[leader], len(members))
 
     def _new_cpus(self, cpus: Iterable[int]) -> Iterator[Draft]:
         new = sorted(set(cpus) - self._cpus)
@@ -248,7 +253,8 @@ class PerfFrames:
         self, columns: Columns, rows: Array, times_ns: Array, index: int
     ) -> Iterator[tuple[int, bytes]]:
         rows = rows[np.argsort(columns.cpu[rows], kind="stable")]
-        samples = rewrite_samples(columns, rows, times_ns[rows], self._metadata.events[index])
+        event, group = self._metadata.events[index], self._groups.get(index)
+        samples = rewrite_samples(columns, rows, times_ns[rows], event, group)
         self._perf.is_damaged |= samples.is_damaged
         if samples.in_kernel:
             self._binaries.need_kernel(self._timeline.first_ns)

@@ -6,16 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gatorpy.arrays.hashes import mix
+from gatorpy.arrays.series import Series
 from gatorpy.arrays.table import Array, ragged
-from gatorpy.formats.kernel.perf_abi import Misc, Record, Sample
+from gatorpy.formats.kernel.perf_abi import Flag, Misc, Record, Sample
 from gatorpy.read.perf_data.columns import Columns
 from gatorpy.read.perf_data.events import PerfDataEvent
-from gatorpy.read.records import Layout, field_spans, low_half, record_words
+from gatorpy.read.records import Layout, field_spans, low_half, read_layout, record_words
 
 _U = np.uint64
 _ALWAYS = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME
 _KEPT = Sample.ADDR | Sample.PERIOD | Sample.CALLCHAIN
 _KEPT |= Sample.REGS_USER | Sample.STACK_USER | Sample.REGS_INTR
+_OF_A_LEADER = Sample.PERIOD | Sample.READ
+_READ_ID = 1 << 2
 _MAX_WORDS = 0xFFFF // 8
 
 
@@ -28,14 +32,33 @@ class RewrittenSamples:
     is_damaged: bool
 
 
-def rewritten_type(event: PerfDataEvent) -> int:
-    return int(event.sample_type & _KEPT | _ALWAYS)
+class GroupRises:
+    """Turns the running totals in a leader's samples into rises, as perf does."""
+
+    def __init__(self, event: PerfDataEvent, members: int) -> None:
+        self._event, self._width = event, 1 + members
+        self._series = Series(self._width)
+
+    def of(self, columns: Columns, rows: Array, starts: Array) -> Array:
+        """`starts` has where each sample's counts are. Each descriptor has its own id."""
+        words, (times, each) = columns.words, read_layout(self._event.read_format)
+        firsts = starts + 1 + times
+        totals = words.take(firsts[:, np.newaxis] + each * np.arange(self._width), mode="clip")
+        keys = words.take(firsts + 1, mode="clip") * _U(bool(self._event.read_format & _READ_ID))
+        if self._event.flags & Flag.INHERIT:  # each thread has counts of its own
+            keys = mix(keys) + columns.task[rows].astype(_U)
+        rises = self._series.rises(keys, totals.view(np.int64))[0].clip(0, 2**62 - 1)
+        return np.asarray(rises * (words.take(starts, mode="clip") == self._width)[:, np.newaxis])
+
+
+def rewritten_type(event: PerfDataEvent, has_members: bool) -> int:
+    return int(event.sample_type & _KEPT | _ALWAYS | (_OF_A_LEADER if has_members else 0))
 
 
 def rewrite_samples(
-    columns: Columns, rows: Array, times_ns: Array, event: PerfDataEvent
+    columns: Columns, rows: Array, times_ns: Array, event: PerfDataEvent, group: GroupRises | None
 ) -> RewrittenSamples:
-    """A sample's id becomes its event's index."""
+    """A sample's id becomes its event's index. A leader's period becomes its own rise."""
     words, starts = columns.words, columns.start[rows]
     ends = starts + record_words(words[starts])
     spans, cursor = field_spans(words, starts, Layout(*(getattr(event, n) for n in Layout._fields)))
@@ -55,9 +78,17 @@ def rewrite_samples(
     for value in (columns.event[rows], first_word(Sample.IP) * is_ours, columns.task[rows]):
         out.put(value)
     out.put(times_ns)
-    for field in filter(event.has, Sample):
+    rises = group.of(columns, rows, spans[Sample.READ][0]) if group else None
+    for field in Sample:
         start, length = spans[field][0], np.broadcast_to(spans[field][1], len(rows))
-        if field == Sample.STACK_USER:
+        if rises is not None and field == Sample.PERIOD:
+            out.put(rises[:, 0])
+        elif rises is not None and field == Sample.READ:
+            for values in (np.full(len(rows), rises.shape[1]), *rises.T):
+                out.put(values)
+        elif not event.has(field):
+            continue
+        elif field == Sample.STACK_USER:
             later = spans[Sample.REGS_INTR][1] if event.has(Sample.REGS_INTR) else 0
             room = (_MAX_WORDS - 2 - out.lengths() - later).clip(min=0)
             used = words.take(start + length - 1, mode="clip")

@@ -6,7 +6,7 @@ from typing import Any
 
 from gatorpy.text.columns import Column, format_table
 from gatorpy.text.cpu_list import format_clusters, format_cpu_list
-from gatorpy.text.words import printable
+from gatorpy.text.words import count_of, printable
 
 _NO_SENSOR = "No sensor of power or energy. For a bench meter, use --sensor file:PATH:UNIT."
 
@@ -35,11 +35,35 @@ def format_event_list(result: dict[str, Any]) -> list[str]:
         clusters = event["clusters"] or ()
         return format_cpu_list(cpu["cpu"] for cpu in result["cpus"] if cpu["cluster"] in clusters)
 
-    columns = [Column(title, is_text=True) for title in ("Event", "Kind", "CPUs", "Unit")]
-    rows = [[e["name"], e["kind"], where(e), e["unit"] or ""] for e in result["events"]]
-    events = [*format_clusters(result["cpus"]), "", *format_table(columns, rows)] if rows else []
-    sensors = format_sensors(result["sensors"])
-    return [*events, *[""] * bool(events and sensors), *sensors]
+    def table(titles: str, rows: list[list[str]]) -> list[str]:
+        columns = [Column(title, is_text=True) for title in titles.split(",")]
+        return format_table(columns, rows) if rows else []
+
+    events = [
+        [e["name"], e["kind"], where(e), e["unit"] or "", e["description"] or ""]
+        for e in result["events"]
+    ]
+    given: dict[str, dict[str, Any]] = {}
+    lacking: dict[tuple[int, str], list[str]] = {}
+    for one in result["metrics"]:
+        if one["cause"]:
+            lacking.setdefault((one["cluster"], one["cause"]), []).append(one["name"])
+        else:
+            given.setdefault(one["name"], one | {"clusters": []})["clusters"].append(one["cluster"])
+    metrics = [
+        [m["name"], m["group"] or "", where(m), m["unit"], m["description"]] for m in given.values()
+    ]
+    causes = [
+        f"CPUs {where({'clusters': [cluster]})} lack {count_of(len(names), 'metric')}: {cause}."
+        for (cluster, cause), names in lacking.items()
+    ]
+    parts = [
+        format_clusters(result["cpus"]) if events or result["metrics"] else [],
+        table("Event,Kind,CPUs,Unit,", events),
+        table("Metric,Group,CPUs,Unit,", metrics) + causes,
+        format_sensors(result["sensors"]),
+    ]
+    return [line for part in parts if part for line in ("", *part)][1:]
 
 
 def format_doctor(result: dict[str, Any]) -> list[str]:

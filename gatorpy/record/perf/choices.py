@@ -11,14 +11,11 @@ from gatorpy.events import generic
 from gatorpy.events.event import BEST_PRECISE, Event
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import LEAF_BYTES, SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
-from gatorpy.formats.kernel.perf_abi import TIMES, Attr, EventType, Flag
 from gatorpy.formats.kernel.registers import chain_mask, kernel_family, unwinding_mask
 from gatorpy.formats.kernel.tracepoint import Tracepoint
 from gatorpy.formats.stream.roles import CallGraph, Scope
-from gatorpy.linux import own_process
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.machine import Machine
-from gatorpy.linux.perf.perf_event import SELF
 from gatorpy.linux.perf.rights import (
     SWITCH_TRACEPOINT,
     Refusal,
@@ -26,11 +23,12 @@ from gatorpy.linux.perf.rights import (
     tracefs_refusal,
 )
 from gatorpy.linux.perf.tracefs import Tracefs
+from gatorpy.model.metrics import named_metrics
 from gatorpy.record.access import Access
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import DEFAULT_RATE_HZ, HIGHEST_RATE_HZ, RecordOptions
-from gatorpy.record.perf.opening import open_event
-from gatorpy.record.perf.probing import HELD, TOO_MANY, Prober
+from gatorpy.record.perf.fitting import Fitting, can_inherit_group_reads
+from gatorpy.record.perf.probing import Prober
 from gatorpy.text.cpu_list import name_cpus
 
 _SHORTEST_TIMER_NS = 10_000
@@ -122,6 +120,9 @@ class Choices:
         sampling, fallback = self._sampling(self._allowed(sampled), dead)
         self._announce({name: why for name, why in refusals.items() if why}, fallback)
         self._check_uncore(events)
+        for event in (event for event in events if event.is_unlisted):
+            text = f"the kernel does not list {event.text}, so 0 may mean that it is absent."
+            self._notices.add("unlisted", text)
         traced = any(event.tracepoint and event != sampled for event in events)
         if options.block and (traced or sleeps or interrupts):
             text = (
@@ -133,7 +134,24 @@ class Choices:
         starts_late = bool(target.delay_s or target.paused)
         further = sleeps, interrupts, strings, starts_late
         wanted = Recording(scope, sampling, counters, target.cpus, tracepoints, names, *further)
-        return fit_to_counters(wanted, self._prober, self._notices)
+        return self._with_members(wanted)
+
+    def _with_members(self, wanted: Recording) -> Recording:
+        options, metrics = self._options, named_metrics(self._options.metrics)
+        planned = (
+            self._prober.metric_events(metrics, self._names, self._access.limited)
+            if metrics
+            else {}
+        )
+        recording = Fitting(wanted, self._prober, self._notices).fit(planned, bool(options.events))
+        if not ((sampling := recording.sampling) and sampling.members):
+            return recording
+        is_inherited = recording.scope is Scope.WORKLOAD
+        if options.samples_each or (is_inherited and not can_inherit_group_reads()):
+            # Further samplers would fill the ring without pausing the command.
+            members = () if options.block else sampling.members
+            sampling = replace(sampling, members=members, samples_each=True)
+        return replace(recording, sampling=sampling)
 
     def _allowed(self, event: Event) -> Event:
         if event.is_always_zero:
@@ -308,61 +326,3 @@ class Choices:
 
 def _rate_limit() -> int | None:
     return kernel_setting("perf_event_max_sample_rate")
-
-
-# ARMv7's driver gives `cycles` only its one cycle counter. This event takes a general one.
-_ARMV7_CPU_CYCLES = 0x11
-
-
-def fit_to_counters(recording: Recording, prober: Prober, notices: Notices) -> Recording:
-    machine, sampling, counters = prober.machine, recording.sampling, list(recording.counters)
-    sampled = [sampling.event] if sampling and sampling.event.is_hardware else []
-    if not (sampled or any(event.is_hardware for event in counters)):
-        return recording
-    cpus, crowded_out = prober.one_cpu_per_cluster(), set[tuple[str, int]]()
-    for cpu in cpus:
-        cluster, placed = machine.cpus[cpu].cluster, sampled.copy()
-        with own_process.running_on(cpu) as is_there, ExitStack() as held:
-            if not is_there:
-                continue
-            if sampling and sampled and (attr := sampling.event.attr_on(machine, cpu)):
-                _runs(sampler_attr(_plain(sampling), attr), cpu, held)
-            for index, event in enumerate(counters):
-                if found := _place(event, prober, cpu, held) if event.is_hardware else None:
-                    counters[index] = found
-                    placed.append(found)
-                elif event.is_hardware and not prober.refusal(event, cpu):
-                    crowded_out.add((event.text, cluster))
-                    why = TOO_MANY if prober.is_too_large([*placed, event]) else HELD
-                    members = name_cpus(one.number for one in machine.clusters[cluster])
-                    where = f" on {members}" if len(cpus) > 1 else ""
-                    notices.add("no_event", f"not counting {event.text}{where}: {why}.")
-    clusters = {machine.cpus[cpu].cluster for cpu in cpus}
-    kept = [e for e in counters if not all((e.text, one) in crowded_out for one in clusters)]
-    return replace(recording, counters=tuple(kept), crowded_out=frozenset(crowded_out))
-
-
-def _plain(sampling: Sampling) -> Sampling:
-    return Sampling(sampling.event, sampling.rate_hz, sampling.period, precise=sampling.precise)
-
-
-def _place(event: Event, prober: Prober, cpu: int, held: ExitStack) -> Event | None:
-    """The event in a form that has got a counter."""
-    attr, pmu = event.attr_on(prober.machine, cpu), prober.machine.core_pmu(cpu)
-    if not attr:
-        return None
-    if _runs(attr, cpu, held):
-        return event
-    is_cycles = replace(attr, flags=Flag(0)) == generic.HARDWARE["cycles"]
-    general = replace(attr, type=EventType.RAW, config=_ARMV7_CPU_CYCLES)
-    if is_cycles and pmu and pmu.name.startswith("armv7") and _runs(general, cpu, held):
-        return replace(event, attrs=event.attrs | {pmu.name: general})
-    return None
-
-
-def _runs(attr: Attr, cpu: int, held: ExitStack) -> bool:
-    attr = replace(attr, flags=attr.flags & ~Flag.DISABLED | Flag.PINNED, read_format=TIMES)
-    try:
-        return held.enter_context(open_event(attr, SELF, cpu)).read_count().running_ns > 0
-    except OSError:
-        return False

@@ -101,9 +101,10 @@ class CopySizes:
         is sampled twice."""
         chosen = []
         for planned, event in events:
-            ladder = self._ladders.get(planned.role)
+            role = Role.SAMPLER if planned.role is Role.EVENT_SAMPLER else planned.role
+            ladder = self._ladders.get(role)
             is_other = ladder and ladder.size != planned.attr.stack_user
-            if planned.role is Role.SAMPLER and (self.is_fast or planned.is_fast):
+            if role is Role.SAMPLER and (self.is_fast or planned.is_fast):
                 is_other = self.is_fast != planned.is_fast
             if is_other:
                 event.disable()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from gatorpy.events.plan import CpuPlan, Planned
 from gatorpy.formats.kernel.perf_abi import TIMES, Attr, Flag
 from gatorpy.formats.stream.framing import Kind
+from gatorpy.formats.stream.roles import Role
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.perf.perf_event import ANY, PerfEvent
@@ -17,7 +18,7 @@ from gatorpy.linux.perf.tracefs import set_filter
 from gatorpy.record.descriptions import describe_event
 from gatorpy.record.perf.copy_sizes import CopySizes
 from gatorpy.record.perf.drain import Drain
-from gatorpy.record.perf.opening import open_event
+from gatorpy.record.perf.opening import open_event, open_members
 from gatorpy.record.perf.probing import Shortfalls
 from gatorpy.record.writer import Writer
 
@@ -120,7 +121,14 @@ class CpuGroup(AbstractContextManager["CpuGroup"]):
             set_filter(event.fd, planned.condition)
         if planned.attr.sample_type:
             self._drain.connect(planned, event, self._cpu)
-            describe_event(self._writer, planned, self._cpu, [event.id()])
+            members = open_members(planned.members, event, ANY, self._cpu, stack)
+            names = [one.name for one, _ in members if one.role is Role.COUNTER]
+            group = {"members": names, "group": event.id()} if planned.members else {}
+            describe_event(self._writer, planned, self._cpu, [event.id()], **group)
+            for member, opened in members:
+                if member.role is Role.SAMPLER_SWITCH:
+                    self._drain.connect(member, opened, self._cpu)
+                    describe_event(self._writer, member, self._cpu, [opened.id()], **group)
 
     def _open_within_rate(self, attr: Attr) -> PerfEvent:
         """The kernel lowers its limit by itself when sampling is slow, at any moment."""

@@ -77,7 +77,8 @@ def plan_brake(recording: Recording, machine: Machine, ring_bytes: int) -> Brake
     assert sampling
     depth = deepest_chain() * (sampling.call_graph is not CallGraph.NONE)
     registers = sampling.registers.bit_count() + sampling.user_registers.bit_count()
-    largest_sample = 8 * (_FIXED_WORDS + depth + registers) + max(sampling.stack_sizes, default=0)
+    words = _FIXED_WORDS + depth + registers + (len(sampling.members) and len(sampling.members) + 2)
+    largest_sample = 8 * words + max(sampling.stack_sizes, default=0)
     attrs = {cpu: sampling.event.attr_on(machine, cpu) for cpu in machine.cpus}
     if not sampling.event.is_hardware:  # one will do, where no cluster has its own PMU for it
         attrs = {ANY: next(iter(attrs.values()))}

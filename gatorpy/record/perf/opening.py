@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import errno
 import resource
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.kernel.perf_abi import Attr, EventType
+from gatorpy.events.plan import Planned
+from gatorpy.formats.kernel.perf_abi import Attr, EventType, Flag
 from gatorpy.linux.perf.perf_event import PerfEvent
 from gatorpy.linux.syscalls import abi
 
@@ -58,3 +61,15 @@ def why_not(failure: OSError, attr: Attr) -> str:
     if failure.errno == errno.EINVAL:
         return "the PMU rejects it, or its modifiers"
     return "the PMU does not support it" if is_unsupported(failure) else str(failure.strerror)
+
+
+def open_members(
+    members: Iterable[Planned], leader: PerfEvent, tid: int, cpu: int, stack: ExitStack
+) -> list[tuple[Planned, PerfEvent]]:
+    """Returns those that joined. A reader takes the others as not counted."""
+    opened = []
+    for member in members:
+        attr = replace(member.attr, flags=member.attr.flags | leader.attr.flags & Flag.INHERIT)
+        with suppress(OSError):
+            opened.append((member, stack.enter_context(open_event(attr, tid, cpu, leader))))
+    return opened

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from gatorpy.events.event import Event
+from gatorpy.events.metric_groups import PlannedMetric, find_events
+from gatorpy.events.names import EventNames
 from gatorpy.events.plan import Planned
 from gatorpy.formats.kernel.perf_abi import TIMES, Attr, Flag, Sample
 from gatorpy.formats.stream.roles import Role
@@ -16,6 +19,7 @@ from gatorpy.linux import own_process
 from gatorpy.linux.machine import Machine
 from gatorpy.linux.perf.perf_event import ANY, SELF
 from gatorpy.linux.perf.ring import PAGE_BYTES, Ring
+from gatorpy.model.metrics import Metric
 from gatorpy.record.notices import Notices
 from gatorpy.record.perf.opening import open_event, why_not
 
@@ -81,6 +85,39 @@ class Prober:
                 except OSError:
                     return True
         return False
+
+    def fits(self, group: list[Event], cpu: int) -> bool:
+        """Whether these get their counters together, beside any that other programs have pinned."""
+        with own_process.running_on(cpu) as is_there, ExitStack() as opened:
+            first, *rest = filter(None, (event.attr_on(self.machine, cpu) for event in group))
+            first = replace(first, flags=first.flags | Flag.PINNED, read_format=TIMES)
+            try:
+                leader = opened.enter_context(open_event(first, SELF, cpu))
+                for attr in rest:
+                    opened.enter_context(open_event(attr, SELF, cpu, leader))
+            except OSError:
+                return False
+            return not is_there or leader.read_count().running_ns > 0
+
+    def metric_events(
+        self,
+        metrics: Iterable[Metric],
+        names: EventNames,
+        limited: Callable[[Event], Event | None],
+    ) -> dict[int, list[PlannedMetric]]:
+        """Returns each metric's events, for a CPU of each cluster. `limited` is `Access`'s."""
+        found, cycles = {}, limited(names.one("cycles"))
+        for cpu, dead in self.dead_pmus(cycles).items():
+
+            def usable(event: Event, cpu: int = cpu) -> Event | None:
+                allowed = limited(event)
+                return None if not allowed or self.refusal(allowed, cpu) else allowed
+
+            own = find_events(metrics, self.machine.cpus[cpu], names, usable)
+            if cause := dead or (cycles and self.refusal(cycles, cpu)):
+                own = [PlannedMetric(one.metric, one.cluster, cause=cause) for one in own]
+            found[cpu] = own
+        return found
 
     def explain(self, failure: OSError, event: Event | None, attr: Attr) -> str:
         no_pmu = not any(pmu.is_core for pmu in self.machine.pmus)

@@ -43,6 +43,7 @@ class _Layout:
         attr, names = planned.attr, register_names(machine)
         self.role = planned.role
         self.fixed_end = 1 + int(attr.sample_type & _FIXED).bit_count()
+        self.has_group = bool(attr.sample_type & Sample.READ)
         self.has_chain = bool(attr.sample_type & Sample.CALLCHAIN)
         self.has_payload = bool(attr.sample_type & Sample.RAW)
         self.has_stack = bool(attr.sample_type & Sample.STACK_USER)
@@ -120,6 +121,8 @@ class StackCopies:
         self, record: memoryview, words: memoryview, layout: _Layout, demand: Demand
     ) -> list[bytes | memoryview]:
         at = layout.fixed_end
+        if layout.has_group:
+            at += 1 + words[at]
         if layout.has_chain:
             at += 1 + words[at]
         if layout.has_payload:

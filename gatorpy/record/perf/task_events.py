@@ -18,7 +18,7 @@ from gatorpy.linux.perf.tracefs import set_filter
 from gatorpy.record.descriptions import describe_event
 from gatorpy.record.perf.copy_sizes import CopySizes
 from gatorpy.record.perf.drain import Drain
-from gatorpy.record.perf.opening import open_event
+from gatorpy.record.perf.opening import open_event, open_members
 from gatorpy.record.perf.probing import Shortfalls
 from gatorpy.record.writer import Writer
 
@@ -31,6 +31,7 @@ class _Opened:
     tid: int
     cpu: int
     event: PerfEvent
+    members: list[str]
 
 
 class TaskEvents(AbstractContextManager["TaskEvents"]):
@@ -62,7 +63,8 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
 
     @property
     def descriptors_each(self) -> int:
-        return len(self._attrs) + 2 * bool(self._counters())
+        members = sum(len(one.members) for plan in self._plans.values() for one in plan.separate)
+        return len(self._attrs) + members + 2 * bool(self._counters())
 
     def attach(self, tid: int) -> None:
         """Raises ProcessLookupError or PermissionError if the thread is not to be had."""
@@ -86,7 +88,8 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
                         event.write_to(self._drain.exit_ring(cpu, index).owner)
                     else:
                         self._drain.connect(planned, event, cpu)
-                    opened.append(_Opened(planned, tid, cpu, event))
+                    members = open_members(planned.members, event, tid, cpu, stack)
+                    opened.append(_Opened(planned, tid, cpu, event, [m.name for m, _ in members]))
             self._prevent_cloning(tid, opened, stack)
             self._resources.enter_context(stack.pop_all())
         self._opened += opened
@@ -99,7 +102,8 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         self._described = len(self._opened)
         for group in alike.values():
             planned, ids = group[0].planned, [opened.event.id() for opened in group]
-            describe_event(self._writer, planned, group[0].cpu, ids)
+            members = {"members": group[0].members, "group": ids[0]} if planned.members else {}
+            describe_event(self._writer, planned, group[0].cpu, ids, **members)
 
     def enable(self) -> None:
         self._is_on = True

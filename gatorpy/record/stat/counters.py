@@ -146,10 +146,9 @@ class Counters(AbstractContextManager["Counters"]):
         """Bound to a task alone, a hardware event would count on one cluster and miss the rest.
         Bound to each CPU as well, it finds each cluster's PMU."""
         counting = self._counting
-        several_pmus = sum(pmu.is_core for pmu in self.machine.pmus) > 1
         placed: list[tuple[Group, int]] = []
         for group in self._core_groups():
-            split = several_pmus and any(event.is_hardware for _, event in group)
+            split = any(event.differs_by_cpu(self.machine) for _, event in group)
             if split or counting.by_cpu or counting.cpus:
                 placed += [(group, cpu) for cpu in sorted(counting.cpus or self.machine.cpus)]
             else:

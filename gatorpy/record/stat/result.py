@@ -12,20 +12,15 @@ from gatorpy.events import generic
 from gatorpy.events.estimates import Estimate, mean_of_runs
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
-from gatorpy.model.metrics import generic_name
+from gatorpy.model.metrics import ACCESSES, formula_name
 from gatorpy.record.options import Reason, StatOptions
+from gatorpy.record.stat.metrics import cluster_values, metric_values, summary
 from gatorpy.record.stat.runs import Run, Stat, StatInterval
 
 Value = dict[str, Any]
-_MISSES = {
-    "branch-misses": "branches",
-    "cache-misses": "cache-references",
-    "br_mis_pred": "br_pred",
-    "br_mis_pred_retired": "br_retired",
-    **{f"{unit}_refill": unit for unit in ("l1d_cache", "l1i_cache", "l2d_cache", "l3d_cache")},
-    **{f"{unit}_refill": unit for unit in ("l1d_tlb", "l1i_tlb", "l2d_tlb")},
-    **dict(zip(list(generic.CACHE)[1::2], list(generic.CACHE)[::2], strict=True)),
-}
+_CACHE = list(map(formula_name, generic.CACHE))
+_MISSES = ACCESSES | dict(zip(_CACHE[1::2], _CACHE[::2], strict=True))
+_CLOCKS = list(map(formula_name, generic.CLOCKS))
 
 
 @frozen
@@ -38,7 +33,7 @@ class Derived:
 def derive(rows: Sequence[Estimate], elapsed_s: float, is_workload: bool) -> Iterator[Derived]:
     # Only counts of the same thing, on the same CPUs, may be divided.
     counts = {(_name(r), r.event.exclusions, r.place, r.only_on): r.value for r in rows}
-    clocks = {r.place: r.value for r in rows if _name(r) in generic.CLOCKS}
+    clocks = {r.place: r.value for r in rows if _name(r) in _CLOCKS}
     for row in rows:
         name, alike = _name(row), (row.event.exclusions, row.place, row.only_on)
         # The clocks run on whatever is excluded, so only all of the cycles give a frequency.
@@ -49,14 +44,14 @@ def derive(rows: Sequence[Estimate], elapsed_s: float, is_workload: bool) -> Ite
             yield Derived("ipc", row.value / cycles, row)
         elif name in _MISSES and (tries := counts.get((_MISSES[name], *alike))):
             yield Derived("miss_pct", 100 * row.value / tries, row)
-        elif name in generic.CLOCKS and is_workload and elapsed_s:
+        elif name in _CLOCKS and is_workload and elapsed_s:
             yield Derived("cpus_used", row.value / 1e9 / elapsed_s, row)
         elif name == "cycles" and is_all and (time_ns := clocks.get(row.place)):
             yield Derived("ghz", row.value / time_ns, row)
 
 
 def _name(row: Estimate) -> str:
-    return generic_name(row.event.name)
+    return formula_name(row.event.name)
 
 
 def interval_value(interval: StatInterval, stat: Stat) -> Value:
@@ -64,6 +59,7 @@ def interval_value(interval: StatInterval, stat: Stat) -> Value:
         "time_s": interval.time_s,
         "elapsed_s": interval.elapsed_s,
         "counts": _counts(interval.rows, interval.elapsed_s, stat.scope),
+        "metrics": metric_values(stat.metrics, interval.rows),
         "energy": stat.metering and stat.metering.value([interval.energy]),
     }
 
@@ -78,7 +74,8 @@ def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
     elapsed_s = statistics.mean(times_s)
     rows = [mean_of_runs(same) for same in zip(*(run.rows for run in runs), strict=False)]
     usages = [asdict(run.exit.usage) for run in runs if run.exit]
-    signal = stat.interrupts.signal
+    signal, clusters = stat.interrupts.signal, cluster_values(stat.machine)
+    metrics = metric_values(stat.metrics, rows)
     return {
         "scope": stat.scope.value,
         "workload": {
@@ -95,6 +92,9 @@ def stat_value(stat: Stat, options: StatOptions, runs: list[Run]) -> Value:
         "elapsed_s": elapsed_s,
         "elapsed_stddev_s": statistics.stdev(times_s) if len(runs) > 1 else None,
         "counts": _counts(rows, elapsed_s, stat.scope),
+        "clusters": clusters,
+        "metrics": metrics,
+        "summary": summary(metrics, rows, clusters),
         "energy": stat.metering and stat.metering.value([run.energy for run in runs]),
         "intervals": [interval_value(interval, stat) for interval in last.intervals],
         "rusage": {key: _mean([usage[key] for usage in usages]) for key in usages[0]}
@@ -108,13 +108,17 @@ def _mean(values: list[Any]) -> float | None:
 
 
 def _counts(rows: list[Estimate], elapsed_s: float, scope: Scope) -> list[Value]:
-    derived = {id(figure.of): figure for figure in derive(rows, elapsed_s, scope is Scope.WORKLOAD)}
+    typed = [row for row in rows if row.event.cluster is None]
+    derived = {id(one.of): one for one in derive(typed, elapsed_s, scope is Scope.WORKLOAD)}
+    # Several groups can count one event for their metrics.
+    once = {(r.event.text, r.event.cluster): r for r in rows if r.event.cluster is not None}
     return [
         {
             "event": row.event.text,
             "cpu": row.place.cpu,
             "cluster": row.place.cluster,
             "cpus": sorted(row.only_on or row.place.cpus),
+            "for_metrics": row.event.cluster is not None,
             "partial": row.only_on is not None,
             "status": row.status.value,
             "value": row.value,
@@ -124,5 +128,5 @@ def _counts(rows: list[Estimate], elapsed_s: float, scope: Scope) -> list[Value]
             "stddev": row.stddev,
             "derived": {figure.name: figure.value} if (figure := derived.get(id(row))) else {},
         }
-        for row in rows
+        for row in (*typed, *once.values())
     ]

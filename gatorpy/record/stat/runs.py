@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import trio
 
 from gatorpy.events import generic
 from gatorpy.events.estimates import Estimate, Place, Status, estimate, sum_of_intervals
 from gatorpy.events.event import Event
+from gatorpy.events.metric_groups import PlannedMetric, pack
 from gatorpy.events.names import EventNames
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
@@ -23,6 +25,7 @@ from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.perf.perf_event import ANY, Count
 from gatorpy.linux.perf.rights import tracefs_refusal
 from gatorpy.linux.perf.tracefs import Tracefs
+from gatorpy.model.metrics import named_metrics
 from gatorpy.record.access import settle_access
 from gatorpy.record.control import Control, Signals
 from gatorpy.record.loop import run_loop
@@ -74,6 +77,8 @@ class Tally:
                     row = estimate(event, place, mine, cluster_of)
                     missed = lacking or (place.cpus & counters.machine.online) - set(mine)
                     partial = ANY not in mine and missed and not event.uncore
+                    if event.is_unlisted and not row.value and row.running_s:
+                        row = Estimate(event, place, Status.NOT_SUPPORTED)
                     rows.append(replace(row, only_on=frozenset(mine) if partial else None))
                 else:
                     status = Status.NOT_SUPPORTED if lacking and not mine else Status.NOT_COUNTED
@@ -85,6 +90,9 @@ class Tally:
         cpus = self._options.target.cpus or frozenset(machine.cpus)
         if event.uncore:  # it belongs to no cluster, and each of its CPUs reads a different part
             cpus, split = event.uncore.cpus, Split.CPU if split is Split.CPU else Split.NONE
+        if event.cluster is not None:
+            own = cpus & {cpu.number for cpu in machine.clusters.get(event.cluster, ())}
+            return [Place(own, cluster=event.cluster)]
         if split is Split.CPU:
             return [Place(frozenset([cpu]), cpu) for cpu in sorted(cpus)]
         if split is Split.CLUSTER:
@@ -127,13 +135,19 @@ class Stat:
         clock = "cpu-clock" if self.scope is Scope.SYSTEM else "task-clock"
         with Tracefs() as tracefs:
             self._names = EventNames(self.machine, tracefs, tracefs_refusal(tracefs))
-            named = options.events or [_DEFAULT_EVENTS.format(clock=clock)]
+            named = options.events or [
+                clock if options.metrics else _DEFAULT_EVENTS.format(clock=clock)
+            ]
             typed = self._names.groups([*named, *_DETAILS[: options.detail]])
         events = [access.limited(event) or event for group in typed for event in group]
         numbered = iter(enumerate(events))
         groups: list[Group] = [[next(numbered) for _ in group] for group in typed]
         ruled_out = self._rule_out(groups)
         groups = [[member for member in group if member[0] not in ruled_out] for group in groups]
+        self.metrics: list[PlannedMetric] = []
+        for group in self._metric_groups() if options.metrics else ():
+            groups.append(list(enumerate(group, len(events))))
+            events += group
         by_cpu = options.split is not Split.NONE
         self._counting = Counting(
             self.scope, groups, options.target.cpus, by_cpu, options.target.tids
@@ -151,6 +165,15 @@ class Stat:
         if self.metering:
             self.metering.report_problems([run.energy for run in runs], self._notices)
         return runs
+
+    def _metric_groups(self) -> list[list[Event]]:
+        prober, groups = Prober(self.machine, self._options.target.cpus), []
+        asked = named_metrics(self._options.metrics)
+        for cpu, planned in prober.metric_events(asked, self._names, self._access.limited).items():
+            own, planned = pack(planned, partial(prober.fits, cpu=cpu))
+            self.metrics += planned
+            groups += [list(group.values()) for group in own]
+        return groups
 
     def _rule_out(self, groups: list[Group]) -> dict[int, Status]:
         """The events that can't be counted anywhere, with one line for each cause."""

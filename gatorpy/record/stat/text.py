@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
+import textwrap
 from typing import Any
 
+from gatorpy.model.metrics import METRICS, PERCENT, RATIO, format_value
+from gatorpy.record.stat.metrics import NOTHING_RAN
 from gatorpy.text.columns import Column, format_table
 from gatorpy.text.cpu_list import format_cpu_list, name_cpus
 from gatorpy.text.words import format_command, printable
@@ -18,6 +21,7 @@ _DERIVED = {
     "cpus_used": "{:.3f} CPUs used",
     "miss_pct": "{:.2f}% missed",
 }
+_PROSE_WIDTH, _MOST_NAMED = 78, 4
 _ENDINGS = {"duration": "--duration had passed", "enter": "ENTER was pressed"}
 
 
@@ -38,22 +42,56 @@ def format_stat(result: Value) -> list[str]:
         *(f"  {line}" for line in _table(result, result["scope"] == "system")),
         "",
         f"  {elapsed} s counted. Began {began}; ended because {_ending(result)}.",
+        *(line for cluster in result["clusters"] for line in _metric_table(result, cluster)),
+        *["", result["summary"]] * bool(result["summary"]),
     ]
+
+
+def _metric_table(result: Value, cluster: Value) -> list[str]:
+    own = [one for one in result["metrics"] if one["cluster"] == cluster["cluster"]]
+    if not own:
+        return []
+    rows = [_metric_row(one) for one in own if one["value"] is not None]
+    columns = [Column(""), Column("", is_text=True), Column("", is_text=True)]
+    lines = format_table(columns, rows)[1:] if rows else []
+    causes = list(dict.fromkeys(filter(None, (one["cause"] for one in own))))
+    for cause in [NOTHING_RAN] if NOTHING_RAN in causes and not rows else causes:
+        names = [one["name"] for one in own if one["cause"] == cause]
+        listed = ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
+        is_all = cause == NOTHING_RAN or len(names) == len(own) > 1
+        lines += textwrap.wrap(f"No {'metrics' if is_all else listed}: {cause}.", _PROSE_WIDTH)
+    title = ", ".join(filter(None, (name_cpus(cluster["cpus"]), cluster["name"])))
+    return ["", f"{printable(title)}:", *(f"  {line}" for line in lines)]
+
+
+def _metric_row(value: Value) -> list[str]:
+    metric = METRICS[value["name"]]
+    about = {PERCENT: "of {}", RATIO: "{}, of all"}.get(metric.unit, f"{{}} {metric.unit}")
+    return [format_value(metric.name, value["value"]), metric.name, about.format(metric.about)]
 
 
 def format_interval(interval: Value, is_system: bool) -> list[str]:
     lines = _table(interval, is_system, least_width=16)[1:]
+    for one in interval["metrics"]:
+        if one["value"] is not None:
+            shown = format_value(one["name"], one["value"])
+            lines.append(f"{shown:>16}  {one['name']}, cluster {one['cluster']}")
     return [f"{interval['time_s']:10.3f} s  {line}" for line in lines]
 
 
-def csv_rows(counts: list[Value], time_s: float | None, energy: Value | None = None) -> list[str]:
-    """Formats counts as CSV lines. Totals have no time."""
+def csv_rows(result: Value) -> list[str]:
+    """Formats an interval or the totals, which have no time."""
+    counts, time_s, energy = result["counts"], result.get("time_s"), result["energy"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for count in counts:
         derived = next(iter(count["derived"].items()), (None, None))
         fields = (count[name] for name in CSV_HEADER.split(",")[1:-2])
         writer.writerow(map(_as_text, (time_s, *fields, *derived)))
+    for one in result["metrics"]:
+        status = "not counted" if one["value"] is None else "counted"
+        figures = (one["value"], one["unit"], one["running_pct"], None, status)
+        writer.writerow((time_s, one["name"], None, one["cluster"], *figures, None, None))
     if energy:
         status = "not counted" if energy["total_j"] is None else "counted"
         figures = (energy["total_j"], "J", None, energy["stddev_j"], status)
@@ -78,6 +116,10 @@ def perf_rows(result: Value, separator: str) -> list[str]:
         metric = next(([f"{v:.3f}", name] for name, v in count["derived"].items()), ["", ""])
         cells = [*first, amount, unit, printable(count["event"]), *spread, *ran, *metric]
         rows.append(separator.replace("\\t", "\t").join(cells))
+    for one in (one for one in result["metrics"] if one["value"] is not None):
+        first = [f"{result['time_s']:.9f}"] if "time_s" in result else []
+        cells = [*first, *[""] * 5, f"{one['value']:.3f}", one["name"]]
+        rows.append(separator.replace("\\t", "\t").join(cells))
     return rows
 
 
@@ -89,7 +131,8 @@ def _as_text(cell: object) -> object:
 
 
 def _table(result: Value, is_system: bool, least_width: int = 0) -> list[str]:
-    counts, energy = result["counts"], result.get("energy")
+    counts = [count for count in result["counts"] if not count["for_metrics"]]
+    energy = result.get("energy")
     is_split = any(count["cpu"] is not None or count["cluster"] is not None for count in counts)
     columns = [
         Column(("CPUs" if is_split else ""), is_text=True),

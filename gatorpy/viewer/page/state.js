@@ -14,6 +14,7 @@ const DEFAULTS = {
   weight: "cpu",
   search: "",
   inverted: false,
+  color: "name",
   zoom: "",
   sort: "self",
   reverse: false,
@@ -27,7 +28,8 @@ const DEFAULTS = {
 /** @type {Record<string, string[]>} */
 const CHOICES = {
   weight: ["cpu", "blocked", "energy"],
-  sort: ["self", "total", "samples", "function", "binary"],
+  sort: ["self", "total", "samples", "function", "binary", "count0", "count1", "count2"],
+  color: ["name", "ipc"],
   tab: ["calls", "source"],
 };
 

@@ -83,8 +83,8 @@
 /** @typedef {number | null} Percent */
 /** @typedef {Code & Record<"total_pct" | "total_low_pct" | "total_high_pct", Percent>} Call */
 /** @typedef {Record<"self_pct" | "self_low_pct" | "self_high_pct", Percent>} Self */
-/** @typedef {Call & Self & {inlined: boolean, samples: number}} FunctionRow */
-/** @typedef {{total: Total, count: number, rows: FunctionRow[]}} Functions */
+/** @typedef {Call & Self & {inlined: boolean, samples: number, cells: string[]}} FunctionRow */
+/** @typedef {{total: Total, count: number, columns: string[], rows: FunctionRow[]}} Functions */
 /** @typedef {{total: Total, callers: Call[], callees: Call[]}} Calls */
 
 /**
@@ -102,6 +102,7 @@
  * @property {number} pct
  * @property {number} self_pct
  * @property {number} samples
+ * @property {number | null} ipc With its callees.
  * @property {boolean} match
  */
 
@@ -111,6 +112,7 @@
  * @property {string | null} zoom
  * @property {number} depth
  * @property {Percent} matched_pct
+ * @property {boolean} has_ipc
  * @property {Box[]} boxes
  */
 

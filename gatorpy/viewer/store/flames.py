@@ -22,7 +22,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Flames:
-    """`stacks` has `stack`, `samples` and `weight`."""
+    """`stacks` has `stack`, `samples` and `weight`, and can have the columns `for_ipc`."""
 
     def __init__(self, reader: Reader, stacks: Table, inverted: bool) -> None:
         sites, paths = call_paths(reader, stacks.stack, inline=True)
@@ -37,6 +37,11 @@ class Flames:
         if inverted:  # the leaves are then at the top
             self._own = self._totals * (tree.depths == 1)
         self._samples = tree.totals(stacks.samples)
+        self._ipc: Array = np.full(len(tree), None)
+        if "for_ipc" in stacks:
+            instructions, cycles, *enough = map(tree.totals, stacks.for_ipc.T)
+            is_known = (np.minimum(*enough).round(6) >= 1) & (np.minimum(instructions, cycles) > 0)
+            self._ipc[is_known] = (instructions[is_known] / cycles[is_known]).round(3).tolist()
         self._boxes = lay_out(tree, self._totals)
         self._keys = self._make_keys()
         frames = np.unique(reader.stacks.frames_of(stacks.stack)[0])
@@ -73,6 +78,7 @@ class Flames:
             "pct": (100 * self._totals[nodes] / whole).round(4).tolist(),
             "self_pct": (100 * self._own[nodes] / whole).round(4).tolist(),
             "samples": self._samples[nodes].astype(np.int64).tolist(),
+            "ipc": self._ipc[nodes].tolist(),
             "match": np.append(matches, False)[tree.steps[nodes]].tolist(),
         }
         shown = [
@@ -90,6 +96,7 @@ class Flames:
             }
             rest |= {"kernel": False, "depth": above["depth"] + 1, "parent": int(places[parent])}
             rest |= {"x": round(start, 6), "width": round(part, 6), "weight": weight, "samples": 0}
+            rest["ipc"] = None
             shown.append(
                 rest | {"pct": round(100 * weight / whole, 4), "self_pct": 0, "match": False}
             )
@@ -98,6 +105,7 @@ class Flames:
             "zoom": f"{zoom:x}" if zoom and len(found) else None,
             "depth": max((box["depth"] for box in shown), default=0),
             "matched_pct": matched if search else None,
+            "has_ipc": self._ipc[ROOT] is not None,
             "boxes": shown,
         }
 

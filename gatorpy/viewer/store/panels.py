@@ -59,7 +59,10 @@ class Panels:
 
     def flames(self, inverted: bool) -> Flames:
         if inverted not in self._flames:
-            self._flames[inverted] = Flames(self._reader, self._shares.stacks, inverted)
+            stacks, counts = self._shares.stacks, self.profile.counts
+            if counts and (for_ipc := counts.for_ipc(stacks.stack)) is not None:
+                stacks = Table(**stacks, for_ipc=for_ipc.T)
+            self._flames[inverted] = Flames(self._reader, stacks, inverted)
         return self._flames[inverted]
 
     def callers(self, function: Function) -> list[Row]:

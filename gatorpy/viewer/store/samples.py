@@ -9,6 +9,7 @@ import numpy as np
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.energy.ledger import NO_THREADS, Ledger
 from gatorpy.analysis.energy.summary import energy_warnings, has_energy
+from gatorpy.analysis.profile.counts import CountSums
 from gatorpy.analysis.profile.profiles import Profile, Profiles
 from gatorpy.analysis.profile.weights import Weighted
 from gatorpy.analysis.query import Query, Time
@@ -20,7 +21,9 @@ from gatorpy.read.spaces import OTHERS
 from gatorpy.viewer.store.roster import Roster
 
 WEIGHTS = ("cpu", "blocked", "energy")
+_COUNTS = "counts"
 _LARGEST_CHUNK = 1 << 18
+_KEPT = ("time_ns", "weight", "length_ns", "counts", "is_steady")
 _RESTARTED = (
     "blocked time is too low: to stay within its memory, the viewer dropped the sleeps that were"
     " under way at one time. View the file for all of them."
@@ -45,7 +48,7 @@ class StoredSamples:
     def __init__(self, timeline: Driver, roster: Roster, event: str | None) -> None:
         self._timeline, self._reader, self._roster = timeline, timeline.reader, roster
         self._query = Query("function", system=True, event=event)
-        self._chunks: dict[str, list[Table]] = {weight: [] for weight in WEIGHTS}
+        self._chunks: dict[str, list[Table]] = {kind: [] for kind in (*WEIGHTS, _COUNTS)}
         self._ledger: Ledger | None = None
         self._had_energy = False
         self._restarted_ns: int | None = None  # the last, while that moment is kept
@@ -94,6 +97,7 @@ class StoredSamples:
         if tables := self._running.latest:
             self._query = replace(self._query, event=self._running.settle())
             self._keep("cpu", tables.get(self._query.event))
+        self._keep(_COUNTS, self._running.counted)
         for table in self._blocked.latest.values() if self._blocked else ():
             lengths = {"length_ns": table.weight.astype(np.int64)} if meta.off_cpu else {}
             self._keep("blocked", Table(**table, **lengths))
@@ -132,11 +136,7 @@ class StoredSamples:
         profile = Profile(self.event, is_narrowed)
         for chunk in self._chunks[choice.weight]:
             rows = self._in_time(chunk, choice)
-            is_chosen = rows.is_workloads | choice.system
-            if choice.threads:
-                is_chosen = np.isin(rows.thread, list(choice.threads))
-            if choice.cpus:
-                is_chosen &= np.isin(rows.cpu, list(choice.cpus))
+            is_chosen = _chosen(rows, choice)
             stacks, weights, counts = rows.stack, rows.weight, rows.count.astype(np.int64)
             if choice.weight == "energy":  # whose shares are always of all that the machine used
                 is_chosen |= rows.cpu == NO_THREADS
@@ -147,6 +147,10 @@ class StoredSamples:
             profile.by_stack.add(stacks, weights, counts)
             profile.samples += int(counts.sum())
             profile.weight += float(weights.sum())
+        if choice.weight == "cpu" and self._chunks[_COUNTS]:
+            profile.counts = CountSums(reader)
+            for rows in (self._in_time(chunk, choice) for chunk in self._chunks[_COUNTS]):
+                profile.counts.add(rows[_chosen(rows, choice)])
         if choice.weight == "blocked" and reader.meta.off_cpu:  # each wait was timed
             profile.by_stack.squares, profile.is_exact = Sums(np.float64), True
         return profile
@@ -175,13 +179,14 @@ class StoredSamples:
             return
         reader, chunks = self._reader, self._chunks[weight]
         rows = Table(
-            **table[["time_ns", "weight", *["length_ns"] * ("length_ns" in table)]],
+            **table[[name for name in _KEPT if name in table]],
             thread=self._roster.numbers(table.label),
             is_workloads=reader.tasks.in_workload(table.label) | (not reader.meta.workload),
             cpu=table.cpu.astype(np.int32),
             stack=table.stack.astype(np.int32),
-            count=table.count.astype(np.int8),
         )
+        if "count" in table:
+            rows = Table(**rows, count=table.count.astype(np.int8))
         while chunks and len(chunks[-1]) <= min(2 * len(rows), _LARGEST_CHUNK - len(rows)):
             rows = joined([chunks.pop(), rows])
         chunks.append(rows[np.argsort(rows.time_ns, kind="stable")])
@@ -202,3 +207,12 @@ class StoredSamples:
         parts = inside_ns / rows.length_ns.clip(min=1)
         shares: Array = np.where(rows.length_ns > 0, parts, rows.time_ns < range_ns[1])
         return rows.replace(weight=rows.weight * shares)[shares > 0]
+
+
+def _chosen(rows: Table, choice: Choice) -> Array:
+    is_chosen = rows.is_workloads | choice.system
+    if choice.threads:
+        is_chosen = np.isin(rows.thread, list(choice.threads))
+    if choice.cpus:
+        is_chosen &= np.isin(rows.cpu, list(choice.cpus))
+    return np.asarray(is_chosen)

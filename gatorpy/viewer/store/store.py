@@ -43,7 +43,10 @@ class LateUnwinding(Reader):
             depth, self.others_left_ns = Depth.WORKLOAD, self.end_ns
         samples, chains = decoder.decode(batch.block, depth)
         sleeps = cache(partial(decoder.sleeps, batch.block, depth))
-        return replace(batch, samples=samples, chains=chains, sleeps=sleeps)
+        of_events = cache(partial(decoder.of_events, batch.block, depth))
+        return replace(
+            batch, samples=samples, chains=chains, sleeps=sleeps, event_samples=of_events
+        )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
-from gatorpy.analysis.timeline.counter_rates import CounterRates
+from gatorpy.analysis.timeline.counter_rates import CounterRates, SampledRates
 from gatorpy.analysis.timeline.cpu_states import CpuStates
 from gatorpy.analysis.timeline.sensors import SensorSpans, shown_unit
 from gatorpy.analysis.timeline.spans import Levels, inside
@@ -20,6 +20,7 @@ from gatorpy.viewer.store.pixels import levels
 from gatorpy.viewer.store.spans import SpanRows, in_row
 
 RATE_STEP_NS = 5_000_000
+_SAMPLED_STEP_NS = 20_000_000
 _KINDS = {"power": "power", "energy": "power", "temperature": "temperature"}
 _TITLES = {"frequency_cap": "frequency cap", "device_frequency": "frequency"}
 _ORDER = ("frequency", "ipc", "power", "temperature", "counter", "sensor")
@@ -66,13 +67,18 @@ class Graphs:
             driver.need(SensorSpans),
             driver.need(CounterRates, RATE_STEP_NS),
         )
+        self._sampled = driver.need(SampledRates, _SAMPLED_STEP_NS)
         self._rows: dict[_Key, int] = {}
+        self._from_samples: set[_Key] = set()
 
     def add(self, now_ns: int | None) -> None:
         """Takes what the driver's latest batch ended, and what is open at `now_ns`."""
         counters, frequency = self._reader.meta.counters, self._frequency
         found = [_in_hertz(cpu, spans) for cpu, spans in frequency.closed.items()]
         found += [((f"counter {counters[n]}", cpu), spans) for cpu, n, spans in self._rates.closed]
+        sampled = {(f"counter {name}", cpu): spans for cpu, name, spans in self._sampled.closed}
+        self._from_samples.update(sampled)
+        found += sampled.items()
         found += [(("sensor", number), spans) for number, _, spans in self._sensors.known()]
         self.spans.add(self._in_rows(found))
         found = [_in_hertz(cpu, frequency.open(cpu, now_ns)) for cpu in frequency.closed if now_ns]
@@ -90,7 +96,7 @@ class Graphs:
             )
             own = [("frequency", "frequency", "frequency", "Hz", frequency)]
             own.append(("ipc", "ipc", "IPC", "", cycles and instructions and instructions + cycles))
-            for place, name in enumerate(meta.counters):
+            for place, name in enumerate(dict.fromkeys([*meta.counters, *meta.sample_counters])):
                 keys = self._keys(f"counter {name}", cluster.cpus)
                 own.append((f"counter{place}", "counter", name, "/s", keys))
             for name, kind, title, unit, keys in own:
@@ -119,7 +125,9 @@ class Graphs:
             total = np.zeros(len(edges_ns) - 1)
             for key in keys:
                 own = of_keys[key]
-                total += own.area / (own.known_ns + self._offline_ns(key[1], edges_ns))
+                rates = own.area / (own.known_ns + self._offline_ns(key[1], edges_ns))
+                # A CPU has no sampled rate until its first sample.
+                total += np.nan_to_num(rates) if key in self._from_samples else rates
             return np.where(sum(of_keys[key].known_ns for key in keys), total, np.nan)
 
         if track.kind == "counter":

@@ -1,12 +1,16 @@
 /** Draws the flame graph's boxes, with the root at the top. */
 
 import { block, caption } from "../canvas.js";
+import { state } from "../state.js";
 import { color, isDark } from "../theme.js";
 
 /** @import { Pen } from "../canvas.js" */
 /** @import { Box, Code, Flame } from "../types.js" */
 
 export const BOX_HEIGHT = 19;
+const LOW_IPC = [240, 100, 70];
+const MIDDLE_IPC = [250, 230, 150];
+const HIGH_IPC = [110, 175, 235];
 const DARK_INK = "#161b22";
 
 /**
@@ -16,15 +20,16 @@ const DARK_INK = "#161b22";
  */
 export function drawBoxes(pen, flame, sight, chosen, cursor) {
   const zoomDepth = flame.boxes.find(({ key }) => key === flame.zoom)?.depth ?? 0;
+  const byIpc = flame.has_ipc && state.color === "ipc";
   for (const box of flame.boxes) {
     const y = box.depth * BOX_HEIGHT - sight.top;
     if (y < -BOX_HEIGHT || y > sight.height) continue;
     const [x, width] = [box.x * sight.width, box.width * sight.width];
     const outside = box.depth < zoomDepth || (flame.matched_pct !== null && !box.match);
     pen.globalAlpha = outside ? 0.3 : 1;
-    block(pen, fillOf(box), x, y, width > 2 ? width - 1 : width, BOX_HEIGHT - 1);
+    block(pen, fillOf(box, byIpc), x, y, width > 2 ? width - 1 : width, BOX_HEIGHT - 1);
     pen.globalAlpha = 1;
-    const ink = outside || isStandIn(box) ? color("ink") : DARK_INK;
+    const ink = outside || isStandIn(box, byIpc) ? color("ink") : DARK_INK;
     caption(pen, box.label, ink, x + 4, y + BOX_HEIGHT / 2 - 0.5, width - 7);
     const isChosen = box.function === chosen?.function && box.binary === chosen.binary;
     if (!(isChosen && width > 8) && box !== cursor) continue;
@@ -36,13 +41,21 @@ export function drawBoxes(pen, flame, sight, chosen, cursor) {
   }
 }
 
-/** The root, or a name such as [unsampled] that is no code. @param {Box} box */
-const isStandIn = (box) => !box.match && (box.parent < 0 || (!box.samples && !box.kernel));
+/** The root, a name such as [unsampled] that is no code, or a box with no IPC to be coloured by.
+ * @param {Box} box @param {boolean} byIpc */
+const isStandIn = (box, byIpc) =>
+  !box.match && (byIpc ? box.ipc === null : box.parent < 0 || (!box.samples && !box.kernel));
 
-/** Warm for user code and blue for the kernel. A function keeps its shade. @param {Box} box */
-function fillOf(box) {
+/** Warm for user code and blue for the kernel. A function keeps its shade.
+ * @param {Box} box @param {boolean} byIpc */
+function fillOf(box, byIpc) {
   if (box.match) return color("match");
-  if (isStandIn(box)) return color("phase");
+  if (isStandIn(box, byIpc)) return color("phase");
+  if (byIpc) {
+    const ipc = box.ipc ?? 0;
+    const [end, part] = ipc < 1 ? [LOW_IPC, 1 - ipc] : [HIGH_IPC, Math.min(ipc - 1, 1)];
+    return `rgb(${MIDDLE_IPC.map((one, n) => Math.round(one + (end[n] - one) * part)).join(" ")})`;
+  }
   let hash = 0;
   for (const letter of box.function.slice(0, 64)) hash = (hash * 31 + letter.charCodeAt(0)) % 997;
   const hue = box.kernel ? 200 + (hash % 18) : 20 + (hash % 24);

@@ -33,9 +33,11 @@ export function startFlame() {
   const showDirection = segments(find("#direction"), (direction) =>
     choose({ inverted: direction === "inverted", zoom: "" }),
   );
+  const showColor = segments(find("#colors"), (color) => choose({ color }));
   let drawnFor = "";
   watch(() => {
     showDirection(state.inverted ? "inverted" : "down");
+    showColor(state.color);
     panel.ask("flame", {
       inverted: state.inverted,
       search: state.search.trim() || undefined,
@@ -43,7 +45,7 @@ export function startFlame() {
       width: Math.min(MOST_WIDTH, Math.ceil((scroller.clientWidth + 1) / WIDTH_STEP) * WIDTH_STEP),
     });
     // Not at every step of a zoom of the timeline.
-    const now = JSON.stringify([isDark(), devicePixelRatio, chosenFunction()]);
+    const now = JSON.stringify([isDark(), devicePixelRatio, chosenFunction(), state.color]);
     if (now !== drawnFor) redraw();
     drawnFor = now;
   });
@@ -67,6 +69,7 @@ function show(answer) {
   flame = answer;
   find("#flame-height").style.height = `${((answer?.depth ?? 0) + 1) * BOX_HEIGHT}px`;
   find("#unzoom").hidden = !answer?.zoom;
+  find("#colors").hidden = !answer?.has_ipc;
   const shape = JSON.stringify([state.inverted, answer?.zoom]);
   if (answer && shape !== scrolledFor) {
     const y = (answer.boxes.find(({ key }) => key === answer.zoom)?.depth ?? 0) * BOX_HEIGHT;
@@ -119,6 +122,7 @@ function describe(box) {
     ...(box.binary ? [box.kernel ? `${box.binary}, in the kernel` : box.binary] : []),
     `${percent(box.pct)} of the selection, ${percent(box.self_pct)} itself`,
     `${weight}, ${counted(box.samples, "sample")}`,
+    ...(box.ipc === null ? [] : [`IPC ${box.ipc.toFixed(2)}, with its callees`]),
   ];
 }
 

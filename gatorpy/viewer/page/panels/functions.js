@@ -67,6 +67,11 @@ function show(answer) {
     answer ? rows.map((row) => build(row, full, answer.total)) : [],
   );
   settleFocus();
+  document.querySelectorAll("#functions th.counted").forEach((heading, place) => {
+    const title = answer?.columns[place];
+    heading.toggleAttribute("hidden", !title);
+    write(/** @type {HTMLElement} */ (heading.firstChild), title ?? "");
+  });
   write(find("#total"), answer?.total.text ?? "");
   const left = (answer?.count ?? 0) - rows.length;
   more.hidden = left <= 0;
@@ -92,6 +97,7 @@ function build(row, full, total) {
     make("td", { className: "total", title: totalError }, percent(row.total_pct)),
     part(row.total_pct),
     make("td", { className: "samples" }, whole(row.samples)),
+    ...row.cells.map((text) => make("td", { className: "counted" }, text)),
   );
 }
 
