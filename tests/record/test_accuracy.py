@@ -36,7 +36,8 @@ def test_a_python_script_ranks_as_it_does_under_perf(root_cli):
     theirs = {}
     for count, name in re.findall(r"^ *(\d+) +\[.\] (\S+)", report, re.MULTILINE):
         theirs[name] = theirs.get(name, 0) + int(count)
-    ours = {row["function"]: row["samples"] for row in root_cli.rows("function")}
+    rows = root_cli.rows("function", "--frames", "native")
+    ours = {row["function"]: row["samples"] for row in rows}
     total = sum(theirs.values())
     # perf shows an address where a stripped interpreter has no symbol.
     hottest = [name for name in theirs if not name.startswith("0x")][:8]

@@ -111,7 +111,8 @@ def test_nothing_names_a_bystander(root_cli, program, time):
     script = "while :; do ./covert-job 2 5; done"
     with root_cli.spawn("sh", "-c", script, stdout=DEVNULL) as bystander:
         events = ("-e", "cpu-clock,sched:sched_wakeup", "--off-cpu", "--irq")
-        root_cli("record", *events, "--", program("split"), 0.5)
+        # Large rings, since a loss is dated from the record before it, which the cut may drop.
+        root_cli("record", "-m", "32M", *events, "--", program("split"), 0.5)
     root_cli("pack", "--workload-only", *time, "-o", "cut.gpy")
     whole, cut = root_cli.folder / "capture.gpy", root_cli.folder / "cut.gpy"
     assert b"covert-job" in plain_bytes(whole.read_bytes())

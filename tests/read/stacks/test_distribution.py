@@ -9,6 +9,7 @@ from subprocess import DEVNULL
 import numpy as np
 import pytest
 
+from gatorpy.read.filters import Filters, ShownFrames
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import FIRST_BINARY
 from gatorpy.symbols.binaries import Places
@@ -77,7 +78,7 @@ def test_a_stripped_library_has_a_row_for_each_unwind_entry(cli):
 
 def our_callers(path):
     """How often each run of return addresses occurs, as files and offsets."""
-    reader = Reader(str(path), Places())
+    reader = Reader(str(path), Places(), Filters(frames=ShownFrames.NATIVE))
     found = Counter()
     for batch in reader.batches():
         for stack in batch.samples.stack[reader.tasks.in_workload(batch.samples.label)].tolist():

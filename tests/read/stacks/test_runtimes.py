@@ -99,7 +99,9 @@ def test_go_has_names_lines_and_whole_stacks(cli, engine, flags, tmp_path_factor
     report, rows = cli.json("report"), shares(cli)
     sampled_pct = 100 - (report["unsampled_pct"] or 0)
     assert rows["main.walk"]["total_pct"] > 0.9 * sampled_pct
-    assert report["broken_stacks_pct"] < 3
+    # By number, since one sample of a starved sampler can weigh as much as dozens.
+    every = cli.events("sample", "--no-inline")
+    assert whole_share([one["stack"] for one in every if one["weight"]]) > 0.97
     assert "app" not in [os.path.basename(row["binary"]) for row in report["unnamed"]]
     stacks = through(cli.folder / "capture.gpy", "main.walk")
     assert whole_share(stacks) > 0.99

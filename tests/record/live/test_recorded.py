@@ -88,7 +88,8 @@ def stalled(tmp_path_factory, program):
     folder = tmp_path_factory.mktemp("stalled")
     # Each copy of the stack has the environment above it, which makes the samples large.
     cli = Cli(folder, os.geteuid() == 0).with_env(GATORPY_TOKEN=TOKEN, BULK="x" * 16384)
-    script = 'env > env; cat /proc/$PPID/environ >> env; "$0" 500 10; read _; "$0" 99999 10; :'
+    script = 'env > env; cat /proc/$PPID/environ >> env; "$0" 500 10; while echo; read more;'
+    script += ' [ "$more" ]; do "$0" 100 10; done; "$0" 99999 10; :'
     bulky = (
         "--raw",
         "--workload-only",
@@ -221,8 +222,10 @@ def test_a_reader_that_stalls_for_ten_seconds_costs_only_itself(stalled):
             return Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b"napper\x0099999\x0010\x00")
 
     whole, recorder, (tap, _) = stalled.folder / "capture.gpy", stalled.recorder, stalled.taps
-    wait_for(lambda: whole.stat().st_size > len(tap.bytes) + (26 << 20))  # past all buffers
-    recorder.stdin.write("a second napper starts\n")
+    past_all_buffers = len(tap.bytes) + (26 << 20)
+    while recorder.stdout.readline() and whole.stat().st_size < past_all_buffers:
+        print("more", file=recorder.stdin, flush=True)
+    recorder.stdin.write("\n")  # the last napper starts
     recorder.stdin.flush()
     pids = wait_for(lambda: [p for p in watching.session_members(recorder.pid) if is_second(p)])
     time.sleep(max(0, stalled.since_s + STALL_S - time.monotonic()))
