@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gatorpy.analysis.query import GROUPINGS, Query, Subject, Time
+from gatorpy.analysis.query import GROUPINGS, TIMED_GROUPINGS, Query, Subject, Time, Timing
+from gatorpy.analysis.timeline.phases import select_phases
 from gatorpy.arrays.table import Table, joined
 from gatorpy.commands.info.facts import make_info
 from gatorpy.commands.report.call_tree import TreeQuery
@@ -67,18 +68,19 @@ class Capture:
         binary: str | Iterable[str] = (),
         mode: str | None = None,
         frames: str = "mixed",
+        slowest: int | None = None,
     ) -> Capture:
         """The same capture, seen through these filters in place of any that it had."""
         other = copy.copy(self)
-        other._filters = checked_filters(time, during, pid, tid, comm, cpu, binary, mode, frames)
+        given = time, during, pid, tid, comm, cpu, binary, mode, frames, slowest
+        other._filters = checked_filters(*given)
         other._warnings, other._named_stacks = None, {}
         other.__dict__.pop("_whole", None)
         return other
 
     def info(self) -> dict[str, Any]:
         """Returns what `gatorpy info --json` prints."""
-        reader = self._reader(Depth.LEAVES)
-        reader.selection.filters = NO_FILTERS  # it describes the whole capture
+        reader = self._reader(Depth.LEAVES, NO_FILTERS)  # it describes the whole capture
         info = make_info(reader)
         self._warnings = reader.warnings()
         return info
@@ -98,10 +100,20 @@ class Capture:
         overview: bool = True,
     ) -> dict[str, Any]:
         """Returns what `gatorpy report --json` prints."""
+        if by in TIMED_GROUPINGS:
+            return self._timings(Timing(by), system, inline)
         query = _query(by, inline, system, event, off_cpu, wall, weight, idle_power_w)
         query = replace(query, children=children)
         is_plain = query.time is Time.RUNNING and not query.by_energy and not idle_power_w
         return self._report(query, bool(overview and by == "function" and children and is_plain))
+
+    def critical_path(self, *, system: bool = False) -> dict[str, Any]:
+        """Returns what `gatorpy report --critical-path --json` prints."""
+        return self._timings(Timing.CRITICAL_PATH, system, inline=False)
+
+    def waits(self, *, system: bool = False, inline: bool = True) -> dict[str, Any]:
+        """Returns what `gatorpy report --waits --json` prints."""
+        return self._timings(Timing.WAITS, system, inline)
 
     def call_tree(
         self,
@@ -238,12 +250,26 @@ class Capture:
         self._warnings = reader.warnings()
         return dict(report)
 
-    def _reader(self, depth: Depth) -> Reader:
+    def _timings(self, timing: Timing, system: bool, inline: bool) -> dict[str, Any]:
+        from gatorpy.commands.report.timings import make_timings
+
+        reader = self._reader(Depth.LEAVES)
+        if reader.meta.is_ptrace:  # where a wait's stack is a sample's
+            reader.depth = Depth.WHOLE
+        report = make_timings(reader, timing, Query("thread", system, inline=inline))
+        self._warnings = reader.warnings()
+        return report
+
+    def _reader(self, depth: Depth, filters: Filters | None = None) -> Reader:
         if not self._unread and self._is_stream:
             raise CaptureError("a pipe can be read only once.", "Save the capture to a file first.")
         reader = self._unread.pop() if self._unread else Reader(self._path, self._places)
-        reader.depth, reader.selection.filters = depth, self._filters
+        reader.depth, reader.selection.filters = (
+            depth,
+            self._filters if filters is None else filters,
+        )
         reader.on_progress = self._on_progress
+        select_phases(reader)
         return reader
 
 

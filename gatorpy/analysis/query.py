@@ -31,6 +31,18 @@ GROUPINGS = {
     "cpu": Grouping(Subject.CPU, ("cpu", "name", "cluster")),
     "cluster": Grouping(Subject.CPU, ("cluster", "name", "pmu", "cpus")),
 }
+
+
+class Timing(Enum):
+    """The reports of measured times, in commands/report/timings.py."""
+
+    PHASE = "phase"
+    SYSCALL = "syscall"
+    CRITICAL_PATH = "critical-path"
+    WAITS = "waits"
+
+
+TIMED_GROUPINGS = (Timing.PHASE.value, Timing.SYSCALL.value)  # further keys of `report --by`
 FLOOR_PCT = 5.0  # the least change that `diff` takes for more than noise
 
 

@@ -157,6 +157,11 @@ def latest(keys: Array, rows: Array, at_keys: Array, at_rows: Array) -> Array:
     return np.where((before >= 0) & (keys[order[before]] == at_keys), order[before], -1)
 
 
+def latest_at(keys: Array, times_ns: Array, at_keys: Array, at_ns: Array) -> Array:
+    """`latest`, by time. `times_ns` is in order."""
+    return latest(keys, np.arange(len(keys)), at_keys, times_ns.searchsorted(at_ns, "right") - 1)
+
+
 class Sums:
     """Totals by a small whole-number key. Integers stay exact, which `bincount` can't promise."""
 

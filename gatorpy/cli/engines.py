@@ -23,6 +23,8 @@ _PERF_ONLY = {
     "regs": "--regs",
     "data_address": "-d",
     "irq": "--irq",
+    "time_calls": "--time-calls",
+    "syscalls": "--syscalls",
 }
 _RING_OPTIONS = {"ring_size": "-m", "watermark": "--watermark"}
 _PTRACE_ONLY = {

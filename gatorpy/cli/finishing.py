@@ -61,7 +61,7 @@ def finish(given: Namespace, files: list[Written]) -> set[str]:
 def contents(given: Namespace, is_system: bool, is_packed: bool) -> list[str]:
     """What the capture has of any process's memory or registers, if that is anything."""
     call_graph = given.call_graph[0] if given.call_graph else CallGraph.AUTO
-    if given.freq == 0 and not given.off_cpu:
+    if given.freq == 0 and not (given.off_cpu or given.time_calls):
         return []
     is_of_all = is_system and call_graph is CallGraph.DWARF
     if is_packed:

@@ -96,13 +96,21 @@ def add_time(add: Callable[..., object]) -> None:
     )
 
 
+def add_phases(add: Callable[..., object]) -> None:
+    # fmt: off
+    add("--during", type=arguments.names, action="extend", default=[], metavar="NAME",
+        help="the workload's phases of this name")
+    add("--slowest", type=arguments.positive_count, metavar="N",
+        help="with --during, only its N longest occurrences")
+    # fmt: on
+
+
 def add_filters(parser: arguments.Parser) -> None:
     group = parser.add_argument_group("filters; names take lists, * and ?")
     add = group.add_argument
     # fmt: off
     add_time(add)
-    add("--during", type=arguments.names, action="extend", default=[], metavar="NAME",
-        help="the workload's phases of this name")
+    add_phases(add)
     add("--pid", type=arguments.pids, action="extend", default=[], help="these processes")
     add("--tid", type=arguments.pids, action="extend", default=[], help="these threads")
     add("--comm", type=arguments.names, action="extend", default=[], metavar="NAME",
@@ -157,13 +165,16 @@ def filters(given: Namespace) -> Filters:
     from gatorpy.read.filters import Filters, ShownFrames
 
     frames = ShownFrames(getattr(given, "frames", "mixed"))
-    if "during" not in given:
-        return Filters(frames=frames)
+    slowest, during = getattr(given, "slowest", None), tuple(getattr(given, "during", ()))
+    if "mode" not in given:
+        return Filters(during=during, frames=frames, slowest=slowest)
+    if slowest and not during:
+        raise UsageError("--slowest needs a phase.", "Add --during NAME; see report --by phase.")
     if given.mode and frames is ShownFrames.PYTHON:
         raise UsageError(f"--{given.mode} needs native frames.", "Leave out --frames python.")
     return Filters(
         tuple(given.time),
-        tuple(given.during),
+        during,
         frozenset(given.pid),
         frozenset(given.tid),
         tuple(given.comm),
@@ -171,6 +182,7 @@ def filters(given: Namespace) -> Filters:
         tuple(given.binary),
         given.mode,
         frames,
+        slowest,
     )
 
 
@@ -195,10 +207,12 @@ def open_reader(
     given: Namespace, path: str | None = None, quiet: bool = False, doing: str = "reading"
 ) -> Reader:
     """`quiet` is for a command that writes to the terminal while it reads."""
+    from gatorpy.analysis.timeline.phases import select_phases
     from gatorpy.read.reader import Reader
 
     reader = Reader(path or given.capture, _places(given, quiet), filters(given))
     reader.on_progress = None if quiet else progress(doing)
+    select_phases(reader)
     return reader
 
 

@@ -159,6 +159,9 @@ def parser() -> arguments.Parser:
     add("-d", "--data-address", action="store_true", help="keep the address that was touched")
     add("--off-cpu", action="store_true", help="keep the stack of each thread as it blocks")
     add("--irq", action="store_true", help="time each interrupt and softirq")
+    add("--time-calls", action="append", default=[], metavar="FUNCTION[@BINARY]",
+        help="make each call of this function a phase; can be repeated")
+    add("--syscalls", action="store_true", help="time each system call")
     add("--marks", action="store_true",
         help="let the command name its phases, on the descriptor in GATORPY_MARK_FD")
     add("--no-jit", action="store_true", help="don't ask Node or Java to name their compiled code")
@@ -263,6 +266,8 @@ def _record_with_perf(
         data_address=given.data_address,
         off_cpu=given.off_cpu,
         irq=given.irq,
+        timed_calls=tuple(name for one in given.time_calls for name in arguments.names(one)),
+        syscalls=given.syscalls,
         ring_bytes=given.ring_size,
         watermark_bytes=given.watermark,
         block=given.on_full == "block",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 from argparse import SUPPRESS, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any, cast
 
-from gatorpy.analysis.query import GROUPINGS
+from gatorpy.analysis.query import GROUPINGS, TIMED_GROUPINGS
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import UsageError
 
@@ -27,7 +28,7 @@ def parser() -> arguments.Parser:
     view(
         "--by",
         type=arguments.word,
-        choices=GROUPINGS,
+        choices=(*GROUPINGS, *TIMED_GROUPINGS),
         help="print a table with a row for each of these",
     )
     view(
@@ -41,6 +42,8 @@ def parser() -> arguments.Parser:
     view("--tree", action="store_true", help="the call graph, from the top down")
     view("--callers", metavar="FUNCTION", help="the call graph above this function")
     view("--callees", metavar="FUNCTION", help="the call graph below this function")
+    view("--critical-path", action="store_true", help="the threads that made up the time")
+    view("--waits", action="store_true", help="the longest single waits, and who ended them")
     add = parser.add_argument
     add("--no-children", action="store_true", help="self shares only, which is faster")
     add("--children", dest="no_children", action="store_false", default=False, help=SUPPRESS)
@@ -64,6 +67,11 @@ def run(given: Namespace) -> int:
     if not is_tree and given.percent_limit is not None:
         raise UsageError("--percent-limit is for --tree, --callers and --callees.", "Try --limit.")
     reading.query(given)  # for its refusals, before a pipe is touched
+    is_timed = given.critical_path or given.waits or given.by in TIMED_GROUPINGS
+    if is_timed and (given.event or given.wall or given.weight == "energy" or given.idle_power):
+        raise UsageError(
+            "this report is of measured times.", "Leave out -e, --wall and the energy."
+        )
     capture = reading.open_capture(given)
     report = _tree(capture, given) if is_tree else _report(capture, given)
     warnings = report["warnings"]
@@ -73,8 +81,12 @@ def run(given: Namespace) -> int:
         elif given.csv:
             from gatorpy.commands.report.csv import format_csv
 
-            rows = (row | {"weight": report["weight"]} for row in report["rows"])
-            terminal.show(format_csv(rows, empty=[report["by"]]))
+            weight = {} if is_timed else {"weight": report["weight"]}
+            terminal.show(format_csv((row | weight for row in report["rows"]), [report["by"]]))
+        elif is_timed:
+            from gatorpy.commands.report.timings_text import format_timings
+
+            terminal.show(format_timings(report, given.limit, _width(given)))
         else:
             lines, warnings = _text(cast("Report", report), given, is_tree)
             terminal.show(lines)
@@ -92,6 +104,10 @@ def _sort_keys(typed: str) -> str:
 
 
 def _report(capture: Capture, given: Namespace) -> dict[str, Any]:
+    if given.critical_path:
+        return capture.critical_path(system=given.system)
+    if given.waits:
+        return capture.waits(system=given.system, inline=given.inline)
     is_table = given.by or given.stdio or given.csv or given.wide or given.limit is not None
     return capture.report(
         given.by or "function",
@@ -115,19 +131,22 @@ def _weights(given: Namespace) -> dict[str, Any]:
     return {name: getattr(given, name) for name in names} | {"idle_power_w": given.idle_power}
 
 
+def _width(given: Namespace) -> int | None:
+    return None if given.wide else max(shutil.get_terminal_size().columns, _NARROWEST)
+
+
 def _text(report: Report, given: Namespace, is_tree: bool) -> tuple[list[str], list[str]]:
     """Returns the lines to print, and the warnings."""
-    import shutil
-
     from gatorpy.commands.report.overview_text import format_overview
     from gatorpy.commands.report.tables import format_call_tree, format_report
+    from gatorpy.commands.report.timings_text import process_tree
 
-    screen = shutil.get_terminal_size()
-    columns = max(screen.columns, _NARROWEST)
-    if report.get("overview"):
-        return format_overview(report, columns, max(screen.lines, _LOWEST))
-    width = None if given.wide else columns
+    if (width := _width(given)) and report.get("overview"):
+        return format_overview(report, width, max(shutil.get_terminal_size().lines, _LOWEST))
     if is_tree:
         return format_call_tree(report, given.limit, width), report["warnings"]
     limit = _ROWS if given.limit is None else given.limit
-    return format_report(report, limit, width), report["warnings"]
+    lines = format_report(report, limit, width)
+    if report["by"] == "process":
+        lines += process_tree(report["rows"], limit or len(report["rows"]), width)
+    return lines, report["warnings"]

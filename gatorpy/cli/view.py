@@ -35,6 +35,7 @@ def parser() -> arguments.Parser:
     add("-e", "--event", metavar="EVENT", help="the event to show, if several were sampled")
     # fmt: on
     add("--follow", type=int, help=argparse.SUPPRESS)  # see `record_view`
+    reading.add_phases(add)
     reading.add_frames(parser)
     reading.add_places(parser)
     return parser

@@ -17,21 +17,15 @@ from gatorpy.formats.kernel.perf_abi import (
     ReadFormat,
     Sample,
 )
-from gatorpy.formats.kernel.tracepoint import Tracepoint
-from gatorpy.formats.stream.roles import CallGraph, Role, Scope
+from gatorpy.formats.kernel.tracepoint import IN_INTERRUPT, Tracepoint
+from gatorpy.formats.stream.roles import SCHEDULER_TRACEPOINTS, WAKING, CallGraph, Role, Scope
 from gatorpy.frozen import frozen
 from gatorpy.linux.machine import Machine
 
-SCHEDULER_TRACEPOINTS = {
-    "sched:sched_switch": Role.SWITCH,
-    "sched:sched_waking": Role.WAKEUP,
-    "sched:sched_wakeup_new": Role.WAKEUP,
-    "power:cpu_idle": Role.IDLE,
-    "power:cpu_frequency": Role.FREQUENCY,
-}
 # These fire on other CPUs than the one that they are about, so -C can't limit them.
 _EVERYWHERE = (Role.WAKEUP, Role.FREQUENCY)
 _ASLEEP = "prev_state & 255"  # a higher bit marks preemption
+_IN_INTERRUPT = f"common_flags & {IN_INTERRUPT}"
 _IN_A_RING = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
 LEAF_BYTES = 256  # of the stack: enough for the return address of nearly any frameless function
 _MOST_HARDWARE_HZ, _MOST_SOFTWARE_HZ = 3e9, 1e6  # how often an event can happen, roughly
@@ -70,6 +64,14 @@ class Sampling:
 
 
 @frozen
+class TimedCall:
+    name: str
+    entry: Tracepoint
+    exits: Tracepoint
+    loops: bool  # it can jump back to its entry
+
+
+@frozen
 class Recording:
     scope: Scope
     sampling: Sampling | None
@@ -82,6 +84,9 @@ class Recording:
     strings: dict[int, str] = field(default_factory=dict)  # that their payloads can point to
     starts_late: bool = False  # counting is off at first
     crowded_out: frozenset[tuple[str, int]] = frozenset()  # counters, with the cluster that is full
+    probes: tuple[Planned, ...] = ()  # of timed calls and system calls
+    calls: tuple[TimedCall, ...] = ()
+    are_probes_inherited: bool = False  # by the command, though the whole system is recorded
 
     @property
     def sees_kernel(self) -> bool:
@@ -91,7 +96,8 @@ class Recording:
 
     @property
     def holds_data(self) -> bool:
-        return any(one.holds_data for one in (self.sampling, self.sleeps) if one)
+        is_screened = self.scope is Scope.WORKLOAD and bool(self.sleeps or self.tracepoints)
+        return is_screened or any(one.holds_data for one in (self.sampling, self.sleeps) if one)
 
     def covers(self, cpu: int) -> bool:
         return self.cpus is None or cpu in self.cpus
@@ -107,6 +113,7 @@ class Planned:
     condition: str | None = None  # spares the ring the firings that readers would pass over
     is_fast: bool = False  # the sampler at its rate for brief threads
     members: tuple[Planned, ...] = ()  # of its group
+    is_screened: bool = False  # what it says of tasks outside the workload is taken out
 
     @property
     def is_hardware(self) -> bool:
@@ -114,7 +121,7 @@ class Planned:
 
     @property
     def holds_data(self) -> bool:
-        return bool(self.attr.stack_user or self.attr.regs_intr)
+        return bool(self.attr.stack_user or self.attr.regs_intr or self.is_screened)
 
 
 # On from the moment it is opened, since the records of an exec come before the stop there.
@@ -135,6 +142,7 @@ class CpuPlan:
     members: tuple[Planned, ...]
     separate: tuple[Planned, ...]
     lacking: tuple[Event, ...]  # asked for, but this CPU's PMU has no such event
+    wide: tuple[Planned, ...] = ()  # on the whole CPU, though only a workload is recorded
 
 
 def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
@@ -158,7 +166,11 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
     for name, tracepoint in recording.interrupts.items() if covered else ():
         separate.append(Planned(name, Role.INTERRUPT, _tracing(tracepoint), None, tracepoint))
     if recording.sleeps:
-        separate += _in_each_size(_sleeps(recording.sleeps), recording.sleeps)
+        sleeps = replace(_sleeps(recording.sleeps), is_screened=not system)
+        separate += _in_each_size(sleeps, recording.sleeps)
+    if (waking := recording.tracepoints.get(WAKING)) and covered and recording.sees_kernel:
+        separate += _wakers(waking, recording.sleeps)
+    separate += () if recording.are_probes_inherited else recording.probes
 
     sampling = recording.sampling
     if covered and sampling:
@@ -186,7 +198,16 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
             attr = _writing(replace(found, period=1), Sample.RAW | Sample.PERIOD)
             separate.append(Planned(event.text, Role.TRACEPOINT, attr, event, event.tracepoint))
 
-    return CpuPlan(SIDEBAND, leader, tuple(members), tuple(separate), tuple(lacking))
+    wide = [] if system else [one for one in separate if one.role in (Role.WAKEUP, Role.WAKER)]
+    own = tuple(one for one in separate if one not in wide)
+    return CpuPlan(
+        SIDEBAND, leader, tuple(members), own, tuple(lacking), tuple(map(_screened, wide))
+    )
+
+
+def _screened(planned: Planned) -> Planned:
+    attr = replace(planned.attr, sample_type=planned.attr.sample_type | Sample.IP)
+    return replace(planned, attr=attr, is_screened=True)
 
 
 def _samplers(
@@ -269,6 +290,35 @@ def _sleeps(sleeps: Sampling) -> Planned:
         return Planned(event.text, Role.SLEEP, attr, event)
     attr = replace(attr, sample_type=attr.sample_type | Sample.RAW)
     return Planned(event.text, Role.SLEEP, attr, event, event.tracepoint, _ASLEEP)
+
+
+def _wakers(waking: Tracepoint, sleeps: Sampling | None) -> list[Planned]:
+    """Without `sleeps`, only an interrupt's own stack is taken. That tells a timer from a device,
+    and both from a sender on the loopback network."""
+    attr = _tracing(waking)
+    if sleeps:
+        attr = sampler_attr(sleeps, attr)
+        attr = replace(attr, sample_type=attr.sample_type | Sample.RAW)
+        return _in_each_size(Planned(waking.name, Role.WAKER, attr, None, waking), sleeps)
+    fields, flags = Sample.IP | Sample.CALLCHAIN | Sample.RAW, Flag.EXCLUDE_CALLCHAIN_USER
+    attr = _writing(replace(attr, flags=flags), fields)
+    return [Planned(waking.name, Role.WAKER, attr, None, waking, _IN_INTERRUPT)]
+
+
+def call_probes(call: TimedCall) -> list[Planned]:
+    pairs = (Role.CALL, call.entry), (Role.RETURN, call.exits)
+    return [Planned(call.name, role, _tracing(one), None, one) for role, one in pairs]
+
+
+def syscall_probes(entry: Tracepoint, leaving: Tracepoint, registers: int) -> list[Planned]:
+    """An entry's payload is left out, since it has the arguments. `registers` are kept only for
+    their ABI, which says whose numbers the calls have."""
+    fields = Sample.RAW | (Sample.REGS_USER if registers else NO_FIELDS)
+    ending = _writing(replace(_tracing(leaving), regs_user=registers), fields)
+    return [
+        Planned(entry.name, Role.SYSCALL, _writing(_tracing(entry))),
+        Planned(leaving.name, Role.SYSCALL_RETURN, ending, None, leaving),
+    ]
 
 
 def _tracing(tracepoint: Tracepoint) -> Attr:

@@ -1,12 +1,15 @@
-"""An ELF file's build ID, debug link and exports, read with no library, for the recorder."""
+"""An ELF file's build ID, debug link and functions, read with no library, for the recorder."""
 
 from __future__ import annotations
 
 import posixpath
+import re
 import struct
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import reduce
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 _PT_NOTE = 4
 _NT_GNU_BUILD_ID = 3
@@ -25,6 +28,11 @@ _LINKED = {1: "4xI8xI4xI", 2: "4xI16xQ8xI"}
 _SYMBOL = {1: ("II6xH", (0, 1, 2)), 2: ("I2xHQ8x", (0, 2, 1))}
 _LOADED = {1: ("III12xI", (0, 3, 1, 2)), 2: ("IIQQ", (0, 1, 2, 3))}
 _SYSTEM = b"/usr/lib/debug"
+X86_64, AARCH64 = 62, 183
+_SECTION_64, _SYMBOL_64 = struct.Struct("<IIQQQQI20x"), struct.Struct("<IBxHQQ")
+_SYMBOL_TABLES, _NO_BITS, _CODE, _FUNCTION = (2, 11), 8, 4, 2
+_MOST_SYMBOL_BYTES = 1 << 30
+_USUAL_INDEX = b"\x01\x1b\x03\x3b"  # of .eh_frame_hdr: version 1, with 32-bit offsets
 
 
 def debug_paths(
@@ -127,6 +135,98 @@ def read_code_shift(read: Callable[[int, int], bytes]) -> int | None:
             if kind == _PT_LOAD and flags & _EXECUTABLE:
                 return int(address - offset)
     return None
+
+
+class _Section(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+class ElfFunctions:
+    """The functions of a 64-bit, little-endian file. Raises ValueError for any other."""
+
+    def __init__(self, read: Callable[[int, int], bytes]) -> None:
+        self._read, head = read, read(64, 0)
+        if len(head) < 64 or not head.startswith(b"\x7fELF\x02\x01"):
+            raise ValueError("it is not a 64-bit ELF file")
+        self.machine, offset, count, names = struct.unpack("<18xH20xQ12xHH", head)
+        table = self._bytes(offset, count * _SECTION_64.size, _SECTION_64.size)
+        self._sections = list(map(_Section._make, _SECTION_64.iter_unpack(table)))
+        titles = self._contents(names)
+        self._named = {_text(titles, one.name): one for one in self._sections}
+        self.symbols: list[tuple[bytes, range]] = []  # of functions, with their addresses
+        for place in (n for n, one in enumerate(self._sections) if one.type in _SYMBOL_TABLES):
+            texts, table = self._contents(self._sections[place].link), self._contents(place, 24)
+            self.symbols += [
+                (_text(texts, name), range(start, start + size))
+                for name, kind, section, start, size in _SYMBOL_64.iter_unpack(table)
+                if kind & 15 == _FUNCTION and section and size
+            ]
+
+    @property
+    def is_go(self) -> bool:
+        return b".go.buildinfo" in self._named or b".gopclntab" in self._named
+
+    def find(self, name: bytes) -> set[int]:
+        """Returns the address of a function, its overloads and its clones. It can be a C++ or
+        Rust name such as `Scene::update`."""
+        parts = b"".join(b"%d%b" % (len(part), re.escape(part)) for part in name.split(b"::"))
+        mangled = rb"_ZL?%b[^.]*|_ZN[^.]*?(?<![0-9])%b(?:17h\w{16})?[EIB][^.]*" % (parts, parts)
+        clone = rb"(?:\.(?:isra|constprop|lto_priv|llvm)\.\d+)*(?:@.*)?"
+        pattern = re.compile(rb"(?:%b|%b)%b" % (re.escape(name), mangled, clone))
+        last = name.rpartition(b"::")[2]
+        return {at.start for one, at in self.symbols if last in one and pattern.fullmatch(one)}
+
+    def extent(self, address: int) -> range | None:
+        """The function that has that address, by its symbol or its unwind table; never the PLT."""
+        stubs = (one for name, one in self._named.items() if name.startswith((b".plt", b".iplt")))
+        if any(0 <= address - one.address < one.size for one in stubs):
+            return None
+        named = next((at for _, at in self.symbols if address in at), None)
+        if named or not (place := bisect_right(self._unwound, (address, 1 << 64))):
+            return named
+        start, entry = self._unwound[place - 1]
+        size = int.from_bytes(self._bytes(self.offset(entry + 12, is_code=False), 4), "little")
+        return range(start, start + size) if address < start + size else None
+
+    def offset(self, address: int, is_code: bool = True) -> int:
+        for one in self._sections:
+            is_wanted = one.address and one.type != _NO_BITS and (one.flags & _CODE or not is_code)
+            if is_wanted and 0 <= address - one.address < one.size:
+                return one.offset + address - one.address
+        raise ValueError(f"the file has nothing at {address:#x}")
+
+    def code(self, piece: range) -> bytes:
+        return self._bytes(self.offset(piece.start), piece.stop - piece.start)
+
+    @cached_property
+    def _unwound(self) -> list[tuple[int, int]]:
+        """The start of each function that can be unwound, and the address of its entry."""
+        index = self._named.get(b".eh_frame_hdr")
+        if not index or self._bytes(index.offset, 4) != _USUAL_INDEX:
+            return []
+        pairs = struct.iter_unpack("<ii", self._bytes(index.offset + 12, index.size - 12, 8))
+        return [(index.address + start, index.address + entry) for start, entry in pairs]
+
+    def _contents(self, place: int, unit: int = 1) -> bytes:
+        if place >= len(self._sections) or self._sections[place].type == _NO_BITS:
+            return b""
+        return self._bytes(self._sections[place].offset, self._sections[place].size, unit)
+
+    def _bytes(self, offset: int, size: int, unit: int = 1) -> bytes:
+        if not (offset < 1 << 62 and 0 <= size <= _MOST_SYMBOL_BYTES):
+            raise ValueError("it is damaged")
+        data = self._read(size, offset)
+        return data[: len(data) // unit * unit]
+
+
+def _text(table: bytes, start: int) -> bytes:
+    return table[start : table.find(b"\0", start)]
 
 
 def _layouts(

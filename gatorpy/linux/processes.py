@@ -27,6 +27,7 @@ _EXECUTABLE_MAP = re.compile(
 )
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.05
+LONGEST_COMMAND_LINE = 16 << 10
 
 
 def adopt() -> None:
@@ -183,10 +184,14 @@ def descriptors(pid: int) -> list[bytes]:
     return [b"/proc/%d/fd/%d" % (pid, fd) for fd in _numbers_in(f"/proc/{pid}/fd")[:256]]
 
 
+def arguments(pid: int) -> list[bytes]:
+    """A kernel thread has none, and nor has a leader that has exited or is inside exec."""
+    text = read_bytes(f"/proc/{pid}/cmdline")[:LONGEST_COMMAND_LINE].rstrip(b"\0")
+    return text.split(b"\0") if text else []
+
+
 def command_line(pid: int) -> list[bytes]:
-    text = read_bytes(f"/proc/{pid}/cmdline")
-    # A kernel thread has none, and nor has a leader that has exited.
-    return (text.rstrip(b"\0") or read_bytes(f"/proc/{pid}/comm")[:-1]).split(b"\0")
+    return arguments(pid) or [read_bytes(f"/proc/{pid}/comm")[:-1]]
 
 
 def with_descendants(roots: Iterable[int]) -> list[Pid]:

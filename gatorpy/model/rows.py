@@ -85,6 +85,11 @@ class Row(Heading, Counts, total=False):
     blocked_s: float | None
     migrations: int | None
     wakeup_latency: Latency | None
+    # By process:
+    argv: list[str] | None
+    parent_pid: int | None
+    start_s: float | None
+    end_s: float | None
     # Those, and by CPU or cluster:
     unknown_s: float | None
     switches: int | None
@@ -117,6 +122,78 @@ class Phase(TypedDict):
     name: str
     count: int
     duration_s: float
+
+
+class Lengths(TypedDict):
+    count: int
+    total_s: float | None
+    median_s: float | None
+    p99_s: float | None
+    max_s: float | None
+    max_start_s: float | None
+
+
+NO_LENGTHS = Lengths(count=0, total_s=None, median_s=None, p99_s=None, max_s=None, max_start_s=None)
+
+
+class PhaseRow(Lengths):
+    name: str
+
+
+class SyscallRow(PhaseRow):
+    errors: int
+    errnos: dict[str, int]
+
+
+class CallSiteRow(Lengths):
+    call_site: str | None
+    binary: str | None
+    syscall: str | None
+    name: str  # of the thread that waited longest
+
+
+class WaitRow(TypedDict):
+    pid: int | None
+    tid: int | None
+    name: str
+    start_s: float
+    duration_s: float
+    idle: bool
+    call_site: str | None
+    stack: list[str] | None
+    syscall: str | None
+    waker_tid: int | None
+    waker_name: str | None
+    waker_stack: list[str] | None
+    waker_call_site: str | None
+    waker_function: str | None
+
+
+class HotFunction(TypedDict):
+    function: str
+    binary: str
+    self_pct: float
+
+
+class PathWaitRow(TypedDict):
+    call_site: str | None
+    waker_name: str | None
+    followed: bool
+    count: int
+    blocked_s: float
+
+
+class PathRow(TypedDict):
+    pid: int | None
+    tid: int | None
+    name: str
+    argv: list[str] | None
+    running_s: float | None
+    runnable_s: float | None
+    blocked_s: float | None
+    path_s: float
+    functions: list[HotFunction]
+    waits: list[PathWaitRow]
 
 
 class Unnamed(TypedDict):
@@ -203,6 +280,7 @@ class OverviewRow(TypedDict):
     others: list[OtherProcess] | None
     waited_behind: list[Rival] | None
     blocked_in: list[BlockedIn] | None
+    critical_path: list[PathRow] | None
     marks: list[Phase]
     quality: CaptureQuality
     findings: list[Finding]

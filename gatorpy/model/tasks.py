@@ -30,6 +30,8 @@ class Process:
     threads: dict[Tid, Thread] = field(default_factory=dict)  # those that are alive
     is_whole: bool = False  # its fork or an exec was seen, so all of its threads are known
     exit_ns: int | None = None
+    # Empty if it is not known. A child shares the list until its exec, since it can be read late.
+    argv: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -94,14 +96,14 @@ class TaskTable:
             for other in list(process.threads.values()):
                 process.end(other, record.time_ns)
             process.adopt(thread).exit_ns = process.exit_ns = None
-            process.is_whole = True
+            process.is_whole, process.argv = True, []
         return thread
 
     def _fork(self, fork: Fork) -> Thread:
         family = self.processes.get(fork.parent_pid)
         parent = family.threads.get(fork.parent_tid) if family else None
         if fork.pid == fork.tid:
-            self._add(fork.pid, fork.parent_pid, fork)
+            self._add(fork.pid, fork.parent_pid, fork).argv = family.argv if family else []
         process = self.process(fork.pid)
         if not parent:
             return process.adopt(Thread(fork.tid, process))

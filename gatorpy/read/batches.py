@@ -15,9 +15,9 @@ from gatorpy.formats.kernel.perf_abi import Record
 from gatorpy.formats.stream.roles import Role
 from gatorpy.read.events import SideEvent
 from gatorpy.read.interrupts import InterruptDecoder
-from gatorpy.read.metadata import EventInfo, Metadata
+from gatorpy.read.metadata import Metadata
 from gatorpy.read.ordering import Block
-from gatorpy.read.records import SampleFields, high_half, low_half
+from gatorpy.read.records import high_half, low_half
 from gatorpy.read.sample_counts import SampleCountDecoder
 from gatorpy.read.samples import Depth, SampleDecoder
 from gatorpy.read.switches import SwitchDecoder, tracepoint_field
@@ -27,7 +27,6 @@ from gatorpy.read.tables import (
     IdleChanges,
     InterruptEdges,
     Losses,
-    Records,
     Samples,
     Switches,
     Ticks,
@@ -35,12 +34,12 @@ from gatorpy.read.tables import (
     Wakeups,
 )
 from gatorpy.read.tasks import UNKNOWN, Tasks
+from gatorpy.read.wakeups import WakeupDecoder
 from gatorpy.symbols.binaries import Places
 
 _Event = TypeVar("_Event", bound=SideEvent)
 NOT_IDLE = -1
 _LEAVING_IDLE = 0xFFFFFFFF
-_IN_INTERRUPT = 0x18  # of a payload's common_flags: in a hard one, or in a softirq
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,7 @@ class Batch:
     # Call it before the next batch is made.
     sleeps: Callable[[], tuple[Samples, Array]]
     event_samples: Callable[[], tuple[Samples, Array]]  # likewise, those of counted events
+    wakers: Callable[[], tuple[Samples, Array]]  # and those taken at wake-ups
     sample_counts: Array  # for each of `samples`, the rise of each of `meta.sample_counters`
 
     @property
@@ -81,6 +81,7 @@ class BatchMaker:
         self.samples = SampleDecoder(meta, self.tasks, self.switches, places)
         self.counts = SampleCountDecoder(meta)
         self._interrupts = InterruptDecoder(meta)
+        self._wakeups = WakeupDecoder(self.switches, self.samples.lookup)
 
     def make(self, block: Block, events: list[SideEvent], depth: Depth) -> Batch:
         side = block.of_type(*sideband.TYPES)
@@ -101,7 +102,7 @@ class BatchMaker:
             self._labelled(switches),
             idle,
             FrequencyChanges(**self._power(block, Role.FREQUENCY, "khz")),
-            self._wakeups(block),
+            self._wakeups.decode(block),
             Losses(**lost[["row", "time_ns", "cpu"]], count=block.words.view(np.int64)[lost_at]),
             block.of_type(Record.THROTTLE),
             self._exit_counts(block),
@@ -111,6 +112,7 @@ class BatchMaker:
             self._interrupts.handlers,
             cache(partial(self.samples.sleeps, block, depth)),
             cache(partial(self.samples.of_events, block, depth)),
+            cache(partial(self.samples.wakers, block, depth)),
             self.counts.decode(block, samples),
         )
 
@@ -131,25 +133,6 @@ class BatchMaker:
             state = tracepoint_field(block, event, fields, "state") & 0xFFFFFFFF
             tables.append(Table(**records[["row", "time_ns"]], cpu=cpus, **{column: state}))
         return merged(tables)
-
-    def _wakeups(self, block: Block) -> Wakeups:
-        def table(event: EventInfo, records: Records, fields: SampleFields) -> Table:
-            woken = self.switches.local(tracepoint_field(block, event, fields, "pid"))
-            flags = tracepoint_field(block, event, fields, "common_flags").clip(min=0)
-            return Table(
-                **records[["row", "time_ns", "cpu", "tid", "misc"]],
-                woken=woken,
-                by_interrupt=np.sign(flags & _IN_INTERRUPT),
-            )
-
-        found = [table(*samples) for samples in block.samples(Role.WAKEUP)]
-        wakeups = merged([empty_table("row time_ns cpu tid misc woken by_interrupt"), *found])
-        return Wakeups(
-            **wakeups[["row", "time_ns", "cpu"]],
-            tid=wakeups.woken,
-            waker_tid=self.switches.running(wakeups),
-            by_interrupt=wakeups.by_interrupt,
-        )
 
     def _exit_counts(self, block: Block) -> ExitReadings:
         reads = block.of_type(Record.READ)

@@ -29,6 +29,7 @@ class Filters:
     binaries: tuple[str, ...] = ()
     mode: str | None = None  # "user" or "kernel"
     frames: ShownFrames = ShownFrames.MIXED
+    slowest: int | None = None  # of the phases that `during` names, only so many
 
     @property
     def by_time(self) -> bool:
@@ -58,6 +59,8 @@ class Filters:
         }
         flags = [f"--time {one}" for one in ranges]
         flags += [f"{flag} {','.join(map(str, some))}" for flag, some in lists.items() if some]
+        if self.slowest:
+            flags.append(f"--slowest {self.slowest}")
         if self.frames is not ShownFrames.MIXED:
             flags.append(f"--frames {self.frames.value}")
         return [*flags, f"--{self.mode}"] if self.mode else flags
@@ -76,6 +79,7 @@ def checked_filters(
     binary: str | Iterable[str],
     mode: str | None,
     frames: str,
+    slowest: int | None,
 ) -> Filters:
     """Validates the Python API's arguments, each of which is one value or several."""
 
@@ -93,8 +97,17 @@ def checked_filters(
         raise ValueError(f"mode must be user or kernel, not {mode!r}")
     if frames not in ("mixed", "native", "python") or (mode and frames == "python"):
         raise ValueError(f"frames must be mixed, native or, without a mode, python; not {frames!r}")
+    if slowest is not None and not (during and operator.index(slowest) > 0):
+        raise ValueError(f"slowest must go with during, and be above 0; not {slowest!r}")
     ranges = ((start_s or 0, end_s),) if time else ()
     tasks = numbers(pid), numbers(tid), names(comm)
     return Filters(
-        ranges, names(during), *tasks, numbers(cpu), names(binary), mode, ShownFrames(frames)
+        ranges,
+        names(during),
+        *tasks,
+        numbers(cpu),
+        names(binary),
+        mode,
+        ShownFrames(frames),
+        slowest,
     )

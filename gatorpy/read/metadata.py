@@ -112,6 +112,10 @@ class EventInfo:
     members: tuple[str, ...]
     group: int | None = None  # the id of the sampler whose group its samples read
     has_rises: bool = False  # in place of running totals
+    also: tuple[str, ...] = ()  # further roles, which a perf.data's events have
+
+    def has_role(self, role: str) -> bool:
+        return role == self.role or role in self.also
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,13 @@ class ProcessSnapshot:
     threads: dict[Tid, bytes]
     maps: list[Mapping]
     since_ns: int | None  # for a refresh, when records began to be missed
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    time_ns: int
+    pid: Pid
+    argv: list[str]
 
 
 @dataclass(frozen=True)
@@ -185,6 +196,8 @@ class Metadata:
     ids: dict[int, int] = field(default_factory=dict)  # an event's id to its description
     workload: WorkloadInfo | None = None
     processes: list[ProcessSnapshot] = field(default_factory=list)
+    commands: list[CommandLine] = field(default_factory=list)  # until a batch takes them
+    calls: dict[str, bool] = field(default_factory=dict)  # those timed, and whether each loops
     scans: list[RunningScan] = field(default_factory=list)
     code: CodeMetadata = field(default_factory=CodeMetadata)
     sensors: SensorMetadata = field(default_factory=SensorMetadata)
@@ -247,7 +260,7 @@ class Metadata:
         return self.scope is Scope.SYSTEM and told_apart and self.sees_switches
 
     def has_role(self, role: Role) -> bool:
-        return any(description.role == role for description in self.descriptions)
+        return any(description.has_role(role) for description in self.descriptions)
 
     def is_per_thread(self, counter: str) -> bool:
         return counter not in self.uncore
@@ -266,6 +279,12 @@ class Metadata:
 
         due = list(filter(is_due, self.processes))
         self.processes = list(filterfalse(is_due, self.processes))
+        return due
+
+    def take_commands(self, before_ns: int | None) -> list[CommandLine]:
+        self.commands.sort(key=lambda command: command.time_ns)
+        count = sum(before_ns is None or one.time_ns < before_ns for one in self.commands)
+        due, self.commands = self.commands[:count], self.commands[count:]
         return due
 
     def read_header(self, body: Body) -> None:
@@ -289,6 +308,7 @@ class Metadata:
             )
         self.off_cpu, self.is_packed = bool(off_cpu), bool(body.get("packed"))
         self.is_workload_only = bool(body.get("workload_only"))
+        self.calls = {str(one["name"]): bool(one["loops"]) for one in body.get("calls") or ()}
 
     def _read_sampling(self, sampling: Body) -> None:
         has_chains = bool(sampling.get("call_chains"))
@@ -341,6 +361,7 @@ class Metadata:
             tuple(map(str, body.get("members", ()))),
             optional(word, body.get("group")),
             bool(body.get("rises")),
+            tuple(map(str, body.get("also", ()))),
         )
         self.ids.update(dict.fromkeys(ids, len(self.descriptions)))
         self.descriptions.append(description)
@@ -365,6 +386,10 @@ class Metadata:
         since_ns = optional(number, body.get("since_ns"))
         snapshot = ProcessSnapshot(time_ns, end_ns, pid, parent_pid, threads, maps, since_ns)
         self.processes.append(snapshot)
+
+    def read_command(self, body: Body) -> None:
+        argv = [decode_name(argument) for argument in body["argv"]]
+        self.commands.append(CommandLine(number(body["time_ns"]), task_id(body["pid"]), argv))
 
     def read_running(self, body: Body) -> None:
         tids: dict[int, list[Tid]] = defaultdict(list)

@@ -55,7 +55,7 @@ class EventIndex:
     def has_role(self, role: str) -> Array:
         """Returns, for each event, whether it has that role."""
         if role not in self._roles:
-            self._roles[role] = np.array([d.role == role for d in self._descriptions], bool)
+            self._roles[role] = np.array([d.has_role(role) for d in self._descriptions], bool)
         return self._roles[role]
 
 

@@ -50,6 +50,7 @@ class Reader:
         self.depth = Depth.WHOLE
         self.on_progress: Callable[[Reader | None], None] | None = None  # with None at the end
         self.meta = meta = Metadata()
+        self._path, self._places = path, places
         self.source = path if isinstance(path, Source) else Source(path)
         self._frames = self.source.frames()
         self.header = next(self._frames).body
@@ -79,6 +80,13 @@ class Reader:
         self._eviction = Eviction(meta, self._maker)
         self._event_decoder = EventDecoder(meta.sensors)
         self._events: list[SideEvent] = []
+
+    def again(self, filters: Filters) -> Reader:
+        """Returns another reader of the same file."""
+        assert isinstance(self._path, str)
+        reader = Reader(self._path, self._places, filters)
+        reader.on_progress = self.on_progress
+        return reader
 
     def batches(self) -> Iterator[Batch]:
         steps = self.steps(eagerly=self.source.is_stream, catching_up=True)

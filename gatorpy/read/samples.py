@@ -11,7 +11,7 @@ from gatorpy.arrays.table import Array, Table, empty_table, latest, merged
 from gatorpy.formats.kernel.perf_abi import Misc
 from gatorpy.formats.kernel.registers import kernel_family
 from gatorpy.formats.stream import ticks
-from gatorpy.formats.stream.roles import Role
+from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.formats.stream.ticks import TickFlag
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.ordering import Block
@@ -23,7 +23,7 @@ from gatorpy.read.stacks.stacker import Stacker
 from gatorpy.read.stacks.stacks import Stacks
 from gatorpy.read.switches import SwitchDecoder, prev_states
 from gatorpy.read.tables import Records, Samples, Ticks
-from gatorpy.read.tasks import Tasks
+from gatorpy.read.tasks import UNKNOWN, Tasks
 from gatorpy.symbols.binaries import Places
 
 RUNNING = ord("R")  # as the state of a tick
@@ -82,6 +82,18 @@ class SampleDecoder:
         ]
         # Even the leaf is known only from the chain.
         depth = Depth.WHOLE if depth is Depth.LEAVES else depth
+        return self._decode(block, parts, depth, are_sleeps=True)
+
+    def wakers(self, block: Block, depth: Depth) -> tuple[Samples, Array]:
+        """Decodes the samples that were taken as threads were woken."""
+        parts = []
+        for _, records, fields in block.samples(Role.WAKER, by_layout=True):
+            if self._meta.scope is Scope.WORKLOAD:  # where any new process is taken for its own
+                is_ours = self._tasks.in_workload(self._tasks.labels_of(records.tid, records.row))
+                records = records.replace(pid=np.where(is_ours, records.pid, UNKNOWN))
+            columns = self._columns(block, records, fields)
+            parts.append(Table(**columns, prev_state=np.zeros(len(records), np.int64)))
+        depth = depth if depth is Depth.WITH_CHAINS else Depth.WHOLE
         return self._decode(block, parts, depth, are_sleeps=True)
 
     def evict(self) -> None:

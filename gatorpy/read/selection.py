@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import posixpath
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 import numpy as np
 
-from gatorpy.arrays.table import Array, Schema
+from gatorpy.arrays.table import Array, Schema, groups, ranked
 from gatorpy.model.tasks import Thread
 from gatorpy.read.events import Counting, Mark, MissedSpan, SideEvent
 from gatorpy.read.filters import Filters
@@ -34,11 +34,33 @@ class Selection:
         self.counting = Windows()
         self.windows = Windows()  # the part of those that is looked at
         self._meta, self._tasks, self._stacks, self._names = meta, tasks, stacks, names
-        self._edges: deque[tuple[int, int]] = deque()  # of the ranges: +1 at a start, -1 at an end
-        self._open_ranges = 0
-        self._in_phase = self._joined_late = False
+        # A time, and the steps in the number of ranges and of phases that are open:
+        self._edges: deque[tuple[int, int, int]] = deque()
+        self._open_ranges = self._open_phases = 0
+        self._has_phases = self._joined_late = False
+        self.own_windows: dict[int, Windows] = {}  # by tid, where the phases are threads' calls
         self._met: set[tuple[str, object]] = set()  # each flag and value that has matched
         self._offered: dict[str, dict[str, None]] = {"--during": {}, "--binary": {}}
+
+    def use_phases(self, phases: Iterable[tuple[int, int, int]]) -> None:
+        """Takes the start, end and tid of each phase that is looked at, in order, from an earlier
+        reading. A mark's tid is negative."""
+        self._has_phases, edges, ends_ns = True, [], dict[int, int]()
+        for start_ns, end_ns, tid in phases:
+            if (start_ns := max(start_ns, ends_ns.get(tid, 0))) < end_ns:
+                edges += [(start_ns, 0, 1), (end_ns, 0, -1)]
+                own, ends_ns[tid] = self.own_windows.setdefault(tid, Windows()), end_ns
+                own.switch(True, start_ns)
+                own.switch(False, end_ns)
+        self._edges = deque(sorted(edges))
+        if min(self.own_windows, default=0) < 0:
+            self.own_windows = {}
+
+    def by_owner(self, labels: Array) -> Iterator[tuple[Windows, Array]]:
+        """Yields the windows of each thread that has its own, with the places of its labels."""
+        for tid, places in groups(self._tids(labels)) if len(self.own_windows) > 1 else ():
+            if tid in self.own_windows:
+                yield self.own_windows[tid], places
 
     def follow(self, events: list[SideEvent], until_ns: int | None) -> None:
         """Brings the windows up to the end of a batch, which is None for the last."""
@@ -48,7 +70,8 @@ class Selection:
                 continue
             self._pass_edges(event.time_ns)
             if isinstance(event, Mark):
-                self._in_phase = self._is_phase(event.name)
+                if not self._has_phases:
+                    self._open_phases = self.is_phase(event.name)
             else:
                 if event.on and not len(self.counting):
                     self._place_ranges(event.time_ns)
@@ -73,7 +96,10 @@ class Selection:
         return np.array(found, bool)[repeats]
 
     def subject(self, labels: Array) -> Array:
-        """Whose a report is about, short of --system: the tasks named, or else the workload's."""
+        """Whose a report is about, short of --system: the tasks named, or those whose calls are
+        looked at, or else the workload's."""
+        if self.own_windows and not self.filters.by_task:
+            return np.isin(self._tids(labels), list(self.own_windows))
         return self.labels(labels) if self.filters.by_task else self._tasks.in_workload(labels)
 
     def code(self, stacks: Array) -> Array:
@@ -97,6 +123,8 @@ class Selection:
     def samples(self, table: Schema) -> Array:
         """Which rows pass. `table` has time_ns, cpu, label and stack."""
         in_place = self.times(table["time_ns"]) & self.cpus(table["cpu"])
+        for windows, places in self.by_owner(table["label"]):
+            in_place[places] &= windows.hold(table["time_ns"][places])
         return np.asarray(in_place & self.labels(table["label"]) & self.code(table["stack"]))
 
     def rows(self, table: Timed) -> Timed:
@@ -143,37 +171,45 @@ class Selection:
             more = " and more" if len(offered) > _NAMES_OFFERED else ""
             return f" It has {', '.join(offered[:_NAMES_OFFERED])}{more}."
         if flag == "--during":
-            return " Record with --marks."
+            return " Record with --marks or --time-calls."
         return " See report --by thread --system." if flag != "--binary" else ""
 
     def _place_ranges(self, start_ns: int) -> None:
-        edges = []
+        edges = list(self._edges)
         for first_s, last_s in self.filters.time_s:
-            edges.append((min(start_ns + round(first_s * 1e9), _LATEST_NS), 1))
+            edges.append((min(start_ns + round(first_s * 1e9), _LATEST_NS), 1, 0))
             if last_s is not None:
-                edges.append((min(start_ns + round(last_s * 1e9), _LATEST_NS), -1))
+                edges.append((min(start_ns + round(last_s * 1e9), _LATEST_NS), -1, 0))
         self._edges = deque(sorted(edges))
 
     def _pass_edges(self, until_ns: int) -> None:
         while self._edges and self._edges[0][0] <= until_ns:
-            time_ns, step = self._edges.popleft()
-            self._open_ranges += step
+            time_ns, ranges, phases = self._edges.popleft()
+            self._open_ranges += ranges
+            self._open_phases += phases
             self._update_windows(time_ns)
 
     def _update_windows(self, time_ns: int) -> None:
         in_range = self._open_ranges > 0 or not self.filters.time_s
-        in_phase = self._in_phase or not self.filters.during
+        in_phase = self._open_phases > 0 or not self.filters.during
         self.windows.switch(self.counting.is_on and in_range and in_phase, time_ns)
 
-    def _is_phase(self, name: str | None) -> bool:
+    def _tids(self, labels: Array) -> Array:
+        distinct, repeats = ranked(labels)
+        tids = [
+            self._tasks.labels[label][0].tid if label >= 0 else 0 for label in distinct.tolist()
+        ]
+        return np.array(tids, np.int64)[repeats]
+
+    def is_phase(self, name: str | None) -> bool:
         if name is None:
             return False
         self._offer("--during", name)
-        return self._note("--during", _matching(name, self.filters.during))
+        return self._note("--during", matching(name, self.filters.during))
 
     def _is_task(self, thread: Thread, name: str) -> bool:
         filters = self.filters
-        named = [*_matching(name, filters.comms), *(c for c in filters.comms if _is_cut(name, c))]
+        named = [*matching(name, filters.comms), *(c for c in filters.comms if _is_cut(name, c))]
         verdicts = (
             not filters.pids or self._note("--pid", filters.pids & {thread.process.pid}),
             not filters.tids or self._note("--tid", filters.tids & {thread.tid}),
@@ -186,7 +222,7 @@ class Selection:
         self._offer("--binary", name)
         spellings = (title, name, name.partition(".so")[0], name.strip("[]"))
         typed = self.filters.binaries
-        matches = [match for one in spellings for match in _matching(one, typed)]
+        matches = [match for one in spellings for match in matching(one, typed)]
         matches += [one for one in typed if title.endswith(posixpath.normpath(f"/{one}"))]
         return self._note("--binary", matches)
 
@@ -204,7 +240,7 @@ def _all(values: Array) -> Array:
     return np.ones(len(values), bool)
 
 
-def _matching(name: str, typed: tuple[str, ...]) -> list[str]:
+def matching(name: str, typed: tuple[str, ...]) -> list[str]:
     """A name that has commas arrives as a list of its parts."""
     found = [one for one in typed if _is_like(name, one)]
     parts = [part.strip() for part in name.split(",") if part.strip()]

@@ -158,11 +158,13 @@ class SwitchDecoder:
     def _from_cpu_records(self, block: Block) -> Table:
         """Decodes SWITCH_CPU_WIDE records. Each record comes just after the leader's sample, which
         has the counts."""
-        records = block.of_type(Record.SWITCH_CPU_WIDE)
-        records = records[records.misc & Misc.SWITCH_OUT != 0]
+        records = block.of_type(Record.SWITCH_CPU_WIDE, Record.LOST)
+        is_out = (records.misc & Misc.SWITCH_OUT != 0) | (records.type == Record.LOST)
+        records, numbers = self._numbered(records[is_out])
         readings = joined([self._last_reading, self._readings(block)[self._last_reading.keys()]])
         self._last_reading = _last_of_each_cpu(readings)
         found = latest(readings.cpu, readings.row, records.cpu, records.row)
+        has_leader = self._meta.has_role(Role.SWITCH)  # a perf.data has none
         none = np.full((1, len(self._meta.counters)), NOT_COUNTED)
         prev, following = records.tid.astype(np.int64), high_half(block.words[records.start + 1])
         following = following.astype(np.int64)
@@ -179,23 +181,27 @@ class SwitchDecoder:
             prev_tid=np.where((prev == UNKNOWN) & (came_in > 0), came_in, prev),
             next_tid=following,
             prev_state=_states(records),
-            sequence=np.append(readings.sequence, -1)[found],
+            sequence=np.append(readings.sequence, -1)[found] if has_leader else numbers,
             counts=np.concatenate((readings.counts, none))[found],
         )
+
+    def _numbered(self, records: Records) -> tuple[Records, Array]:
+        """Numbers each CPU's records, and takes out the losses, which so leave a gap."""
+        sequence = np.zeros(len(records), np.int64)
+        for cpu, indices in groups(records.cpu):
+            sequence[indices] = self._sequences.get(cpu, 0) + 1 + np.arange(len(indices))
+            self._sequences[cpu] = int(sequence[indices[-1]])
+        real = np.flatnonzero(records.type != Record.LOST)
+        return records[real], sequence[real]
 
     def _from_task_records(self, block: Block) -> Table:
         """Decodes SWITCH records. Only our own threads' side of each switch is seen, and an exit
         stands for the last."""
         records = block.of_type(Record.SWITCH, Record.EXIT, Record.LOST)
         # Exits are seen on every CPU, even one where no coming in is.
-        recorded = [d.cpu for d in block.descriptions if d.role == Role.SWITCH_RECORDS]
-        records = records[np.isin(records.cpu, recorded)]
-        sequence = np.zeros(len(records), np.int64)
-        for cpu, indices in groups(records.cpu):
-            sequence[indices] = self._sequences.get(cpu, 0) + 1 + np.arange(len(indices))
-            self._sequences[cpu] = int(sequence[indices[-1]])
-        real = records.type != Record.LOST
-        records, sequence = records[real], sequence[real]
+        recorded = [d.cpu for d in block.descriptions if d.has_role(Role.SWITCH_RECORDS)]
+        is_recorded = np.isin(records.cpu, recorded) | (-1 in recorded)  # in a perf.data, any
+        records, sequence = self._numbered(records[is_recorded])
         leaves = (records.type == Record.EXIT) | (records.misc & Misc.SWITCH_OUT != 0)
         # The counts come from each thread as it exits; here they only show which CPUs had them.
         counts = np.full((len(records), len(self._meta.counters)), NOT_COUNTED)

@@ -75,7 +75,19 @@ class FrequencyChanges(Timed):
 class Wakeups(Timed):
     tid: Array
     waker_tid: Array
-    by_interrupt: Array  # 1 where the waker only lent its CPU to an interrupt
+    by_interrupt: Array  # a `Source`: above 0 where the waker only lent its CPU to an interrupt
+    stack_row: Array  # the record that has the waker's stack, or -1
+
+
+class Calls(Timed):
+    """Entries to timed functions or system calls, and exits from them."""
+
+    label: Array
+    is_exit: Array
+    # For a function, its place in `meta.calls`. At a system call's exit, twice its number, and one
+    # more in a 32-bit task.
+    what: Array
+    value: Array  # a function's stack pointer, or a system call's result
 
 
 class Losses(Timed):

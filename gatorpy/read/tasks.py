@@ -15,7 +15,7 @@ from gatorpy.formats.ids import Label, Pid, Tid
 from gatorpy.formats.kernel.sideband import Comm, Exit, Fork, Mapping, SideBand
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.model.tasks import NO_PARENT, Process, TaskTable, Thread, descendants
-from gatorpy.read.metadata import Metadata, ProcessSnapshot
+from gatorpy.read.metadata import CommandLine, Metadata, ProcessSnapshot
 from gatorpy.read.ordering import Block
 from gatorpy.read.spaces import Binaries, Space
 
@@ -33,6 +33,7 @@ _STAND_INS = {
 IDLE_LABEL, FIRST_THREAD_LABEL = 0, len(_STAND_INS)
 _LAST_MOMENTS_NS = 1_000_000_000  # a task still runs, and is sampled, after its exit record
 _SILENCE_NS = 5_000_000_000  # after which one that has exited is surely gone
+_KTHREADD = 2  # the parent of the kernel's threads
 BEFORE = -1  # the row of whatever was so before a block began
 Placed = tuple[int, SideBand]  # with its row
 
@@ -160,6 +161,17 @@ class Tasks:
     def in_workload(self, labels: Array) -> Array:
         return np.array(self._in_workload, bool)[labels]
 
+    def argv(self, process: Process) -> list[str] | None:
+        """A process's last command line. Only the workload's are known."""
+        workload = self._meta.workload
+        if workload and process.in_workload and process.pid == workload.pids[0]:
+            return (process.argv or workload.argv).copy()
+        return process.argv.copy() or None
+
+    def is_kernel_thread(self, thread: Thread) -> bool:
+        family = thread.process.pid, thread.process.parent_pid
+        return _KTHREADD in family and not self._meta.pid_namespace
+
     def thread_now(self, tid: Tid) -> Label | None:
         """The label that `tid` has after the present block."""
         return Label(self._labels.now[tid]) if self.knows(tid) else None
@@ -200,7 +212,11 @@ class Tasks:
         if self._meta.workload:
             earlier = ((one.pid, one.parent_pid) for one in found if one.row == BEFORE)
             self._adopted |= descendants(self._meta.workload.pids, earlier)
-        steps: list[tuple[int, int, SideBand | ProcSighting]] = [(row, 1, r) for row, r in records]
+        steps: list[tuple[int, int, SideBand | ProcSighting | CommandLine]]
+        steps = [(row, 1, record) for row, record in records]
+        commands = self._meta.take_commands(block.end_ns)
+        after = np.searchsorted(times_ns, [one.time_ns for one in commands], "right") - 1
+        steps += [(row, 3, one) for row, one in zip(after.tolist(), commands, strict=True)]
         steps += [(one.row, 2 if one.after_record else 0, one) for one in found]
         for row, _, step in sorted(steps, key=lambda step: step[:2]):
             if step.pid <= 0:
@@ -210,6 +226,9 @@ class Tasks:
                 self._set_space(
                     step.pid, self.binaries.mapped(self._space_of(step.pid), step, is_ours), row
                 )
+            elif isinstance(step, CommandLine):
+                if known := self._table.processes.get(step.pid):
+                    known.argv[:] = step.argv
             elif isinstance(step, ProcSighting):
                 self._sight(step)
             else:
@@ -305,6 +324,7 @@ class Tasks:
         process = self._table.process(
             pid, sighting.parent_pid if sighting.is_refresh else NO_PARENT
         )
+        process.parent_pid = process.parent_pid or sighting.parent_pid
         space = Space() if sighting.is_refresh else self._space_of(pid)
         for mapping in sighting.maps:
             space = self.binaries.mapped(space, mapping, process.in_workload)

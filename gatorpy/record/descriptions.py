@@ -69,6 +69,9 @@ def write_header(
     if sleeps := recording.sleeps:
         header["off_cpu"] = {"call_graph": sleeps.call_graph.value, "max_stack": deepest_chain()}
         tracepoints.append(sleeps.event.tracepoint)
+    tracepoints += [probe.tracepoint for probe in recording.probes]
+    if recording.calls:
+        header["calls"] = [{"name": one.name, "loops": one.loops} for one in recording.calls]
     writer.put(Kind.HEADER, header)
     texts = {one.name: one.text for one in (*tracepoints, *recording.interrupts.values()) if one}
     for name, text in texts.items():

@@ -112,6 +112,8 @@ class RecordOptions:
     data_address: bool = False
     off_cpu: bool = False  # take a call chain at each switch
     irq: bool = False
+    timed_calls: tuple[str, ...] = ()  # each FUNCTION[@BINARY]
+    syscalls: bool = False
     ring_bytes: int | None = None
     watermark_bytes: int | None = None
     block: bool = False  # pause the command, where otherwise a full ring would lose records

@@ -18,12 +18,14 @@ class ProcessTable:
         self.on_mappings: Callable[[list[Mapping]], None] = lambda _: None
         self.on_fork: list[Callable[[Fork], None]] = []  # of a process, not a thread
         self.on_end: list[Callable[[SideBand], None]] = []  # a last exit, or an exec
+        self.changed_ns = 0  # when a process of the workload last forked or called exec
         self.exits = 0  # of threads
         self._has_exit = trio.Event()
         # It keeps the workload's dead, whose samples are judged late.
         self._table = TaskTable(self._is_root)
         self._living: set[Pid] = set()
         self._roots_ns: dict[Pid, int] = {}  # when each was added, which is after its fork
+        self._exits_ns: dict[int, int | None] = {}  # of the workload's threads; None while alive
         self._lock = threading.Lock()  # the snapshot adds to it from its own thread
 
     def __len__(self) -> int:
@@ -42,8 +44,9 @@ class ProcessTable:
             for tid in tids:
                 self._table.process(pid).thread(tid)
 
-    def add_workload(self, pid: Pid) -> None:
+    def add_workload(self, pid: Pid, tids: Iterable[int] = ()) -> None:
         self._roots_ns[pid] = now_ns()
+        self._exits_ns |= dict.fromkeys((pid, *tids))
         self.add(pid, [pid])
         self._table.process(pid).in_workload = True
 
@@ -55,6 +58,9 @@ class ProcessTable:
         if not ((process := self._table.processes.get(pid)) and process.in_workload):
             return False
         return process.born_ns <= time_ns <= (process.exit_ns or time_ns)
+
+    def was_workloads_thread(self, tid: int, time_ns: int) -> bool:
+        return time_ns <= (self._exits_ns.get(tid, -1) or time_ns)
 
     def workload_threads(self) -> list[Tid]:
         with self._lock:
@@ -84,6 +90,10 @@ class ProcessTable:
             (self._living.add if process.threads else self._living.discard)(record.pid)
             if not (process.threads or process.in_workload):
                 del self._table.processes[record.pid]
+        if process.in_workload:
+            self._exits_ns[record.tid] = record.time_ns if isinstance(record, Exit) else None
+        if process.in_workload and record.pid == record.tid and not isinstance(record, Exit):
+            self.changed_ns = record.time_ns
         if isinstance(record, Exit):
             self.exits += 1
             self._has_exit.set()

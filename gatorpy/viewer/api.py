@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from gatorpy.analysis.profile.function_search import bare_name
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.commands.report.about import is_time, weight_title
@@ -16,6 +18,7 @@ from gatorpy.commands.report.count_fields import count_field, count_names
 from gatorpy.commands.report.fields import Fields, amount
 from gatorpy.errors import CaptureError, UsageError
 from gatorpy.model.rows import Json, Row
+from gatorpy.read.selection import matching
 from gatorpy.symbols.source.text import SourceText, candidates, read_source
 from gatorpy.text.names import shorten
 from gatorpy.text.words import count_of
@@ -26,7 +29,7 @@ from gatorpy.viewer.store.samples import WEIGHTS, Choice
 from gatorpy.viewer.store.store import Store
 
 _WIDEST, _MOST_LANES, _MOST_LISTED, _MOST_ROWS, _MOST_CALLS = 8192, 200, 8192, 2000, 100
-_LARGEST = 999_999_999
+_LARGEST, _MOST_STRETCHES = 999_999_999, 50_000
 _SORTS = {"self": "self_pct", "total": "total_pct", "samples": "samples"}
 _NAMES = ("function", "binary")
 _COLUMNS = ("count0", "count1", "count2")  # of counts or metrics, where there are any
@@ -148,10 +151,17 @@ class Api:
     def __init__(self, session: ViewerSession) -> None:
         self._session = session
         self._overall: tuple[int, Json] = (0, {"tracks": [], "thread_count": 0})
-        routes = (self.capture, self.timeline, self.slice, self.threads)
+        routes = (self.capture, self.timeline, self.slice, self.span, self.path, self.slowest)
         self.routes: dict[str, Callable[[Parameters], Json]] = {
             route.__name__: route
-            for route in (*routes, self.functions, self.flame, self.calls, self.source)
+            for route in (
+                *routes,
+                self.threads,
+                self.functions,
+                self.flame,
+                self.calls,
+                self.source,
+            )
         }
 
     def capture(self, given: Parameters) -> Json:
@@ -185,6 +195,64 @@ class Api:
         with (store := self._store()).time_lock:
             return {"slice": store.history.slice_at(cpu, time_s)}
 
+    def span(self, given: Parameters) -> Json:
+        """What a thread was doing at a time; or with `before`, its last wait up to then."""
+        thread, time_s = given.whole("thread", 0, _LARGEST), given.seconds("time")
+        is_before = given.flag("before")
+        given.check_all_taken()
+        with (store := self._store()).code_lock, store.time_lock:
+            history, waits = store.history, store.samples.waits
+            time_ns = history.time_ns(time_s)
+            if wait := (waits.before if is_before else waits.at)(thread, time_ns):
+                times = {
+                    n: history.seconds(int(wait[f"{n}_ns"][0])) for n in ("start", "end", "woken")
+                }
+                return {"span": {"thread": thread} | times | waits.described(wait)}
+            if is_before or not (found := history.lanes.span_at(thread, time_ns)):
+                return {"span": None}
+            times = dict(zip(("start", "end"), map(history.seconds, found[1:]), strict=True))
+            return {"span": {"thread": thread, "state": found[0].name.lower()} | times}
+
+    def path(self, given: Parameters) -> Json:
+        """The critical path of a stretch, as much of it as is in view."""
+        times_s = [given.seconds(name) for name in ("start", "end", "left", "right")]
+        threads, width = given.numbers("threads", _MOST_LISTED), given.whole("width", 1, _WIDEST)
+        is_system = given.flag("system")
+        given.check_all_taken()
+        with (store := self._store()).code_lock, store.time_lock:
+            history, has_workload = store.history, bool(store.reader.meta.workload)
+            start_ns, end_ns, left_ns, right_ns = map(history.time_ns, times_s)
+            everyone = history.roster.threads
+            ours = [n for n, one in everyone.items() if one.process.in_workload or not has_workload]
+            last = history.lanes.last_awake(threads or ours, start_ns, end_ns)
+            if last is None and not threads:
+                return {"path": []}
+            is_of_all = is_system or not set(threads or ()) <= set(ours) or not has_workload
+            last = (threads or [0])[0] if last is None else last
+            path = store.samples.waits.path(last, start_ns, end_ns, is_of_all)
+        path = path[np.flatnonzero((path.end_ns > left_ns) & (path.start_ns < right_ns))]
+        # Of those that are narrower than a pixel, one for each thread and pixel is enough.
+        pixel_ns = max(1, (right_ns - left_ns) // width)
+        keys = np.column_stack((path.thread, path.start_ns // pixel_ns, path.end_ns // pixel_ns))
+        path = path[np.sort(np.unique(keys, axis=0, return_index=True)[1])[:_MOST_STRETCHES]]
+        columns = (path[name].tolist() for name in ("thread", "start_ns", "end_ns"))
+        return {
+            "path": [
+                {"thread": thread, "start": history.seconds(first), "end": history.seconds(last)}
+                for thread, first, last in zip(*columns, strict=True)
+            ]
+        }
+
+    def slowest(self, given: Parameters) -> Json:
+        given.check_all_taken()
+        filters = self._session.options.filters
+        with (store := self._store()).time_lock:
+            found = store.history.slowest(
+                lambda name: not filters.during or bool(matching(name, filters.during)),
+                min(filters.slowest or _MOST_CALLS, _MOST_ROWS),
+            )
+        return {"phases": found}
+
     def threads(self, given: Parameters) -> Json:
         is_system, search = given.flag("system"), given.text("search", "").strip().casefold()
         offset, limit = given.whole("offset", 0, _LARGEST, 0), given.whole("limit", 0, 1000, 200)
@@ -206,8 +274,12 @@ class Api:
         elif meta.workload and not is_system:
             rows = [row for row in rows if row["workload"]]
         if search:
-            keys = ("name", "process", "tid", "pid")
-            rows = [row for row in rows if any(search in str(row[k]).casefold() for k in keys)]
+            keys = ("name", "process", "tid", "pid", "command")
+            rows = [
+                row
+                for row in rows
+                if any(search in str(row[k]).casefold() for k in keys if row[k] is not None)
+            ]
         return {"total": len(rows), "threads": rows[offset : offset + limit]}
 
     def functions(self, given: Parameters) -> Json:

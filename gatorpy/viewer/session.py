@@ -28,7 +28,7 @@ class Options:
     event: str | None = None
     name: str | None = None  # to show in place of the path
     limits: Limits = field(default_factory=Limits)
-    filters: Filters = NO_FILTERS  # only for `--frames`
+    filters: Filters = NO_FILTERS  # only `--frames`, and the phases that the page goes to
 
 
 class ViewerSession:
@@ -50,6 +50,8 @@ class ViewerSession:
             **dict.fromkeys(("start", "end"), 0.0),
             **{key: [] for key in ("about", "warnings", "clusters")},
             **dict.fromkeys(("has_workload", "has_system", "has_stacks", "has_switches"), False),
+            "has_phases": False,
+            "starts_at_slowest": bool(options.filters.during or options.filters.slowest),
             "weights": [
                 {"id": one, "title": weight_title(one, None), "available": False, "why": None}
                 for one in WEIGHTS
@@ -61,7 +63,7 @@ class ViewerSession:
         options = self.options
         try:
             self.store = store = Store(self._path, options.places, options.event, options.limits)
-            store.reader.selection.filters = options.filters
+            store.reader.selection.filters = Filters(frames=options.filters.frames)
             self.opened.set()
             store.read(lambda: self._describe(store))
             with store.code_lock:
@@ -106,6 +108,7 @@ class ViewerSession:
             has_system=meta.scope.value == "system",
             has_stacks=meta.stacks.call_graph.value != "none",
             has_switches=meta.sees_switches and not meta.is_ptrace,
+            has_phases=history.has_phases,
             clusters=[{"name": one.name, "cpus": one.cpus} for one in history.clusters],
             weights=[
                 {"id": one, "title": weight_title(one, samples.event), "available": not why}

@@ -215,7 +215,7 @@ def test_a_refusal_is_not_blamed_on_the_pmu_of_a_cpu_that_has_left(kernel, monke
     open_event, clock = cpu_group.open_event, itertools.count(1, not has_left)
 
     def refuse_samplers(attr, *rest):
-        if attr.sample_type & Sample.IP:
+        if attr.sample_type & Sample.IP and not attr.sample_type & Sample.RAW:
             raise OSError(errno.ENODEV, "No such device")
         return open_event(attr, *rest)
 

@@ -7,7 +7,7 @@ import numpy as np
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.profile.weights import Weighted, is_narrowed
 from gatorpy.analysis.query import Query, Time
-from gatorpy.analysis.timeline.spans import lengths_in
+from gatorpy.analysis.timeline.spans import own_lengths
 from gatorpy.analysis.timeline.thread_events import NOTHING, STATE_BITS, ThreadEvent, sees_wakeups
 from gatorpy.analysis.timeline.thread_states import State, ThreadStates
 from gatorpy.analysis.totals.waits import NO_WAKEUPS
@@ -38,7 +38,7 @@ class OffCpu:
     def add(self, batch: Batch) -> tuple[Weighted, Table]:
         """Returns the rows, and of those the sleeps, as `Profile.add_waits` takes them."""
         reader, closed = self._reader, self._states.closed
-        spans = Table(**closed, weight=lengths_in(closed, reader.windows))
+        spans = Table(**closed, weight=own_lengths(closed, reader.selection))
         if is_narrowed(reader, self._query):
             spans = spans[reader.selection.subject(spans.label)]
         self._unknown_ns += int(spans.weight[spans.state == State.UNKNOWN].sum())
@@ -103,6 +103,8 @@ class OffCpu:
         if reader.selection.filters.by_time:  # the last moment of it that is looked at
             inside_ns = windows.when(windows.counted_by(times_ns) - 1)
             times_ns = np.where(windows.hold(times_ns), times_ns, inside_ns)
+        for own, places in reader.selection.by_owner(spans.label):
+            times_ns[places] = own.when(own.counted_by(spans.end_ns[places]) - 1)
         is_taken = stacks != NOTHING
         if not is_taken.all():
             stacks = np.where(is_taken, stacks, reader.stacks.stand_in(UNSAMPLED))

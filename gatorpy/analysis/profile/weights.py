@@ -29,7 +29,8 @@ class Weighted(Schema):
 def is_narrowed(reader: Reader, query: Query) -> bool:
     """Whether it is about only some tasks: those that were named, or else the workload's."""
     has_workload = reader.meta.workload is not None
-    return reader.selection.filters.by_task or (has_workload and not query.system)
+    has_subject = has_workload or bool(reader.selection.own_windows)
+    return reader.selection.filters.by_task or (has_subject and not query.system)
 
 
 def weighed(reader: Reader, query: Query, batch: Batch, counter: str | None = None) -> Weighted:

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from gatorpy.arrays.table import Array, Schema, Table, ragged
+from gatorpy.read.selection import Selection
 from gatorpy.read.windows import Windows
 
 FOREVER = 2**62
@@ -49,6 +50,15 @@ def counted(spans: _S, windows: Windows) -> _S:
 
 def lengths_in(spans: Spans, windows: Windows) -> Array:
     return np.asarray(windows.counted_by(spans.end_ns) - windows.counted_by(spans.start_ns))
+
+
+def own_lengths(spans: Spans, selection: Selection) -> Array:
+    """How much of each span is looked at. They have a `label`: a thread whose calls are selected
+    counts only inside its own."""
+    lengths_ns = lengths_in(spans, selection.windows)
+    for windows, places in selection.by_owner(spans["label"]):
+        lengths_ns[places] = lengths_in(spans[places], windows)
+    return lengths_ns
 
 
 def covered_by(spans: Spans, times_ns: Array) -> Array:

@@ -9,14 +9,16 @@ import numpy as np
 
 from gatorpy.arrays.table import Array, Schema, Table, merged
 from gatorpy.formats.kernel.sideband import Exit, Fork
-from gatorpy.formats.stream.roles import Role
+from gatorpy.formats.stream.roles import Role, Scope
+from gatorpy.model.tasks import Thread
 from gatorpy.read.batches import Batch
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.reader import Reader
+from gatorpy.read.stacks.kernel_frames import Source
 from gatorpy.read.switches import SLEEPING_STATES, state_letters
+from gatorpy.read.tasks import Tasks
 
 NOTHING = -1
-BY_INTERRUPT = -2  # as a waker
 STATE_BITS = 8  # a sleep is a stack, shifted by these, and the letter of its state
 _TELLS_PREEMPTION = (4, 17)
 
@@ -34,7 +36,29 @@ class ThreadEvent(IntEnum):
 
 
 def sees_wakeups(meta: Metadata) -> bool:
-    return meta.has_role(Role.WAKEUP) and not meta.has_role(Role.SWITCH_RECORDS)
+    has_switches = meta.scope is Scope.WORKLOAD or not meta.has_role(Role.SWITCH_RECORDS)
+    return meta.has_role(Role.WAKEUP) and has_switches
+
+
+def source_of(waker: int) -> Source | None:
+    """A waker is a label, or NOTHING less the kind of interrupt."""
+    return None if waker == NOTHING else Source(max(0, NOTHING - waker))
+
+
+class FirstLabels:
+    """A thread gets a new label when its name changes, and is known by its first."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._firsts: dict[Thread, int] = {}
+        self._of_label: Array = np.zeros(0, np.int64)
+
+    def of(self, labels: Array) -> Array:
+        known = len(self._of_label)
+        if new := self._tasks.labels[known:]:
+            firsts = [self._firsts.setdefault(one, n) for n, (one, _) in enumerate(new, known)]
+            self._of_label = np.append(self._of_label, firsts)
+        return np.asarray(self._of_label[labels])
 
 
 def why_no_states(meta: Metadata) -> str | None:
@@ -53,7 +77,7 @@ def thread_events(reader: Reader, batch: Batch, sleeps: bool, samples: bool) -> 
     switches, wakeups, births = batch.switches, batch.wakeups, lifetimes(reader, batch, Fork)
     woken = reader.tasks.labels_of(wakeups.tid, wakeups.row)
     wakers = reader.tasks.labels_of(wakeups.waker_tid, wakeups.row)
-    wakers = np.where(wakeups.by_interrupt, BY_INTERRUPT, wakers)
+    wakers = np.where(wakeups.by_interrupt, NOTHING - wakeups.by_interrupt, wakers)
     left = np.where(switches.prev_state & SLEEPING_STATES, ThreadEvent.SLEPT, ThreadEvent.PREEMPTED)
     tables = [
         _events(switches, switches.prev_tid, switches.prev_label, left),

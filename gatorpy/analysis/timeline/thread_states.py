@@ -11,6 +11,7 @@ from gatorpy.analysis.timeline.coverage import CoverageGaps
 from gatorpy.analysis.timeline.spans import FOREVER, Spans
 from gatorpy.analysis.timeline.thread_events import (
     NOTHING,
+    FirstLabels,
     ThreadEvent,
     lifetimes,
     sees_wakeups,
@@ -19,8 +20,7 @@ from gatorpy.analysis.timeline.thread_events import (
 )
 from gatorpy.arrays.table import Array, Table, empty_table, joined
 from gatorpy.formats.kernel.sideband import Exit, Fork
-from gatorpy.formats.stream.roles import Role
-from gatorpy.model.tasks import Thread
+from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import Batch
 
 _LAST = ["time_ns", "label", "kind", "cpu", "waker", "sleep"]
@@ -41,7 +41,7 @@ class StateSpans(Spans):
 
 
 class ThreadSpans(StateSpans):
-    """The last five columns can be NOTHING."""
+    """The last six columns can be NOTHING."""
 
     thread: Array  # its first label
     before: Array  # the event that began the span
@@ -49,6 +49,7 @@ class ThreadSpans(StateSpans):
     cpu: Array  # the last that it had
     next_cpu: Array  # where it then came in
     waker: Array
+    woken_by: Array  # the waker that ended it
     sleep: Array
     sample: Array
 
@@ -66,8 +67,7 @@ class ThreadStates:
         self._held = empty_table("time_ns cpu label kind value")
         self._open_gaps = self.gaps.open_count
         self._since_ns = self.gaps.read_ns  # when the last gap began or ended
-        self._first_labels: dict[Thread, int] = {}
-        self._of_label: Array = np.zeros(0, np.int64)
+        self._firsts = FirstLabels(driver.reader.tasks)
         self._threads = empty_table(" ".join([*_LAST, "tid", "born_ns", "exit_ns"]))
 
     def why_not(self) -> str | None:
@@ -114,25 +114,26 @@ class ThreadStates:
         return np.asarray(times_ns[times_ns >= self._since_ns] if self._open_gaps else times_ns)
 
     def _meet(self, births: Table, exits: Table) -> None:
-        known = len(self._of_label)
-        threads = [thread for thread, _ in self._reader.tasks.labels[known:]]
-        firsts = [self._first_labels.setdefault(t, n) for n, t in enumerate(threads, known)]
+        known, tasks, first = len(self._threads), self._reader.tasks, self._firsts.of
+        threads = [thread for thread, _ in tasks.labels[known:]]
         labels = np.arange(known, known + len(threads))
-        self._of_label = np.append(self._of_label, np.array(firsts, np.int64))
         starting = {"time_ns": self._since_ns, "kind": ThreadEvent.UNSEEN, "born_ns": 0}
         new = Table(**{n: np.full(len(labels), starting.get(n, NOTHING)) for n in self._threads})
         new.tid[:] = [thread.tid for thread in threads]
-        new.exit_ns[(new.tid > 0) & (labels == firsts)] = FOREVER  # the other rows are no thread's
+        is_thread = (new.tid > 0) & (labels == first(labels))
+        if self._reader.meta.scope is Scope.WORKLOAD:  # others are seen only as wakers
+            is_thread &= tasks.in_workload(labels)
+        new.exit_ns[is_thread] = FOREVER
         self._threads = all_threads = joined([self._threads, new])
-        all_threads.label[self._of_label[labels]] = labels
-        all_threads.born_ns[self._of_label[births.label]] = births.time_ns
-        all_threads.exit_ns[self._of_label[exits.label]] = exits.time_ns
+        all_threads.label[first(labels)] = labels
+        all_threads.born_ns[first(births.label)] = births.time_ns
+        all_threads.exit_ns[first(exits.label)] = exits.time_ns
 
     def _spans(self, events: Table) -> ThreadSpans:
         """Turns events that have no coverage gap among them into spans."""
         if not len(events):
             return ThreadSpans.of_rows()
-        threads = self._of_label[events.label]
+        threads = self._firsts.of(events.label)
         present = np.flatnonzero(np.bincount(threads))
         last = Table(**self._threads[_LAST][present], thread=present, sample=0 * present + NOTHING)
         own = {
@@ -174,6 +175,7 @@ class ThreadStates:
             before=kinds[starts],
             after=kinds[ends],
             next_cpu=np.where(kinds[ends] == ThreadEvent.CAME_IN, rows.cpu[ends], NOTHING),
+            woken_by=rows.waker[ends],
             **held[ends - 1],
         )
         final = Table(
@@ -228,6 +230,7 @@ class ThreadStates:
             before=last.kind,
             after=np.full(len(threads), ThreadEvent.END),
             next_cpu=nothing,
+            woken_by=nothing,
             sample=nothing,
             **last[["label", "cpu", "waker", "sleep"]],
         )

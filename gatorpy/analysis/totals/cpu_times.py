@@ -9,7 +9,7 @@ import numpy as np
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.slices import NO_SWITCH, OFFLINE, CountedSlices, TimeSlices
-from gatorpy.analysis.timeline.spans import lengths_in
+from gatorpy.analysis.timeline.spans import lengths_in, own_lengths
 from gatorpy.arrays.table import Array, Sums
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.model.tasks import Thread
@@ -112,7 +112,9 @@ class CpuTimes:
             owned &= all_ns > 0
         labels, lengths_ns = slices.label[owned], all_ns[owned]
         ours, is_busy = reader.selection.subject(labels), labels != IDLE_LABEL
-        self.cpu_ns.add(labels, lengths_ns)
+        is_by_thread = len(reader.selection.own_windows) > 1
+        own_ns = own_lengths(slices[owned], reader.selection) if is_by_thread else lengths_ns
+        self.cpu_ns.add(labels, own_ns)
         self.slices.add(labels)
         totals.idle_ns += int(lengths_ns[~is_busy].sum())
         totals.busy_ns += int(lengths_ns[is_busy].sum())
@@ -127,7 +129,9 @@ class CpuTimes:
             if counted.any():
                 steps: Array = rises.clip(min=0)
                 steps = steps if shares is None else np.rint(steps * shares).astype(np.int64)
-                self.counts[name].add(labels, own := steps[owned])
+                own = steps[owned]
+                parts = np.rint(own * (own_ns / lengths_ns)).astype(int) if is_by_thread else own
+                self.counts[name].add(labels, parts)
                 for sums, some in (
                     (totals.counts, steps),
                     (totals.busy_counts, own[is_busy]),

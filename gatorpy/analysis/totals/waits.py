@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
+from gatorpy.analysis.timeline.activity import waker_of
 from gatorpy.analysis.timeline.slices import Slices, TimeSlices
-from gatorpy.analysis.timeline.spans import counted, covered_by
-from gatorpy.analysis.timeline.thread_events import BY_INTERRUPT, ThreadEvent, sees_wakeups
+from gatorpy.analysis.timeline.spans import counted, covered_by, own_lengths
+from gatorpy.analysis.timeline.thread_events import NOTHING, ThreadEvent, sees_wakeups
 from gatorpy.analysis.timeline.thread_states import State, ThreadStates
+from gatorpy.analysis.totals.distributions import Distributions
 from gatorpy.analysis.totals.wall_time import WallTime
-from gatorpy.arrays.table import Array, Sums, Table, empty_table, groups, joined
+from gatorpy.arrays.table import Array, Sums, Table, groups, joined
 from gatorpy.model.rows import Latency
-from gatorpy.model.tasks import Thread
 from gatorpy.read.batches import Batch
-from gatorpy.read.tasks import public_id
 
 NO_WAKEUPS = (
     "this capture has no wake-ups, so blocked time includes the wait for a CPU that follows each."
     " To tell them apart, record the whole system, as root."
 )
-_RATIO = 1.02  # of a bucket's bounds, so that its middle is within 1% of all that it holds
-_BUCKETS = 1 << 12
 # How many of each CPU's slices are kept from before the waits that have not ended, and in all. The
 # part of a wait that is older goes to nobody.
 _EARLIER_SLICES, _MOST_SLICES = 1 << 10, 1 << 18
@@ -54,66 +51,9 @@ class Rivals:
             self._kept[cpu] = slices[np.arange(first, len(slices))]
 
 
-class Latencies:
-    def __init__(self) -> None:
-        self._keys: Array = np.zeros(0, np.int64)  # of a label and a bucket
-        self._counts: Array = np.zeros(0, np.int64)
-        self._worst = empty_table("label length_ns start_ns waker")
-
-    def add(self, spans: Table) -> None:
-        """Adds spans that last from a wake-up until the thread runs."""
-        if not len(spans):
-            return
-        lengths_ns = spans.end_ns - spans.start_ns
-        buckets = (np.log(lengths_ns.clip(min=1)) / math.log(_RATIO)).astype(np.int64)
-        keys = np.append(self._keys, spans.label * _BUCKETS + buckets)
-        self._keys, repeats = np.unique(keys, return_inverse=True)
-        counts = np.append(self._counts, np.ones(len(spans), np.int64))
-        self._counts = np.bincount(repeats, counts).astype(np.int64)
-        new = Table(**spans[["label", "start_ns", "waker"]], length_ns=lengths_ns)
-        worst = joined([self._worst, new])
-        worst = worst[np.lexsort((-worst.length_ns, worst.label))]
-        self._worst = worst[np.diff(worst.label, prepend=-1) != 0]
-
-    def summaries(
-        self, owners: Array, labels: list[tuple[Thread, str]]
-    ) -> Iterator[tuple[int, Latency]]:
-        """Yields the distribution for each owner that was woken. `owners` has a number for each
-        label."""
-        worsts = dict(groups(owners[self._worst.label]))
-        for owner, indices in groups(owners[self._keys // _BUCKETS]):
-            indices = indices[np.argsort(self._keys[indices] % _BUCKETS)]
-            so_far, worst = np.cumsum(self._counts[indices]), self._worst[worsts[owner]]
-            count, first = int(so_far[-1]), np.lexsort((worst.start_ns, -worst.length_ns))[0]
-            worst_ns, quantiles_s = int(worst.length_ns[first]), []
-            for percent in (50, 99):
-                rank = -(-count * percent // 100)
-                bucket = int(self._keys[indices[np.searchsorted(so_far, rank)]]) % _BUCKETS
-                middle_ns = min(round(_RATIO ** (bucket + 0.5)), worst_ns)
-                quantiles_s.append((worst_ns if rank == count else middle_ns) / 1e9)
-            tid, name = _waker(int(worst.waker[first]), labels)
-            summary: Latency = {
-                "count": count,
-                "median_s": quantiles_s[0],
-                "p99_s": quantiles_s[1],
-                "worst_s": worst_ns / 1e9,
-                "worst_time_ns": int(worst.start_ns[first]),
-                "worst_waker_tid": tid,
-                "worst_waker_name": name,
-            }
-            yield owner, summary
-
-
-def _waker(label: int, labels: list[tuple[Thread, str]]) -> tuple[int | None, str | None]:
-    if label < 0:
-        return None, "[interrupt]" if label == BY_INTERRUPT else None
-    thread, name = labels[label]
-    return public_id(thread.tid), name
-
-
 class Waits:
     def __init__(self, driver: Driver) -> None:
-        self.latencies = Latencies()
+        self._latencies = Distributions()
         # By label:
         self.life_ns, self.migrations = Sums(), Sums()
         self._runnable_ns, self._blocked_ns = Sums(), Sums()
@@ -133,7 +73,7 @@ class Waits:
             return
         counted_by, selection = reader.windows.counted_by, reader.selection
         starts_ns, ends_ns = counted_by(spans.start_ns), counted_by(spans.end_ns)
-        lengths_ns, is_runnable = ends_ns - starts_ns, spans.state == State.RUNNABLE
+        lengths_ns, is_runnable = own_lengths(spans, selection), spans.state == State.RUNNABLE
         self.life_ns.add(spans.label, lengths_ns)
         self._runnable_ns.add(spans.label, lengths_ns * is_runnable)
         self._blocked_ns.add(spans.label, lengths_ns * (spans.state == State.BLOCKED))
@@ -141,14 +81,32 @@ class Waits:
         came_in = (spans.next_cpu >= 0) & selection.times(spans.end_ns)
         self.migrations.add(spans.label[came_in & (spans.cpu >= 0) & (spans.cpu != spans.next_cpu)])
         was_woken = (spans.before == ThreadEvent.WOKEN) | (spans.before == ThreadEvent.SLEPT)
-        woken = spans[["start_ns", "end_ns", "label", "waker"]]
-        self.latencies.add(woken[came_in & is_runnable & was_woken])
+        woken = spans[["start_ns", "end_ns", "label", "waker"]][came_in & is_runnable & was_woken]
+        self._latencies.add(
+            Table(**woken, key=woken.label, length_ns=woken.end_ns - woken.start_ns)
+        )
 
         ours = selection.subject(spans.label) & (lengths_ns > 0)
         settled_ns = self._states.gaps.settled_ns
         open_ns = np.append(self._states.open_since_ns(), settled_ns)
         open_ns = counted_by(open_ns.clip(max=min(settled_ns, reader.end_ns)))
         self._wall.add(starts_ns[ours], ends_ns[ours], spans.state[ours], open_ns)
+
+    def latencies(self, owners: Array) -> Iterator[tuple[int, Latency]]:
+        """Yields the time from a wake-up to running, for each owner that was woken. `owners` has a
+        number for each label."""
+        for owner, found in self._latencies.summaries(owners[self._latencies.keys]):
+            tid, name = waker_of(self._reader, waker := found.worst["waker"])
+            latency: Latency = {
+                "count": found.number,
+                "median_s": found.median_ns / 1e9,
+                "p99_s": found.p99_ns / 1e9,
+                "worst_s": found.worst["length_ns"] / 1e9,
+                "worst_time_ns": found.worst["start_ns"],
+                "worst_waker_tid": tid,
+                "worst_waker_name": "[interrupt]" if waker < NOTHING else name,
+            }
+            yield owner, latency
 
     def totals(self) -> tuple[Sums, ...]:
         """Runnable and blocked time by label, or nothing where they are not known."""

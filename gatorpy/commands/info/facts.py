@@ -56,7 +56,7 @@ def make_info(reader: Reader) -> Json:
         "throttled": reader.throttling.summary(reader.end_ns),
         "python": {"reads": python.reads, "torn": python.torn} if python.processes else None,
         "counters": meta.counters,
-        "marks": phases.rows(),
+        "marks": phases.totals(),
         "workload": workload_row(reader),
         "host": meta.host | {"pid_namespace": meta.pid_namespace},
         "cpus": [

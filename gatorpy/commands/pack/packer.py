@@ -17,7 +17,7 @@ from gatorpy.commands.pack.workload_cut import WorkloadCut
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import Record, Sample
 from gatorpy.formats.stream.framing import Body, Frame, Kind
-from gatorpy.formats.stream.roles import WITH_STACKS, CallGraph, Scope
+from gatorpy.formats.stream.roles import WITH_STACKS, CallGraph, Role, Scope
 from gatorpy.formats.stream.ticks import FLAGS_AT, TickFlag
 from gatorpy.read.batches import Batch
 from gatorpy.read.filters import Filters, ShownFrames
@@ -51,7 +51,9 @@ def plan_cuts(
         if time_cut:
             time_cut.add(batch)
     cuts: list[Cut] = [time_cut] if time_cut else []
-    if is_workload_only and reader.meta.scope is Scope.SYSTEM:
+    if is_workload_only and (
+        reader.meta.scope is Scope.SYSTEM or reader.meta.has_role(Role.WAKEUP)
+    ):
         cuts.append(WorkloadCut(reader))
     for cut in cuts:
         cut.finish()
@@ -210,8 +212,11 @@ class Packer:
         what comes before its chain, the chain's length, the chain, and what is kept on either
         side of the copy of the stack."""
         block, names = batch.block, ["row", "event", "stack", "chain_length"]
-        parts, chains, restated = [], batch.chains[:0], list[int]()
-        for some, words in ((batch.samples, batch.chains), batch.sleeps(), batch.event_samples()):
+        parts, chains, restated = list[Table](), batch.chains[:0], list[int]()
+        decoded = batch.sleeps(), batch.wakers(), batch.event_samples()
+        for some, words in ((batch.samples, batch.chains), *decoded):
+            # In a perf.data, a sample of the profile can be a sleep or a wake-up too.
+            some = some[~np.isin(some.row, batch.samples.row)] if parts and len(some) else some
             parts.append(Table(**some[names], chain_start=some.chain_start + len(chains)))
             chains = np.append(chains, words)
         samples = joined(parts)

@@ -121,7 +121,7 @@ class TimeCut:
         time_ns, last_ns = body.get("time_ns") or 0, self._spans[-1][1]
         if kind in _OF_THE_WHOLE_RUN or (kind in _OF_ONE_MOMENT and not self._holds(time_ns)):
             return None
-        if kind in (Kind.FLUSH, Kind.MARK, Kind.HOTPLUG) and time_ns > last_ns:
+        if kind in (Kind.FLUSH, Kind.MARK, Kind.HOTPLUG, Kind.COMMAND) and time_ns > last_ns:
             return None
         if kind == Kind.CLOCK and not self._holds(time_ns, _NEAR_NS):
             return None

@@ -24,6 +24,7 @@ from gatorpy.read.tasks import IDLE, UNKNOWN
 _NOBODY = ~np.uint64(0)  # as a pid and a tid
 _NO_TID = 2**31 - 1  # in a frame, where an id can't be -1
 _OF_THE_MACHINE = (Role.SWITCH, Role.SAMPLER_SWITCH, Role.IDLE, Role.FREQUENCY, Role.INTERRUPT)
+_WAKING = (Role.WAKEUP, Role.WAKER)
 _OF_A_CPU = (
     *(Record.LOST, Record.LOST_SAMPLES, Record.THROTTLE, Record.UNTHROTTLE),
     Record.SWITCH_CPU_WIDE,
@@ -57,7 +58,7 @@ class WorkloadCut:
     def frame(self, kind: str, body: Body) -> Body | None:
         """Returns the frame's new body, or None to leave it out."""
         if kind not in _KINDS or (
-            kind in (Kind.PROCESS, Kind.JIT) and body["pid"] not in self._pids
+            kind in (Kind.PROCESS, Kind.JIT, Kind.COMMAND) and body["pid"] not in self._pids
         ):
             return None
         if kind == Kind.FILE and binary_of(body) not in self._first.tasks.binaries.of_workload:
@@ -76,7 +77,12 @@ class WorkloadCut:
         )
         is_kept &= ~(is_sample & np.array(list(map(_names_tasks, descriptions)))[records.event])
         is_kept |= np.isin(records.type, _OF_A_CPU)
-        is_kept[batch.wakeups.row] = self._are_in_workload(batch.wakeups.tid, batch.wakeups.row)
+        wakeups = batch.wakeups[self._are_in_workload(batch.wakeups.tid, batch.wakeups.row)]
+        is_kept &= ~(is_sample & np.array([d.role in _WAKING for d in descriptions])[records.event])
+        is_kept[wakeups.row] = True
+        is_shown = self._are_in_workload(wakeups.waker_tid, wakeups.row)
+        is_shown |= wakeups.waker_tid == IDLE
+        is_kept[wakeups.stack_row[is_shown & (wakeups.stack_row >= 0)]] = True
         for row, record in batch.tasks:
             is_kept[row] = self._are_in_workload(np.array([record.pid]), np.array([row]))[0]
         return np.asarray(is_kept)

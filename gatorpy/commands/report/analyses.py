@@ -10,6 +10,7 @@ from gatorpy.analysis.profile.profiles import Profiles
 from gatorpy.analysis.profile.weights import is_narrowed
 from gatorpy.analysis.query import Query, Subject, Time
 from gatorpy.analysis.totals.cpu_times import CpuTimes, ExitCounts
+from gatorpy.analysis.totals.critical_path import CriticalPath
 from gatorpy.analysis.totals.interrupt_times import InterruptTimes
 from gatorpy.analysis.totals.phases import Phases
 from gatorpy.analysis.totals.residency import Residency
@@ -48,5 +49,8 @@ class Analyses:
         has_energy = (meta.sensors.total or meta.sensors.model) and query.time is Time.RUNNING
         self.ledger = driver.need(Ledger, query) if has_energy else None
         self.rivals = driver.need(Rivals) if of_tasks and meta.scope is Scope.SYSTEM else None
+        is_timed = (meta.sees_switches or meta.is_ptrace) and not reader.selection.filters.cpus
+        has_path = of_tasks and is_timed and query.time is Time.RUNNING
+        self.path = driver.need(CriticalPath, query.system, stacks=False) if has_path else None
         blocked = replace(query, time=Time.BLOCKED)
         self.blocked = driver.need(Profiles, blocked) if of_tasks and meta.has_wait_stacks else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gatorpy.commands.report.fields import amount
+from gatorpy.commands.report.fields import Fields, amount
 from gatorpy.model.rows import Report
 from gatorpy.text.names import cut, text_width
 from gatorpy.text.words import count_of, format_command, printable
@@ -20,12 +20,15 @@ def heading(report: Report, width: int | None) -> list[str]:
     return lines + (wrapped(legend(report), width) or [""]) * bool(report["rows"])
 
 
-def title(report: Report, width: int | None) -> str:
+def title(report: Fields, width: int | None, what: str | None = None) -> str:
+    """`what` is for a report that is not of samples."""
     subject = "The whole system" if report["scope"] == "system" else "The workload"
     if report["scope"] == "workload" and report["workload"]:
         subject = format_command(report["workload"]["argv"])
     samples = "no sampling"
-    if report["weight"] == "energy":
+    if what:
+        samples = what
+    elif report["weight"] == "energy":
         samples = f"shares of energy, from {count_of(report['samples'], 'sample')}"
     elif report["weight"] == "blocked-time" and report["effective_samples"] is None:
         samples = f"blocked time, from {count_of(report['samples'], 'wait')}"

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections import Counter, defaultdict
 from typing import Final, Literal
 
 import numpy as np
 
+from gatorpy.analysis.profile.call_sites import call_sites
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.analysis.profile.shares import AMOUNTS, NO_SHARE, Share, Shares
 from gatorpy.arrays.table import Array, Sums, Table
 from gatorpy.commands.report.analyses import Analyses
 from gatorpy.commands.report.cpu_rows import CpuRows
 from gatorpy.commands.report.task_rows import task_rows
+from gatorpy.commands.report.wait_rows import path_rows
 from gatorpy.formats.kernel.perf_abi import Flag
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.model.rows import (
@@ -23,6 +24,7 @@ from gatorpy.model.rows import (
     Json,
     OtherProcess,
     OverviewRow,
+    PathRow,
     Rival,
     Row,
     ThreadSums,
@@ -30,7 +32,6 @@ from gatorpy.model.rows import (
 from gatorpy.model.tasks import Process
 from gatorpy.read.filters import ShownFrames
 from gatorpy.read.metadata import CLOCKS
-from gatorpy.read.python_code import INTERPRETER
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import KERNEL
 from gatorpy.read.tasks import IDLE
@@ -40,7 +41,6 @@ _MACHINE: Final = ("busy_s", "idle_s", "offline_s", "unknown_s")
 _OF_TIME = re.compile(
     r"(?:^|/)(?:(?:cpu|task)-clock|(?:cpu[-_]|ref-)?cycles)(?![\w-])", re.IGNORECASE
 )
-_RUNTIME = re.compile(r"\[|(ld|libc|libpthread|libstdc\+\+|libc\+\+|libgomp)[-.]")
 
 
 class Overview:
@@ -88,7 +88,8 @@ class Overview:
             "others": self._others() if sees_others else None,
             "waited_behind": self._rivals() if self._of_tasks else None,
             "blocked_in": self._blocked_in() if self._of_tasks else None,
-            "marks": analyses.phases.rows(),
+            "critical_path": self._path(),
+            "marks": analyses.phases.totals(),
             "quality": {
                 "complete": bool(meta.trailer) and not reader.is_damaged,
                 "lost": reader.lost or (None if "loss_uncounted" in meta.notice_codes else 0),
@@ -97,6 +98,14 @@ class Overview:
             },
             "findings": [],
         }
+
+    def _path(self) -> list[PathRow] | None:
+        """Only where there is more than one thread to choose among."""
+        path, tasks = self._analyses.path, self._reader.tasks
+        threads = {one for one, _ in tasks.labels if one.process.in_workload and one.tid > 0}
+        if not path or len(threads) < 2 or path.activities.why_not():
+            return None
+        return path_rows(self._reader, path)[:_LISTED]
 
     def _threads(self) -> ThreadSums:
         rows = task_rows(self._reader, self._profile, self._analyses, None, by_thread=True)
@@ -202,12 +211,8 @@ class Overview:
         reader = self._reader
         stacks = self._analyses.blocked.chosen().stacks(len(reader.stacks))
         stacks = stacks[stacks.samples > 0]
-        frames, lengths = reader.stacks.frames_of(stacks.stack)
-        functions, repeats = np.unique(reader.names.functions_of(frames), return_inverse=True)
+        functions, chosen = np.unique(call_sites(reader, stacks.stack), return_inverse=True)
         named = [reader.names.functions[function] for function in functions.tolist()]
-        ranks = np.array([distance(binary) for _, binary in named], np.int64)[repeats]
-        order = np.lexsort((ranks, np.repeat(np.arange(len(lengths)), lengths)))
-        chosen = repeats[order[np.cumsum(lengths) - lengths]]
         times_ns = np.bincount(chosen, stacks.weight, len(named))
         return [
             {"function": named[n][0], "binary": named[n][1], "blocked_s": float(times_ns[n]) / 1e9}
@@ -221,10 +226,3 @@ class Overview:
             return self._reader.tally["paused_ns"] / 1e9
         held_ns = (self._reader.meta.pace or {}).get("held_ns")
         return None if held_ns is None else held_ns / 1e9
-
-
-def distance(binary: str) -> int:
-    """Ranks a binary: 0 for the program's own code, 1 for runtime libraries, 2 for the kernel."""
-    if binary in ("[anon]", "[jit]", INTERPRETER):
-        return 0
-    return bool(_RUNTIME.match(posixpath.basename(binary))) + binary.startswith("[")

@@ -19,9 +19,10 @@ from gatorpy.commands.report.fields import (
 )
 from gatorpy.commands.report.findings import brief_time, lived
 from gatorpy.commands.report.heading import energy_line, legend, title, wrapped
+from gatorpy.commands.report.timings_text import operands
 from gatorpy.model.rows import ClusterUse, OverviewRow, Report
 from gatorpy.text.cpu_list import name_cpus
-from gatorpy.text.names import cut, text_width
+from gatorpy.text.names import cut, shorten, text_width
 from gatorpy.text.words import count_of, printable
 
 _LABEL = 9
@@ -101,6 +102,7 @@ def _figures(report: Report, width: int) -> Iterator[str]:
         "Time": [*_wall_time(report, room), *notes],
         "Machine" if overview["subject"] == "machine" else "": _machine(overview),
         "CPU": _listed(_work(overview, lived(report)[0]), room),
+        "Path": _listed(_path(overview), room),
         "Cores": [_listed(parts, room) for parts in clusters if parts],
         "Busiest" if overview["subject"] == "machine" else "Others": _others(overview, room),
         "Phases": _listed((f"{p['name']} {brief_time(p['duration_s'])}" for p in phases), room),
@@ -155,6 +157,18 @@ def _work(overview: OverviewRow, length_s: float) -> Iterator[str]:
         yield f"{overview['kernel_pct']:.0f}% {margin(overview, 'kernel')} in the kernel"
         if (idle_pct := overview["idle_samples_pct"] or 0) >= 0.5:
             yield f"besides {idle_pct:.0f}% in its idle loop"
+
+
+def _path(overview: OverviewRow) -> Iterator[str]:
+    rows = overview["critical_path"] or []
+    least_s, names = 0.02 * sum(row["path_s"] for row in rows), [row["name"] for row in rows]
+    for row in (row for row in rows if row["path_s"] >= least_s):
+        # Of processes that have one name, the file that each was given tells most.
+        files = operands(row["argv"] or []) * (names.count(row["name"]) > 1)
+        own = f" {cut(files[0], 16)}" if files else ""
+        is_hot = row["functions"] and (row["running_s"] or 0) > row["path_s"] / 2
+        hot = f" ({shorten(row['functions'][0]['function'], 20)})" if is_hot and not own else ""
+        yield f"{row['name']}{own} {brief_time(row['path_s'])}{hot}"
 
 
 def _cluster(cluster: ClusterUse, report: Report) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gatorpy.analysis.profile.call_sites import distance
 from gatorpy.analysis.query import GROUPINGS, Subject
 from gatorpy.commands.report.count_fields import blur_note, count_fields
 from gatorpy.commands.report.fields import (
@@ -23,7 +24,6 @@ from gatorpy.commands.report.fields import (
     text,
 )
 from gatorpy.commands.report.heading import heading, wrapped
-from gatorpy.commands.report.overview import distance
 from gatorpy.model.rows import Report, Row
 from gatorpy.text.columns import GAP, MISSING, Column, format_table, percent, seconds, whole
 from gatorpy.text.cpu_list import format_cpu_list
@@ -227,18 +227,21 @@ def _waits(report: Report, limit: int | None, width: int | None) -> list[str]:
     distances = {row.get("function"): distance(row["binary"]) for row in report["rows"]}
     cells = []
     for start, wait in zip(starts, shown, strict=True):
-        names = wait["stack"]
-        lines = _stack(names, distances, max(width - used, 20)) if width else [_STEP.join(names)]
+        far = [distances.get(name, 0) for name in wait["stack"]]
+        own = far.index(0) if 0 in far else far.index(min(far)) + 1 if far else 0
+        lines = stack_lines(wait["stack"], own, width and max(width - used, 20))
         cells += [[*start, lines[0]], *(["", "", "", line] for line in lines[1:])]
     more = more_rows(len(waits) - len(shown), "stack")
     return ["", *format_table(_WAIT_COLUMNS, cells, width), *more]
 
 
-def _stack(names: list[str], distances: dict[str | None, int], width: int) -> list[str]:
-    """Wraps a stack. It skips from the leaf to the program's own call, to leave room for those."""
-    far = [distances.get(name, 0) for name in names]
-    if (call := far.index(0) - 1 if 0 in far else far.index(min(far)) if far else 0) > 2:
-        names = [names[0], "...", *names[call:]]
+def stack_lines(names: list[str], own: int, width: int | None) -> list[str]:
+    """Wraps a stack. It skips from the leaf to the call that the function at `own` made, to leave
+    room for those."""
+    if not width:
+        return [_STEP.join(names)]
+    if own > 3:
+        names = [names[0], "...", *names[own - 1 :]]
     more = f"{_STEP}..."
     lines: list[str] = []
     for name in (shorten(name, width - len(more) - 2) for name in names):

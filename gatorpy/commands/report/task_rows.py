@@ -17,7 +17,7 @@ from gatorpy.commands.report.analyses import Analyses
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.model.metrics import ipc
 from gatorpy.model.rows import Latency, Row
-from gatorpy.model.tasks import Process, Thread
+from gatorpy.model.tasks import NO_PARENT, Process, Thread
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import IDLE_TIME
 from gatorpy.read.tasks import IDLE, public_id
@@ -104,6 +104,7 @@ def task_rows(
     rows: list[Row] = [
         {
             **_heading(task),
+            **(_life(reader, task) if isinstance(task, Process) else Row()),
             "samples": samples[task] if reader.meta.sampling else None,
             "self_pct": profile.share(weights[task]),
             "cpu_s": cpu_ns[task] / 1e9 if task in timed or never_ran(task) else None,
@@ -118,6 +119,19 @@ def task_rows(
     return rows
 
 
+def _life(reader: Reader, process: Process) -> Row:
+    """A time is None where the process was there before the recording, or after it."""
+    origin_ns, workload = reader.counting.start_ns or 0, reader.meta.workload
+    is_launched = bool(workload and workload.launched and process.pid == workload.pids[0])
+    born_ns = origin_ns if is_launched else process.fork and process.fork.time_ns
+    return {
+        "argv": reader.tasks.argv(process),
+        "parent_pid": process.parent_pid if process.parent_pid > 0 else None,
+        "start_s": max(0, born_ns - origin_ns) / 1e9 if born_ns else None,
+        "end_s": max(0, process.exit_ns - origin_ns) / 1e9 if process.exit_ns else None,
+    }
+
+
 def with_energy_apart(reader: Reader, rows: list[Row], ledger: Ledger, query: Query) -> list[Row]:
     """Adds the energy that is no thread's, each kind in a row of its own."""
     for stand_in in APART:
@@ -129,6 +143,7 @@ def with_energy_apart(reader: Reader, rows: list[Row], ledger: Ledger, query: Qu
             row = cast(Row, dict.fromkeys(query.heading)) | {"name": reader.lookup.title(stand_in)}
             row |= {"samples": None, "self_pct": None, "cpu_s": None, **_NO_WAITS, "switches": None}
             row |= {"counts": dict.fromkeys(reader.meta.asked), "ipc": None}
+            row |= _life(reader, Process(NO_PARENT)) if query.by == "process" else {}
             row |= {"samples": 0, "self_pct": 0.0} if reader.meta.sampling else {}
             rows = [*rows, row]
         row |= energy_fields(joules, seconds)
@@ -142,7 +157,7 @@ def _latencies(
     tasks = list(dict.fromkeys(owners))
     numbers = {task: number for number, task in enumerate(tasks)}
     of_label = np.array([numbers[task] for task in owners], np.int64)
-    summaries = waits.latencies.summaries(of_label, reader.tasks.labels)
+    summaries = waits.latencies(of_label)
     return {tasks[number]: summary for number, summary in summaries}
 
 

@@ -6,6 +6,7 @@ import re
 
 from gatorpy.frozen import frozen
 
+IN_INTERRUPT = 0x18  # of a payload's common_flags: in a hard one, or in a softirq
 _ID = re.compile(r"^ID:\s*(\d+)", re.MULTILINE)
 _FIELD = re.compile(
     r"^[ \t]*field:([^;\n]*);\s*offset:(\d{1,5});\s*size:(\d{1,5});(?:\s*signed:(\d);)?",

@@ -42,6 +42,7 @@ class Kind(str, Enum):
     HOTPLUG = "hotplug"
     CLOCK = "clock"
     PROCESS = "process"
+    COMMAND = "command"
     RUNNING = "running"
     FILE = "file"
     KALLSYMS = "kallsyms"

@@ -20,13 +20,27 @@ class Role(str, Enum):
     IDLE = "idle"
     FREQUENCY = "frequency"
     WAKEUP = "wakeup"
+    WAKER = "waker"  # the stack at a wake-up
     SLEEP = "sleep"  # a thread's stack as it leaves a CPU
     INTERRUPT = "interrupt"  # an entry to a handler, or an exit
     TRACEPOINT = "tracepoint"  # one that the user asked for
+    CALL = "call"  # an entry to a function that is timed
+    RETURN = "return"  # a place at which such a call can end
+    SYSCALL = "syscall"
+    SYSCALL_RETURN = "syscall_return"
     THREAD_END = "thread_end"  # from the ptrace engine: a thread's times since its last sample
 
 
-WITH_STACKS = (Role.SAMPLER, Role.EVENT_SAMPLER, Role.SLEEP)
+WITH_STACKS = (Role.SAMPLER, Role.EVENT_SAMPLER, Role.SLEEP, Role.WAKER)
+WAKING = "sched:sched_waking"
+SYSCALL_TRACEPOINTS = ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit")
+SCHEDULER_TRACEPOINTS = {
+    "sched:sched_switch": Role.SWITCH,
+    WAKING: Role.WAKEUP,
+    "sched:sched_wakeup_new": Role.WAKEUP,
+    "power:cpu_idle": Role.IDLE,
+    "power:cpu_frequency": Role.FREQUENCY,
+}
 
 
 class Scope(str, Enum):

@@ -7,6 +7,7 @@ import fcntl
 import os
 import re
 import struct
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 
@@ -45,6 +46,26 @@ class Tracefs(AbstractContextManager["Tracefs"]):
         except (OSError, ValueError):
             return None
 
+    def define_uprobes(self, name: str, file: int, offsets: Iterable[int]) -> None:
+        """Makes one tracepoint, `GROUP/NAME`, of those places in an open file. Its payload has the
+        stack pointer. perf's own uprobe PMU is no use here: a task that inherits one of its events
+        can't fork."""
+        for offset in offsets:
+            self._command(f"p:{name} /proc/self/fd/{file}:{offset:#x} sp=%sp")
+
+    def remove_uprobes(self, name: str) -> None:
+        """Does nothing while they are in use."""
+        with suppress(OSError):
+            self._command(f"-:{name}")
+
+    def _command(self, line: str) -> None:
+        # Appending, since truncating the file would remove everyone's probes.
+        fd = os.open("../uprobe_events", os.O_WRONLY | os.O_APPEND, dir_fd=self._events)
+        try:
+            os.write(fd, line.encode() + b"\n")
+        finally:
+            os.close(fd)
+
     def strings(self) -> dict[int, str]:
         """The constant strings that payloads point to, by address."""
         try:
@@ -58,10 +79,10 @@ class Tracefs(AbstractContextManager["Tracefs"]):
     def names(self) -> list[str]:
         if self.failure:
             return []
-        systems = self._folders(".")
-        return [f"{system}:{name}" for system in systems for name in self._folders(system)]
+        systems = self.folders(".")
+        return [f"{system}:{name}" for system in systems for name in self.folders(system)]
 
-    def _folders(self, path: str) -> list[str]:
+    def folders(self, path: str) -> list[str]:
         try:
             fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._events)
         except OSError:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator
 
-from gatorpy.formats.kernel.perf_abi import Flag, Sample
+from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, Flag, Sample
 from gatorpy.formats.kernel.registers import kernel_family
 from gatorpy.formats.stream.framing import FORMAT_NAME, FORMAT_VERSION, Body, Kind
 from gatorpy.formats.stream.limits import MAX_SAMPLE_COUNTERS
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
-from gatorpy.read.perf_data.events import ENABLE_ON_EXEC, PerfDataEvent, sampled_groups
+from gatorpy.read.perf_data.events import PerfDataEvent, sampled_groups
 from gatorpy.read.perf_data.metadata import PerfMetadata
 from gatorpy.read.perf_data.samples import rewritten_type
+from gatorpy.read.perf_data.schedule import Schedule
 
 Draft = tuple[Kind, Body]  # a frame that has no number yet
 _CLOCKS = {0: "realtime", 1: "monotonic", 4: "monotonic_raw", 7: "boottime", 11: "tai"}
@@ -30,7 +31,7 @@ def notice(code: str, text: str) -> Draft:
     return Kind.NOTICE, {"time_ns": 0, "code": code, "text": text}
 
 
-def header(metadata: PerfMetadata) -> Draft:
+def header(metadata: PerfMetadata, schedule: Schedule, is_of_pid_namespace: bool) -> Draft:
     index = next((at for at, event in enumerate(metadata.events) if not event.is_dummy), 0)
     first = metadata.events[index]
     machine = metadata.machine or _MACHINES.get(first.regs_user)
@@ -38,12 +39,13 @@ def header(metadata: PerfMetadata) -> Draft:
     rate = "rate_hz" if first.flags & Flag.FREQ else "period"
     call_graph, groups = _call_graph(metadata.events), sampled_groups(metadata.events)
     counted = [metadata.name(at) for leader, some in groups.items() for at in (leader, *some)]
+    stacks = {"call_graph": call_graph.value, "max_stack": first.max_stack or USUAL_CHAIN_FRAMES}
     return Kind.HEADER, {
         "format": FORMAT_NAME,
         "version": FORMAT_VERSION,
         "recorder": "perf",
         "engine": "perf.data",
-        "scope": _scope(metadata).value,
+        "scope": (Scope.SYSTEM if schedule.is_system_wide else Scope.WORKLOAD).value,
         "hostname": metadata.hostname,
         "kernel": metadata.kernel,
         "machine": machine,
@@ -51,7 +53,8 @@ def header(metadata: PerfMetadata) -> Draft:
         "word_bytes": 4 if is_narrow else 8,
         "page_bytes": None,
         "clock": _CLOCKS.get(first.clock_id, "other") if first.flags & Flag.USE_CLOCKID else "perf",
-        "pid_namespace": False,
+        "pid_namespace": is_of_pid_namespace,
+        "off_cpu": stacks if schedule.has(Role.SLEEP) else None,
         **{key: [] for key in ("asked", "counters", "uncore")},
         "sampling": {
             "event": metadata.name(index),
@@ -65,22 +68,29 @@ def header(metadata: PerfMetadata) -> Draft:
     }
 
 
-def event(metadata: PerfMetadata, index: int) -> Draft:
+def event(metadata: PerfMetadata, schedule: Schedule, index: int) -> Iterator[Draft]:
     """Describes an event. Its only id is its index."""
-    one = metadata.events[index]
+    one, name, roles = metadata.events[index], metadata.name(index), schedule.roles[index]
+    if text := schedule.format_of(index):
+        yield Kind.TRACEPOINT, {"name": name, "format": text}
     attr = {name: getattr(one, name) for name in _SAME_FIELDS}
     groups = sampled_groups(metadata.events)
     members = [metadata.name(at) for at in groups.get(index, ())]
-    attr |= {"sample_type": rewritten_type(one, bool(members)), "flags": one.plain_flags}
+    attr |= {"sample_type": rewritten_type(one, bool(members), roles), "flags": one.plain_flags}
     is_member = any(index in some for some in groups.values())
-    return Kind.EVENT, {
-        "name": metadata.name(index),
-        "role": (Role.COUNTER if is_member else Role.SAMPLER).value,
-        "cpu": None,
-        "ids": [index],
-        "attr": {name: value for name, value in attr.items() if value},
-        **({"members": members, "rises": True} if members else {}),
-    }
+    yield (
+        Kind.EVENT,
+        {
+            "name": name,
+            "role": (Role.COUNTER if is_member else Role.SAMPLER).value,
+            "cpu": None,
+            "ids": [index],
+            **({"also": [role.value for role in roles]} if roles else {}),
+            **({"tracepoint": name} if text else {}),
+            "attr": {name: value for name, value in attr.items() if value},
+            **({"members": members, "rises": True} if members else {}),
+        },
+    )
 
 
 def cpus(metadata: PerfMetadata, numbers: Iterable[int]) -> Iterator[Draft]:
@@ -136,12 +146,3 @@ def _call_graph(events: list[PerfDataEvent]) -> CallGraph:
     if any(one.has(Sample.REGS_USER) and one.has(Sample.STACK_USER) for one in events):
         return CallGraph.DWARF
     return CallGraph.FP if any(one.has(Sample.CALLCHAIN) for one in events) else CallGraph.NONE
-
-
-def _scope(metadata: PerfMetadata) -> Scope:
-    is_system_wide = metadata.is_system_wide
-    if is_system_wide is None:  # an older perf does not say, but has habits
-        is_system_wide = all(
-            one.has(Sample.CPU) and not one.flags & ENABLE_ON_EXEC for one in metadata.events
-        )
-    return Scope.SYSTEM if is_system_wide else Scope.WORKLOAD

@@ -15,6 +15,7 @@ from gatorpy.arrays.table import Array, groups
 from gatorpy.errors import CaptureError
 from gatorpy.formats.kernel.perf_abi import Misc, Record
 from gatorpy.formats.stream.framing import Body, Frame, Kind
+from gatorpy.formats.stream.roles import Role
 from gatorpy.read.perf_data import descriptions as describe
 from gatorpy.read.perf_data.binaries import PerfBinaries, replaced_paths
 from gatorpy.read.perf_data.columns import NO_CPU, NO_TIME, Columns, Layouts
@@ -24,6 +25,7 @@ from gatorpy.read.perf_data.input import PerfInput
 from gatorpy.read.perf_data.maps import MMAP, Map, MappedFile, decode_map
 from gatorpy.read.perf_data.origin import Origin
 from gatorpy.read.perf_data.samples import GroupRises, rewrite_samples
+from gatorpy.read.perf_data.schedule import Schedule
 from gatorpy.read.perf_data.walk import HEADER, RecordRun, Tool
 from gatorpy.read.records import low_half
 
@@ -38,8 +40,11 @@ _FIXED_BYTES: dict[int, int] = {
     Record.FORK: 24,
     Record.THROTTLE: 24,
     Record.LOST_SAMPLES: 8,
+    Record.SWITCH: 0,
+    Record.SWITCH_CPU_WIDE: 8,
 }
 TYPES = (*MAPS, *_FIXED_BYTES)
+_SWITCHES = (Record.SWITCH, Record.SWITCH_CPU_WIDE)
 _TRAILER = struct.Struct("<QQQ")
 _IDS = struct.Struct("<ii")
 _MADE_UP_FORK = 1 << 13
@@ -148,6 +153,7 @@ class PerfFrames:
         self._timeline = RecordTimes()
         self._found = TaskRecord()
         self._layouts: Layouts | None = None
+        self._schedule = Schedule(self._metadata)
         self._groups: dict[int, GroupRises] = {}  # by leader
         self._tally: Counter[str] = Counter()
         self._cpus = {NO_CPU}  # those that need no more describing
@@ -160,7 +166,7 @@ class PerfFrames:
 
     def _drafts(self) -> Iterator[Draft]:
         for runs in self._chunks():
-            yield from self._descriptions()
+            yield from self._descriptions(runs)
             if runs and self._layouts:
                 yield from self._translate(self._layouts.columns(runs))
         if not self._layouts:
@@ -187,15 +193,20 @@ class PerfFrames:
                 runs, size = [], 0
         yield runs
 
-    def _descriptions(self) -> Iterator[Draft]:
+    def _descriptions(self, runs: list[RecordRun]) -> Iterator[Draft]:
         metadata, known = self._metadata, len(self._layouts.events) if self._layouts else 0
         if len(metadata.events) > known:
-            if not known:
-                yield describe.header(metadata)
+            self._layouts, roles = Layouts(metadata), self._schedule.roles[:known]
+            if known:  # the header has said what the schedule is made from
+                self._schedule.roles = roles + [[] for _ in metadata.events[known:]]
+            else:
+                self._schedule = schedule = Schedule(metadata)
+                is_apart = bool(runs) and schedule.is_of_pid_namespace(self._layouts.columns(runs))
+                yield describe.header(metadata, schedule, is_apart)
                 yield from self._new_cpus(range(metadata.cpu_count))
                 yield Kind.SNAPSHOT_END, {"time_ns": 0}
-            yield from (describe.event(metadata, at) for at in range(known, len(metadata.events)))
-            self._layouts = Layouts(metadata)
+            for index in range(known, len(metadata.events)):
+                yield from describe.event(metadata, self._schedule, index)
             for leader, members in sampled_groups(metadata.events).items():
                 if leader >= known:
                     self._groups[leader] = GroupRises(metadata.events[leader], len(members))
@@ -225,7 +236,9 @@ class PerfFrames:
         # simpleperf dates the maps that it finds in /proc long before the recording.
         times_ns = self._timeline.advance(columns, self._metadata.is_simpleperf)
         is_wanted = np.isin(columns.type, TYPES)
-        is_sample = columns.type == Record.SAMPLE
+        if not self._schedule.has(Role.SWITCH_RECORDS):
+            is_wanted &= ~np.isin(columns.type, _SWITCHES)
+        is_sample, numbers = columns.type == Record.SAMPLE, self._schedule.numbers(columns)
         self._perf.is_damaged |= bool((~columns.is_sound & (is_wanted | is_sample)).any())
         records: dict[int, list[bytes]] = defaultdict(list)  # by CPU
         for row in np.flatnonzero(is_wanted & columns.is_sound).tolist():
@@ -236,7 +249,7 @@ class PerfFrames:
                 self._perf.is_damaged = True
         rows = np.flatnonzero(is_sample & columns.is_sound)
         for event, indices in groups(columns.event[rows]):
-            for cpu, data in self._samples(columns, rows[indices], times_ns, event):
+            for cpu, data in self._samples(columns, rows[indices], times_ns, event, numbers):
                 records[cpu].append(data)
         yield from self._new_cpus(records)
         yield from self._binaries.take_drafts()
@@ -250,11 +263,12 @@ class PerfFrames:
             yield Kind.FLUSH, {"time_ns": self._flushed_ns}
 
     def _samples(
-        self, columns: Columns, rows: Array, times_ns: Array, index: int
+        self, columns: Columns, rows: Array, times_ns: Array, index: int, numbers: Array
     ) -> Iterator[tuple[int, bytes]]:
         rows = rows[np.argsort(columns.cpu[rows], kind="stable")]
         event, group = self._metadata.events[index], self._groups.get(index)
-        samples = rewrite_samples(columns, rows, times_ns[rows], event, group)
+        roles = self._schedule.roles[index]
+        samples = rewrite_samples(columns, rows, times_ns[rows], event, group, roles, numbers)
         self._perf.is_damaged |= samples.is_damaged
         if samples.in_kernel:
             self._binaries.need_kernel(self._timeline.first_ns)
@@ -297,13 +311,21 @@ class PerfFrames:
     def _start_counting(self) -> Iterator[Draft]:
         if self._timeline.first_ns and not self._is_counting:
             self._is_counting = True
-            yield Kind.COUNTING, {"time_ns": self._timeline.first_ns, "on": True}
+            yield from self._switch_counting(
+                self._timeline.first_ns - self._schedule.has_switches, True
+            )
+
+    def _switch_counting(self, time_ns: int, is_on: bool) -> Iterator[Draft]:
+        at_ns = time_ns if is_on else self._schedule.whole_until_ns(time_ns)
+        yield Kind.COUNTING, {"time_ns": at_ns, "on": is_on}
+        for body in self._schedule.readings(time_ns, "on" if is_on else "off"):
+            yield Kind.READING, body
 
     def _ending(self) -> Iterator[Draft]:
         perf, tally, end_ns = self._perf, self._tally, self._timeline.last_ns
         yield from self._start_counting()
         if self._is_counting:
-            yield Kind.COUNTING, {"time_ns": end_ns, "on": False}
+            yield from self._switch_counting(end_ns, False)
         yield from describe.shortfalls(self._metadata)
         yield from self._binaries.notices()
         if not perf.is_finished:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import islice
 
 from gatorpy.formats.kernel.perf_abi import EventType, Misc
 from gatorpy.read.perf_data.events import SMALLEST_ATTR_BYTES, PerfDataEvent
@@ -19,10 +20,13 @@ MAX_IDS = 1 << 22
 _HAS_BUILD_ID_SIZE = 1 << 15
 _NAME_UPDATE = 2
 _LISTED_EVENT = re.compile(rb"(?m)^([^,\n]+),(\d{1,10}),(\d{1,20})$")
+_FORMAT = re.compile(rb"name: \w{1,200}\nID: (\d{1,9})\nformat:\n")
+_LONGEST_FORMAT = 1 << 14
 _EVERY_TASK = (2**32 - 1, 2**64 - 1)
 
 
 class Feature(IntEnum):
+    TRACING_DATA = 1
     BUILD_ID = 2
     HOSTNAME = 3
     OS_RELEASE = 4
@@ -69,6 +73,8 @@ class PerfMetadata:
     kernel: str | None = None
     machine: str | None = None
     cpu_count: int = 0
+    online_count: int = 0
+    formats: dict[int, str] = field(default_factory=dict)  # of tracepoints, by their ids
     cpu_name: str | None = None
     core_pmus: dict[str, frozenset[int]] = field(default_factory=dict)  # if there are several
     sample_times_ns: tuple[int, int] | None = None  # the first and the last
@@ -121,6 +127,8 @@ class PerfMetadata:
             body = data.rest()
             size = int.from_bytes(body[4:8], "little") or SMALLEST_ATTR_BYTES
             self.add_event(body[:size], body[size:])
+        elif kind == Tool.TRACING_DATA:
+            self._tracing_data(data.rest())
         elif kind == Tool.FEATURE:
             self._feature(data.number(8), data)
         elif kind == Tool.EVENT_TYPE:
@@ -139,6 +147,8 @@ class PerfMetadata:
         if feature == Feature.BUILD_ID:
             while data:
                 self._build_id(data)
+        elif feature == Feature.TRACING_DATA:
+            self._tracing_data(data.rest())
         elif feature == Feature.HOSTNAME:
             self.hostname = data.text() or None
         elif feature == Feature.OS_RELEASE:
@@ -148,10 +158,10 @@ class PerfMetadata:
         elif feature == Feature.CPU_NAME:
             self.cpu_name = data.text() or None
         elif feature == Feature.CPU_COUNT:
-            count = max(data.number(4), data.number(4))  # those present, and those online
-            if count > MAX_CPU + 1:
+            counts = data.number(4), data.number(4)  # those present, and those online
+            if max(counts) > MAX_CPU + 1:
                 raise ValueError("too many CPUs")
-            self.cpu_count = count
+            self.cpu_count, self.online_count = max(counts), min(counts)
         elif feature == Feature.EVENT_NAMES:
             self._event_names(data)
         elif feature == Feature.SAMPLE_TIMES:
@@ -166,6 +176,14 @@ class PerfMetadata:
             for _ in range(min(data.number(4), 16)):
                 pmu = data.text()
                 self.core_pmus[pmu] = parse_cpu_list(data.text()[:4096])
+
+    def _tracing_data(self, data: bytes) -> None:
+        """Among much else, it has each tracepoint's `format` file, after that file's size."""
+        for found in islice(_FORMAT.finditer(data), MAX_EVENTS):
+            size = int.from_bytes(data[max(0, found.start() - 8) : found.start()], "little")
+            text = data[found.start() : found.start() + min(size, _LONGEST_FORMAT)]
+            if len(text) >= len(found[0]):
+                self.formats[int(found[1])] = decode_name(text)
 
     def _event_names(self, data: _Cursor) -> None:
         count, attr_bytes = data.number(4), data.number(4)

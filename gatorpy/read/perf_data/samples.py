@@ -10,6 +10,7 @@ from gatorpy.arrays.hashes import mix
 from gatorpy.arrays.series import Series
 from gatorpy.arrays.table import Array, ragged
 from gatorpy.formats.kernel.perf_abi import Flag, Misc, Record, Sample
+from gatorpy.formats.stream.roles import Role
 from gatorpy.read.perf_data.columns import Columns
 from gatorpy.read.perf_data.events import PerfDataEvent
 from gatorpy.read.records import Layout, field_spans, low_half, read_layout, record_words
@@ -51,14 +52,24 @@ class GroupRises:
         return np.asarray(rises * (words.take(starts, mode="clip") == self._width)[:, np.newaxis])
 
 
-def rewritten_type(event: PerfDataEvent, has_members: bool) -> int:
-    return int(event.sample_type & _KEPT | _ALWAYS | (_OF_A_LEADER if has_members else 0))
+def rewritten_type(event: PerfDataEvent, has_members: bool, roles: list[Role]) -> int:
+    added = _OF_A_LEADER if has_members else Sample.READ if Role.SWITCH in roles else 0
+    return int(
+        event.sample_type & _KEPT | _ALWAYS | added | Sample.RAW * (Role.TRACEPOINT in roles)
+    )
 
 
 def rewrite_samples(
-    columns: Columns, rows: Array, times_ns: Array, event: PerfDataEvent, group: GroupRises | None
+    columns: Columns,
+    rows: Array,
+    times_ns: Array,
+    event: PerfDataEvent,
+    group: GroupRises | None,
+    roles: list[Role],
+    numbers: Array,
 ) -> RewrittenSamples:
-    """A sample's id becomes its event's index. A leader's period becomes its own rise."""
+    """A sample's id becomes its event's index. A leader's period becomes its own rise. `numbers`
+    are those of switches, by row."""
     words, starts = columns.words, columns.start[rows]
     ends = starts + record_words(words[starts])
     spans, cursor = field_spans(words, starts, Layout(*(getattr(event, n) for n in Layout._fields)))
@@ -86,6 +97,9 @@ def rewrite_samples(
         elif rises is not None and field == Sample.READ:
             for values in (np.full(len(rows), rises.shape[1]), *rises.T):
                 out.put(values)
+        elif field == Sample.READ and Role.SWITCH in roles:
+            out.put(np.ones(len(rows)))
+            out.put(numbers[rows])
         elif not event.has(field):
             continue
         elif field == Sample.STACK_USER:
@@ -101,7 +115,7 @@ def rewrite_samples(
         elif field in (Sample.CALLCHAIN, Sample.REGS_USER, Sample.REGS_INTR):
             out.put(first_word(field) * is_ours)
             out.copy(start + 1, (length - 1) * is_ours)
-        elif field & _KEPT:
+        elif field & _KEPT or (field == Sample.RAW and Role.TRACEPOINT in roles):
             out.copy(start, length)
     lengths = out.lengths()
     header[:] = _U(Record.SAMPLE) | misc << _U(32) | lengths.astype(_U) << _U(51)

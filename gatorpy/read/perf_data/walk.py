@@ -27,6 +27,7 @@ _STEPS = 32
 _SMALL_RECORD_BYTES = 1024  # below this, a look at every word costs less than a step by hand
 _HEADERS_TO_TRUST = 4  # in a row, before a place after damage is taken for a record's start
 _PIECE_BYTES = 1 << 20
+_MOST_TRACING_BYTES = 16 << 20
 
 
 class ZstdStream:
@@ -122,8 +123,13 @@ class Walker:
                 position += 1
                 continue
             kind, _, size = HEADER.unpack_from(data, position)
+            payload_bytes = _payload_bytes(kind, data[position : position + size])
+            if kind == Tool.TRACING_DATA and payload_bytes <= _MOST_TRACING_BYTES:
+                size, payload_bytes = size + payload_bytes, 0
+                if position + size > len(data):
+                    break
             record, position = data[position : position + size], position + size
-            self._payload_bytes = _payload_bytes(kind, record)
+            self._payload_bytes = payload_bytes
             yield ToolRecord(kind, record)
         self._rest = data[position:]
 

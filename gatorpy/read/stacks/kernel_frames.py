@@ -1,8 +1,9 @@
-"""What the kernel's part of a sleeping thread's stack says."""
+"""What the kernel's part of a stack says, at a sleep or a wake-up."""
 
 from __future__ import annotations
 
 import re
+from enum import IntEnum
 from functools import cache
 
 import numpy as np
@@ -23,6 +24,58 @@ _SWITCHING = re.compile(
 _MOST_SWITCHING = 8
 _CALL = re.compile(r"_*(?:\w+?_)??(?:k?sys|SyS)_(\w+?)(?:_time32|_time64)?(?:\.\w+)*")
 _MOST_CALLS = 512
+
+
+class Source(IntEnum):
+    """What woke a thread."""
+
+    TASK = 0
+    INTERRUPT = 1  # of some other kind, or of any if there is no stack
+    TIMER = 2
+    DISK = 3
+    NETWORK = 4
+
+
+_BACKLOG, _SENDING, _ENTRY = range(len(Source), len(Source) + 3)
+_MARKERS = {
+    Source.TIMER: r"hrtimer_wakeup|process_timeout|__hrtimer_run_queues|call_timer_fn",
+    Source.DISK: r"bio_endio|blk_(update_request|mq_end_request\w*|mq_complete\w*|done_softirq)",
+    Source.NETWORK: r"net_rx_action|__napi_poll|__netif_receive_skb\w*|(tcp_v[46]|udp\w*)_rcv",
+    _BACKLOG: r"process_backlog",  # where loopback's packets are delivered
+    _SENDING: r"_*dev_queue_xmit|netif_rx\w*|ip6?_(finish_output2?|output)",
+    _ENTRY: r"_*irq_exit\w*|_*(asm_)?(sysvec_\w+|common_interrupt)"
+    r"|(gic|el[01]t?h?)_\w*(irq|interrupt)\w*",
+}
+_MARKER = re.compile("|".join(rf"(?P<m{int(kind)}>{text})" for kind, text in _MARKERS.items()))
+
+
+def sources(words: Array, starts: Array, lengths: Array, lookup: Lookup) -> Array:
+    """Returns the `Source` of wake-ups that came from an interrupt, given their chains. A packet
+    that a task sends over loopback is delivered by a softirq inside that very send."""
+    addresses, repeats = np.unique(words[ragged(starts, lengths)], return_inverse=True)
+    # Less one, since nearly all are return addresses.
+    names = lookup.kernel.names(addresses - _U(1)) if len(addresses) else []
+    kinds = np.array([_marker(name) for name, _ in names], np.int64)[repeats]
+    marked, owners = np.flatnonzero(kinds)[::-1], np.repeat(np.arange(len(starts)), lengths)
+    firsts = np.full((len(starts), _ENTRY + 1), len(kinds))  # where each kind is, innermost
+    firsts[owners[marked], kinds[marked]] = marked
+    named = firsts[:, Source.TIMER : len(Source)]
+    found = np.where(named.min(1) < firsts[:, _ENTRY], Source.TIMER + named.argmin(1), 1)
+    is_sent = (firsts[:, _BACKLOG] < firsts[:, _SENDING]) & (
+        firsts[:, _SENDING] < firsts[:, _ENTRY]
+    )
+    return np.where(is_sent, Source.TASK, found)
+
+
+def of_the_interrupt(names: list[str]) -> list[str]:
+    """Cuts a stack where the code that was interrupted begins."""
+    return names[: next((n + 1 for n, name in enumerate(names) if _marker(name) == _ENTRY), None)]
+
+
+@cache
+def _marker(function: str) -> int:
+    found = _MARKER.fullmatch(function.partition(".")[0])
+    return int((found.lastgroup or "m0")[1:]) if found else 0
 
 
 def without_switching(words: Array, chains: Table, lookup: Lookup) -> tuple[Array, Table]:

@@ -58,8 +58,12 @@ class Files:
 
     def write_soon(self, mappings: list[Mapping]) -> None:
         if files := [mapping for mapping in mappings if mapping.is_file or self._lacks(mapping)]:
-            self._waiting_ns.append(files[0].time_ns)
-            self._jobs.put(partial(self._write_waiting, files))
+            self.do_soon(files[0].time_ns, partial(self.write, files))
+
+    def do_soon(self, time_ns: int, job: Callable[[], None]) -> None:
+        """No flush passes `time_ns` until the job is done."""
+        self._waiting_ns.append(time_ns)
+        self._jobs.put(partial(self._do_waiting, job))
 
     def write(self, mappings: list[Mapping]) -> None:
         """Identifies the mapped files. Call it from a thread that may block."""
@@ -73,8 +77,8 @@ class Files:
                 self._has_foreign_vdso = True
                 self._writer.put(Kind.VDSO_32, {"data": image})
 
-    def _write_waiting(self, mappings: list[Mapping]) -> None:
-        self.write(mappings)
+    def _do_waiting(self, job: Callable[[], None]) -> None:
+        job()
         self._waiting_ns.popleft()
 
     def _offer(self, mapping: Mapping, found: FoundFile) -> None:

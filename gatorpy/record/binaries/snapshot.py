@@ -19,6 +19,7 @@ from gatorpy.linux import kernel_code, own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.perf.rights import kallsyms_refusal
 from gatorpy.record.binaries.caching import BinaryCache
+from gatorpy.record.binaries.command_lines import CommandLines
 from gatorpy.record.binaries.files import Files
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
@@ -49,6 +50,7 @@ class Snapshot:
         self._waiting_ns: deque[int] = deque()  # the time that each unfinished job speaks of
         self._binary_cache = BinaryCache(self._nice)
         self.files = Files(writer, self._binary_cache, self._is_in_workload)
+        self._commands = CommandLines(writer, self.files, self._is_in_workload)
         self.jit = JitMaps(writer, self._nice, pass_s)
         self.python = PythonStacks(writer, self._nice, pass_s)
         self._shapes: dict[int, tuple[bytes, ...]] = {}  # of each process, as last written
@@ -59,6 +61,10 @@ class Snapshot:
         table.on_mappings = self._note_mappings
         table.on_fork += [self.jit.note_fork, self.python.note_fork]
         table.on_end += [self.jit.note_end, self.python.note_end]
+
+    def follow_execs(self) -> None:
+        """For an engine that does not write command lines itself."""
+        self._table.on_end.append(self._commands.note_end)
 
     def settled_ns(self) -> int | None:
         """The time up to which every name has been written."""
@@ -114,6 +120,7 @@ class Snapshot:
         self._jobs.put(job)
 
     def _note_mappings(self, mappings: list[Mapping]) -> None:
+        self._commands.note_mappings(mappings)
         self.files.write_soon(mappings)
         self.jit.note_mappings(mappings)
 
@@ -190,6 +197,7 @@ class Snapshot:
             "maps": [(m.start, m.end, m.offset, m.inode, m.path) for m in mappings],
         }
         self._writer.put(Kind.PROCESS, body | extra)
+        self._commands.write(pid)
 
     def _write_running(self) -> None:
         """A thread that never leaves its CPU appears in no switch."""

@@ -27,6 +27,7 @@ _KEPT: dict[Kind, tuple[tuple[str, ...], int | None]] = {
     Kind.VDSO_32: ((), 1),
     Kind.JIT: (("pid",), None),  # `JitMaps` bounds these
     Kind.PYTHON_CODE: (("pid",), None),
+    Kind.COMMAND: (("pid",), 1),
     Kind.SENSOR: (("id",), 1),
     Kind.MEASURES: (("sensor",), 1),
     Kind.ENERGY_MODEL: ((), 1),
@@ -92,8 +93,8 @@ class Descriptions:
         return self._ids_with_ip
 
     def forget_code(self, living: Container[int], before_ns: int) -> None:
-        """Drops the JIT maps and Python functions of processes that have ended."""
-        for by_pid in (self._kept[Kind.JIT], self._kept[Kind.PYTHON_CODE]):
+        """Drops the JIT maps, Python functions and command lines of processes that have ended."""
+        for by_pid in map(self._kept.__getitem__, (Kind.JIT, Kind.PYTHON_CODE, Kind.COMMAND)):
             for subject, kept in list(by_pid.items()):
                 if (last := kept[-1][1])["pid"] not in living and last["time_ns"] < before_ns:
                     del by_pid[subject]

@@ -10,8 +10,8 @@ from typing import Any
 from gatorpy.errors import GatorpyError
 from gatorpy.events.event import USER_ONLY
 from gatorpy.events.names import EventNames
-from gatorpy.events.plan import SCHEDULER_TRACEPOINTS
 from gatorpy.formats.stream.compression import best_codec
+from gatorpy.formats.stream.roles import SCHEDULER_TRACEPOINTS
 from gatorpy.frozen import frozen
 from gatorpy.linux import own_process
 from gatorpy.linux.machine import Machine, frequency_khz, idle_state_names

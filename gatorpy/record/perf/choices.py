@@ -10,12 +10,28 @@ from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.events import generic
 from gatorpy.events.event import BEST_PRECISE, Event
 from gatorpy.events.names import EventNames
-from gatorpy.events.plan import LEAF_BYTES, SCHEDULER_TRACEPOINTS, Recording, Sampling, sampler_attr
+from gatorpy.events.plan import (
+    LEAF_BYTES,
+    Planned,
+    Recording,
+    Sampling,
+    TimedCall,
+    call_probes,
+    sampler_attr,
+    syscall_probes,
+)
 from gatorpy.formats.kernel.registers import chain_mask, kernel_family, unwinding_mask
 from gatorpy.formats.kernel.tracepoint import Tracepoint
-from gatorpy.formats.stream.roles import CallGraph, Scope
+from gatorpy.formats.stream.roles import (
+    SCHEDULER_TRACEPOINTS,
+    SYSCALL_TRACEPOINTS,
+    WAKING,
+    CallGraph,
+    Scope,
+)
 from gatorpy.linux.files import kernel_setting
 from gatorpy.linux.machine import Machine
+from gatorpy.linux.own_process import in_pid_namespace
 from gatorpy.linux.perf.rights import (
     SWITCH_TRACEPOINT,
     Refusal,
@@ -99,6 +115,7 @@ class Choices:
         self._prober = Prober(machine, options.target.cpus)
 
     def settle(self, until_the_end: ExitStack) -> Recording:
+        """`until_the_end` must outlast the events."""
         options = self._options
         with Tracefs() as tracefs:
             self._names = EventNames(self._machine, tracefs, tracefs_refusal(tracefs))
@@ -106,10 +123,15 @@ class Choices:
             asked = list({event.text: event for group in groups for event in group}.values())
             sampled = self._names.one(options.sample) if options.sample else asked[0]
             tracepoints = self._scheduler_tracepoints(tracefs, until_the_end)
-            sleeps = self._sleeps(tracefs, until_the_end) if options.off_cpu else None
+            calls, probes = self._probes(tracefs, until_the_end)
+            # A slow call is often one that waited, and then its stack says for what.
+            may_sleep = options.call_graph is not CallGraph.NONE and options.target.cpus is None
+            has_sleeps = options.off_cpu or (calls and may_sleep)
+            sleeps = self._sleeps(tracefs, until_the_end) if has_sleeps else None
             scope, interrupts = self._access.scope, {}
             if options.irq:
-                interrupts = interrupt_tracepoints(scope, bool(tracepoints), tracefs, self._notices)
+                may_trace = bool(tracepoints) and scope is Scope.SYSTEM
+                interrupts = interrupt_tracepoints(scope, may_trace, tracefs, self._notices)
             strings = tracefs.strings() if _IPI in interrupts else {}
         events = [self._allowed(event) for event in asked]
         needs_pmu = any(event.is_hardware for event in (*events, sampled))
@@ -134,7 +156,38 @@ class Choices:
         starts_late = bool(target.delay_s or target.paused)
         further = sleeps, interrupts, strings, starts_late
         wanted = Recording(scope, sampling, counters, target.cpus, tracepoints, names, *further)
+        is_launched = bool(probes and target.command) and scope is Scope.SYSTEM
+        wanted = replace(wanted, calls=calls, probes=probes, are_probes_inherited=is_launched)
         return self._with_members(wanted)
+
+    def _probes(
+        self, tracefs: Tracefs, keep: ExitStack
+    ) -> tuple[tuple[TimedCall, ...], tuple[Planned, ...]]:
+        options, probes = self._options, []
+        if not (options.timed_calls or options.syscalls):
+            return (), ()
+        flag = "--time-calls" if options.timed_calls else "--syscalls"
+        if options.target.cpus is not None:
+            raise UsageError(f"{flag} must follow a thread to whichever CPU.", "Leave out -C.")
+        probe = open_tracepoint_probe(tracefs, min(self._machine.online))
+        if isinstance(probe, Refusal):
+            raise GatorpyError(f"{flag} needs tracepoints: {probe.cause}.", probe.fix)
+        keep.enter_context(probe)
+        if options.syscalls:
+            entry, leaving = map(tracefs.get, SYSCALL_TRACEPOINTS)
+            if not (entry and leaving):
+                raise GatorpyError(
+                    "this kernel has no tracepoints for system calls.",
+                    "Use a kernel built with CONFIG_FTRACE_SYSCALLS.",
+                )
+            registers = chain_mask(os.uname().machine)
+            probes += syscall_probes(entry, leaving, registers & -registers)
+        if not options.timed_calls:
+            return (), tuple(probes)
+        from gatorpy.record.perf.timed_calls import timed_calls
+
+        calls = timed_calls(options.timed_calls, self._access.target, self._notices, keep)
+        return calls, (*probes, *(one for call in calls for one in call_probes(call)))
 
     def _with_members(self, wanted: Recording) -> Recording:
         options, metrics = self._options, named_metrics(self._options.metrics)
@@ -172,7 +225,7 @@ class Choices:
 
     def _scheduler_tracepoints(self, tracefs: Tracefs, keep: ExitStack) -> dict[str, Tracepoint]:
         if self._access.scope is not Scope.SYSTEM:
-            return {}
+            return self._workloads_wakeups(tracefs, keep)
         probe = open_tracepoint_probe(tracefs, min(self._machine.online))
         if isinstance(probe, Refusal):
             self._notices.add(
@@ -186,6 +239,17 @@ class Choices:
         if missing := [name for name, tracepoint in found.items() if not tracepoint]:
             self._notices.add("no_tracepoint", f"this kernel has no {' or '.join(missing)}.")
         return {name: tracepoint for name, tracepoint in found.items() if tracepoint}
+
+    def _workloads_wakeups(self, tracefs: Tracefs, keep: ExitStack) -> dict[str, Tracepoint]:
+        """They say which other tasks woke the workload, so `--workload-only` has none."""
+        target = self._access.target
+        if target.scope or not target.pids or self._access.rights.system or in_pid_namespace():
+            return {}
+        probe = open_tracepoint_probe(tracefs, min(self._machine.online))
+        if isinstance(probe, Refusal):
+            return {}
+        keep.enter_context(probe)
+        return {WAKING: waking} if (waking := tracefs.get(WAKING)) else {}
 
     def _sleeps(self, tracefs: Tracefs, keep: ExitStack) -> Sampling | None:
         options, cpu = self._options, min(self._machine.online)

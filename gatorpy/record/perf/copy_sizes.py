@@ -22,6 +22,7 @@ _LATENESS_S = 0.03  # a ring should hold this long of samples
 _LEAST_SAMPLES = 32  # and this many
 _FIRST_PATIENCE_NS = 1_000_000_000
 _HEADROOM = 1.25
+_SIZED_AS = {Role.EVENT_SAMPLER: Role.SAMPLER, Role.WAKER: Role.SLEEP}
 _SPEEDUPS = {10: 6 << 10, 4: 4 << 10}  # of the rate, each with the least copy that it must allow
 
 
@@ -101,7 +102,7 @@ class CopySizes:
         is sampled twice."""
         chosen = []
         for planned, event in events:
-            role = Role.SAMPLER if planned.role is Role.EVENT_SAMPLER else planned.role
+            role = _SIZED_AS.get(planned.role, planned.role)
             ladder = self._ladders.get(role)
             is_other = ladder and ladder.size != planned.attr.stack_user
             if role is Role.SAMPLER and (self.is_fast or planned.is_fast):

@@ -6,11 +6,11 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from gatorpy.events.plan import CpuPlan, Planned, Recording, plan_cpu
+from gatorpy.events.plan import SIDEBAND, CpuPlan, Planned, Recording, plan_cpu
 from gatorpy.formats.ids import Pid
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.roles import Role, Scope
@@ -71,6 +71,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._rings.fit(len(machine.cpus))
         self._groups: dict[int, CpuGroup] = {}
         self._tasks: TaskEvents | None = None
+        self._wide: dict[int, TaskEvents] = {}  # by CPU: the wake-ups of a workload alone
         self._absent = set(machine.cpus) - machine.online
         self._totals: dict[tuple[Role, str], dict[int, Count]] = defaultdict(dict)
         self._planned: dict[tuple[Role, str], Planned] = {}
@@ -85,9 +86,8 @@ class Cpus(AbstractContextManager["Cpus"]):
 
     def __exit__(self, *_: object) -> None:
         with self._hotplug_sideband, ExitStack() as stack:
-            for resource in (*self._drain.rings.values(), *self._groups.values(), self._tasks):
-                if resource:
-                    stack.enter_context(resource)
+            for resource in (*self._drain.rings.values(), *self._all_events()):
+                stack.enter_context(resource)
 
     @cached_property
     def recording(self) -> Recording:
@@ -115,18 +115,19 @@ class Cpus(AbstractContextManager["Cpus"]):
     def follow(self, pids: list[Pid], running: bool) -> None:
         """Opens a workload's own events, where the system's are not wanted or not allowed."""
         if self._system:
-            family = processes.with_descendants(pids) if running else pids
-            for pid in (pid for pid in family if pid != os.getpid()):
-                self._table.add_workload(pid)
+            self._add_workload(pids, running)
             for cpu in self._absent:
                 self._hotplug_sideband.open(cpu)
+            if self.recording.are_probes_inherited:
+                plan = CpuPlan(SIDEBAND, None, (), self.recording.probes, ())
+                self._tasks = self._task_events(dict.fromkeys(self._machine.cpus, plan))
+                self._tasks.attach(*pids)
+                self._tasks.describe()
         else:
             for cpu in self._machine.cpus:
                 self._drain.add(cpu, self._rings.make(cpu))
             plans = {cpu: self._plan(cpu) for cpu in self._machine.cpus}
-            self._tasks = tasks = TaskEvents(
-                plans, self._drain, self._sizes, self._writer, self._shortfalls
-            )
+            self._tasks = tasks = self._task_events(plans, with_sideband=True)
 
             def inherited() -> Callable[[int, int], bool]:
                 tasks.describe()
@@ -139,11 +140,38 @@ class Cpus(AbstractContextManager["Cpus"]):
             else:
                 tasks.attach(*pids)
             tasks.describe()
+            self._add_workload(pids, running)
+            for cpu in set(self._machine.cpus) - self._absent:
+                self._open_wide(cpu)
         self._rings.announce(self._is_ring_size_given)
         self._notices.flush()
 
+    def _add_workload(self, pids: list[Pid], running: bool) -> None:
+        family = processes.with_descendants(pids) if running else pids
+        for pid in (pid for pid in family if pid != os.getpid()):
+            self._table.add_workload(pid, processes.thread_ids(pid) if running else ())
+
+    def _task_events(self, plans: dict[int, CpuPlan], with_sideband: bool = False) -> TaskEvents:
+        shared = self._drain, self._sizes, self._writer, self._shortfalls
+        return TaskEvents(plans, *shared, with_sideband)
+
+    def _open_wide(self, cpu: int) -> None:
+        if old := self._wide.pop(cpu, None):  # it died as its CPU left
+            old.__exit__()
+        plan = plan_cpu(self.recording, self._machine, cpu)
+        events = self._task_events({cpu: replace(plan, separate=plan.wide)})
+        with suppress(OSError):  # the CPU has left again
+            events.attach(ANY)
+            events.describe()
+            self._wide[cpu] = events
+            if self._enabled_at_ns:
+                events.enable()
+
+    def _all_events(self) -> list[CpuGroup | TaskEvents]:
+        return [*self._groups.values(), *filter(None, [self._tasks]), *self._wide.values()]
+
     def enable(self) -> None:
-        for events in filter(None, (*self._groups.values(), self._tasks)):
+        for events in self._all_events():
             events.enable()
         self._enabled_at_ns = now_ns()
         self._writer.put(Kind.COUNTING, {"time_ns": self._enabled_at_ns, "on": True})
@@ -154,12 +182,12 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._counted_ns += time_ns - (self._enabled_at_ns or time_ns)
         self._enabled_at_ns = None
         self._writer.put(Kind.COUNTING, {"time_ns": time_ns, "on": False})
-        for events in filter(None, (*self._groups.values(), self._tasks)):
+        for events in self._all_events():
             events.disable()
 
     def insist(self) -> None:
-        if self._tasks:
-            self._tasks.reapply()
+        for events in filter(None, (self._tasks, *self._wide.values())):
+            events.reapply()
 
     def resize_copies(self) -> None:
         for group in self._groups.values() if self._enabled_at_ns else ():
@@ -203,9 +231,13 @@ class Cpus(AbstractContextManager["Cpus"]):
                 self._hotplug_sideband.open(cpu)
                 raise
             self._groups[cpu] = group
+            if self._tasks:
+                self._tasks.reconnect(cpu)
             if self._enabled_at_ns:
                 group.enable()
             self._hotplug_sideband.release(cpu)
+        elif self._tasks:
+            self._open_wide(cpu)
         if cpu in self._absent:
             self._absent.discard(cpu)
             self._write_hotplug(cpu, time_ns, online=True)

@@ -33,6 +33,8 @@ from gatorpy.record.writer import Writer
 PASS_S = 0.2
 # A burst of execs then costs one wake-up, not hundreds, and a brief program is still seen alive.
 _SIDEBAND_REST_S = 0.015
+# While the workload starts programs, their command lines must be read before they are gone.
+_EAGER_REST_S, _EAGER_NS = 0.002, 20_000_000
 _ROOM_S = 0.01
 _SLACK_NS = 50_000_000  # for a record that has its time but is not yet in its ring
 _FRAME_BYTES = 32 << 20  # well inside what readers accept
@@ -248,8 +250,9 @@ class Drain:
 
     async def _follow_burst(self) -> None:
         """A wake-up that fires during a rest is lost, so look again until nothing has come."""
-        while self._has_room(sideband=True) and self.take_sideband():  # noqa: ASYNC110
-            await trio.sleep(_SIDEBAND_REST_S)
+        while self._has_room(sideband=True) and self.take_sideband():
+            is_eager = now_ns() - self._table.changed_ns < _EAGER_NS
+            await trio.sleep(_EAGER_REST_S if is_eager else _SIDEBAND_REST_S)
 
     def _take_data(self, ring: OwnedRing, rings: CpuRings, is_searched: bool = True) -> None:
         if ring is rings.stacks:

@@ -108,6 +108,7 @@ class PerfEngine:
             writer.put(Kind.ENERGY_MODEL, energy_model(is_system and bool(recording.tracepoints)))
         source = open_source(options.sensor, notices, recorder.resources)
         recorder.prepare(self._target, source, is_system, recording.sees_kernel)
+        recorder.snapshot.follow_execs()
 
         self._sizes = sizes = CopySizes(recording, is_blocking=options.block)
         sizes.on_change = self._resize_copies
@@ -154,7 +155,8 @@ class PerfEngine:
     async def stop(self) -> float:
         self._hotplug.finish()
         self.events.finish()
-        self._probes.close()  # a wait in the kernel, which the snapshot's work can overlap
+        if not self._recording.calls:  # uprobes can be removed only after their events
+            self._probes.close()  # a wait in the kernel, which the snapshot's work can overlap
         if self.workload:
             self.workload.on_pause = None
             await self._recorder.control.end(self.workload)

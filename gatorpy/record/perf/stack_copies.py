@@ -25,7 +25,7 @@ from gatorpy.linux.stack_ranges import StackRange, StackRanges
 from gatorpy.record.perf.copy_sizes import CopySizes, Demand
 from gatorpy.record.process_table import ProcessTable
 
-_WORD = struct.Struct("=Q")
+_WORD, _TID = struct.Struct("=Q"), struct.Struct("=i")
 _NONE = bytes(8)  # as the size of a copy, or the ABI of registers
 _SAMPLE = int(Record.SAMPLE)
 _ID, _TASK, _TIME = 1, 3, 4  # words of a sample that has an ip
@@ -41,7 +41,14 @@ class _Layout:
 
     def __init__(self, planned: Planned, machine: str) -> None:
         attr, names = planned.attr, register_names(machine)
-        self.role = planned.role
+        # The stack at a wake-up shares its size with that at a sleep, and can be any task's.
+        self.is_anyones = planned.role is Role.WAKER
+        self.role = Role.SLEEP if self.is_anyones else planned.role
+        fields = planned.tracepoint.fields if planned.tracepoint and planned.is_screened else {}
+        # In bytes from the payload's size: a wake-up's thread, and where a switch names the next.
+        self.woken_at, self.next_at = (
+            4 + fields[name].offset if name in fields else 0 for name in ("pid", "next_comm")
+        )
         self.fixed_end = 1 + int(attr.sample_type & _FIXED).bit_count()
         self.has_group = bool(attr.sample_type & Sample.READ)
         self.has_chain = bool(attr.sample_type & Sample.CALLCHAIN)
@@ -55,6 +62,13 @@ class _Layout:
         kept = [bool(chain_mask(machine) >> bit & 1) for bit in bits]
         self.public = [place for place, is_kept in enumerate(kept) if is_kept]
         self.public_block = struct.Struct("=Q" + "".join("Q" if k else "8x" for k in kept))
+
+    def payload(self, words: memoryview) -> int:
+        """Returns where a sample's payload is, or would be."""
+        at = self.fixed_end
+        if self.has_group:
+            at += 1 + words[at]
+        return at + 1 + words[at] if self.has_chain else at
 
 
 class StackCopies:
@@ -82,10 +96,14 @@ class StackCopies:
             if words[0] & _LOW_HALF != _SAMPLE:
                 pieces.append(record)
             elif layout := self._layouts.get(words[_ID]):
+                if layout.woken_at and not self._wakes_ours(record, words, layout):
+                    continue
                 demand = demands.get(layout.role) or Demand(words[_TIME])
                 demands[layout.role] = demand
                 demand.samples, demand.last_ns = demand.samples + 1, words[_TIME]
                 rest = self._after_header(record, words, layout, demand)
+                if layout.next_at:
+                    rest[0] = _without_next(rest[0], words, layout)
                 pieces += (
                     _WORD.pack(words[0] & _BELOW_SIZE | 8 + sum(map(len, rest)) << 48),
                     *rest,
@@ -117,21 +135,22 @@ class StackCopies:
         asked, self._unplaced, self._has_unplaced = self._unplaced, {}, trio.Event()
         return [(self._ranges.setdefault(pid, {}), sps) for pid, sps in asked.items()]
 
+    def _wakes_ours(self, record: memoryview, words: memoryview, layout: _Layout) -> bool:
+        (tid,) = _TID.unpack_from(record, 8 * layout.payload(words) + layout.woken_at)
+        return self._table.was_workloads_thread(tid, words[_TIME])
+
     def _after_header(
         self, record: memoryview, words: memoryview, layout: _Layout, demand: Demand
     ) -> list[bytes | memoryview]:
-        at = layout.fixed_end
-        if layout.has_group:
-            at += 1 + words[at]
-        if layout.has_chain:
-            at += 1 + words[at]
+        at = layout.payload(words)
         if layout.has_payload:
             at += ((words[at] & _LOW_HALF) + 11) // 8
         abi = words[at] if layout.registers else 0
         stack_at = at + bool(layout.registers) + (layout.registers if abi else 0)
         pid, tid = words[_TASK] & _LOW_HALF, words[_TASK] >> 32
 
-        if not (self._keeps_everyone or self._table.was_in_workload(as_pid(pid), words[_TIME])):
+        is_kept = self._keeps_everyone and not layout.is_anyones
+        if not (is_kept or self._table.was_in_workload(as_pid(pid), words[_TIME])):
             pieces: list[bytes | memoryview] = [record[8 : 8 * at]]
             if abi:
                 public = (words[at + 1 + place] for place in layout.public)
@@ -171,6 +190,13 @@ class StackCopies:
     def _forget(self, pid: int) -> None:
         self._ranges.pop(pid, None)
         self._unplaced.pop(pid, None)
+
+
+def _without_next(piece: bytes | memoryview, words: memoryview, layout: _Layout) -> bytes:
+    """Blanks the task that a switch goes to. `piece` begins after the record's header."""
+    at = layout.payload(words)
+    start, end = 8 * at - 8 + layout.next_at, 8 * at - 4 + (words[at] & _LOW_HALF)
+    return b"".join((piece[:start], bytes(end - start), piece[end:]))
 
 
 def _look_up(jobs: list[_Job], memory: RemoteMemory) -> None:

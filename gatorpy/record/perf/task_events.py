@@ -42,6 +42,7 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         sizes: CopySizes,
         writer: Writer,
         shortfalls: Shortfalls,
+        with_sideband: bool,
     ) -> None:
         self._sizes = sizes
         self._plans = plans
@@ -52,10 +53,13 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         self._described = 0
         self._is_on = False
         self._resources = ExitStack()
+        self._events = {
+            cpu: (*plan.separate, *[plan.sideband] * with_sideband) for cpu, plan in plans.items()
+        }
         self._attrs = {
             (cpu, index): replace(planned.attr, flags=planned.attr.flags | Flag.INHERIT)
-            for cpu, plan in plans.items()
-            for index, planned in enumerate((*plan.separate, plan.sideband))
+            for cpu, events in self._events.items()
+            for index, planned in enumerate(events)
         }
 
     def __exit__(self, *_: object) -> None:
@@ -71,8 +75,7 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         opened = []
         with ExitStack() as stack:
             for cpu, plan in self._plans.items():
-                rings = self._drain.rings[cpu]
-                for index, planned in enumerate((*plan.separate, plan.sideband)):
+                for index, planned in enumerate(self._events[cpu]):
                     try:
                         event = stack.enter_context(open_event(self._attrs[cpu, index], tid, cpu))
                     except OSError as failure:
@@ -83,16 +86,21 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
                     if planned.condition:
                         set_filter(event.fd, planned.condition)
                     if planned is plan.sideband:
-                        event.write_to(rings.sideband.owner)
+                        event.write_to(self._drain.rings[cpu].sideband.owner)
                     elif planned.role is Role.COUNTER:
                         event.write_to(self._drain.exit_ring(cpu, index).owner)
-                    else:
+                    elif cpu in self._drain.rings:
                         self._drain.connect(planned, event, cpu)
                     members = open_members(planned.members, event, tid, cpu, stack)
                     opened.append(_Opened(planned, tid, cpu, event, [m.name for m, _ in members]))
             self._prevent_cloning(tid, opened, stack)
             self._resources.enter_context(stack.pop_all())
         self._opened += opened
+
+    def reconnect(self, cpu: int) -> None:
+        """In a recording of the whole system, a CPU has new rings each time it comes online."""
+        for opened in (one for one in self._opened if one.cpu == cpu):
+            self._drain.connect(opened.planned, opened.event, cpu)
 
     def describe(self) -> None:
         """Call before the rings are next drained."""

@@ -17,6 +17,7 @@ from gatorpy.formats.kernel import sideband
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.perf.rights import attach_refusal, ptrace_refusal
+from gatorpy.record.binaries.command_lines import write_command
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import Cut, Reason
 from gatorpy.record.process_table import ProcessTable
@@ -124,6 +125,8 @@ class HelperLink:
                 self._note_switch(message.time_ns, message.is_on)
             elif isinstance(message, messages.Restating):
                 self._on_cut.popleft()(Cut(message.time_ns, message.time_ns))
+            elif isinstance(message, messages.CommandLine):
+                write_command(self._writer, message.time_ns, message.pid, message.argv)
             elif isinstance(message, messages.Remark):
                 self._notices.add(message.code, message.text)
             elif isinstance(message, messages.SampleLimitReached):

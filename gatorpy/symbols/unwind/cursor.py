@@ -61,9 +61,3 @@ class Cursor:
         elif relation:
             raise DamagedTable("a pointer has an unknown encoding")
         return value & ((1 << 8 * self.word) - 1)
-
-
-def signed(value: int, bits: int) -> int:
-    """The low `bits` of `value`, as two's complement."""
-    sign = 1 << bits - 1
-    return (value & sign - 1) - (value & sign)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gatorpy.formats.instructions import signed
 from gatorpy.symbols.unwind.code import Code
-from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable, signed
+from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable
 from gatorpy.symbols.unwind.machines import ARM
 from gatorpy.symbols.unwind.rule import MAX_OFFSET, Basis, Rule
 

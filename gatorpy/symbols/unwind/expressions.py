@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gatorpy.arrays.table import Array
-from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable, signed
+from gatorpy.formats.instructions import signed
+from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable
 
 Expression = tuple[tuple[int, int], ...]  # each operation, and its operand
 Values = tuple[Array, Array]  # int64 values, and which of them are known

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property
 
+from gatorpy.formats.instructions import operand_size
 from gatorpy.symbols.go_table import GoFunction, GoTable, read_go_table
 from gatorpy.symbols.unwind.cfi import CallFrames
 from gatorpy.symbols.unwind.code import Code, read_before
-from gatorpy.symbols.unwind.decode.x86 import operand_size
 from gatorpy.symbols.unwind.exidx import ExceptionIndex
 from gatorpy.symbols.unwind.expressions import plus
 from gatorpy.symbols.unwind.inference import Inference, looks_like_starter

@@ -78,6 +78,13 @@ class Records:
 
 
 @frozen
+class CommandLine:
+    time_ns: int
+    pid: int
+    argv: list[bytes]
+
+
+@frozen
 class Remark:
     code: str
     text: str
@@ -110,4 +117,6 @@ class Finished:
 
 
 Request = Attach | Plan | Switch | Restate | Finish
-Report = Attached | Switched | Restating | Records | Remark | SampleLimitReached | Finished
+Report = (
+    Attached | Switched | Restating | Records | CommandLine | Remark | SampleLimitReached | Finished
+)

@@ -17,6 +17,7 @@ from gatorpy.text.words import decode_name
 from gatorpy.tracer.sampling.calls import Calls
 from gatorpy.tracer.sampling.ledger import SampleWriter
 from gatorpy.tracer.sampling.maps import Maps
+from gatorpy.tracer.sampling.messages import CommandLine
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.placement import Placement
 from gatorpy.tracer.sampling.sampler import Sampler
@@ -93,7 +94,11 @@ class Tracees:
         """Adds the command, which is stopped at exec."""
         self.launched = pid
         thread = self.add_running(pid, pid)
-        self._outbox.add_sideband(ticks.comm(pid, pid, now_ns(), thread.name, is_exec=True))
+        self._announce_exec(pid, now_ns(), thread.name)
+
+    def _announce_exec(self, pid: int, time_ns: int, name: bytes) -> None:
+        self._outbox.add_sideband(ticks.comm(pid, pid, time_ns, name, is_exec=True))
+        self._outbox.post(CommandLine(time_ns + 1, pid, processes.arguments(pid)))
 
     def handle(self, tid: int, status: int | None) -> None:
         """A change that `ptrace.next_change` has found."""
@@ -254,7 +259,7 @@ class Tracees:
         thread.name, thread.place = stat.name if stat else thread.name, None
         process.first_sp = stat.first_sp if stat else 0
         process.ranges = thread.stack_range = None
-        self._outbox.add_sideband(ticks.comm(pid, pid, time_ns, thread.name, is_exec=True))
+        self._announce_exec(pid, time_ns, thread.name)
         if os.geteuid() and gains_privilege(b"/proc/%d/exe" % pid):
             self._outbox.remark(
                 "privileged",

@@ -26,6 +26,8 @@ export const capture = {
   has_system: false,
   has_stacks: true,
   has_switches: true,
+  has_phases: false,
+  starts_at_slowest: false,
   weights: [],
   clusters: [],
   tracks: [],

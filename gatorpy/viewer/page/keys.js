@@ -5,6 +5,7 @@ import { openDialog } from "./header.js";
 import { choose, state } from "./state.js";
 import { selectPhase } from "./timeline/pixels.js";
 import { pan, selectTime, show, showAll, togglePause, view, zoom } from "./timeline/view.js";
+import { followChain, selectSlowest, togglePath } from "./timeline/waits.js";
 
 /** @type {Record<string, () => void>} */
 const ACTIONS = {
@@ -17,6 +18,9 @@ const ACTIONS = {
   r: () => selectTime(view()),
   "[": () => selectPhase(-1),
   "]": () => selectPhase(1),
+  l: selectSlowest,
+  c: togglePath,
+  b: followChain,
   p: togglePause,
   escape: () => choose(state.zoom ? { zoom: "" } : { time: null, threads: [], cpus: [] }),
   "/": () => find("#search").focus(),

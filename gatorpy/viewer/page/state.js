@@ -11,6 +11,7 @@ const DEFAULTS = {
   threads: /** @type {number[]} */ ([]),
   cpus: /** @type {number[]} */ ([]),
   system: false,
+  path: false,
   weight: "cpu",
   search: "",
   inverted: false,

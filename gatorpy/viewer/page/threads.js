@@ -16,6 +16,8 @@ export const threads = {
   busiest: /** @type {Thread[] | null} */ (null),
   /** Those that the URL selects can be far down the list. */
   selected: /** @type {Thread[]} */ ([]),
+  /** So can those that arrows come from. */
+  wakers: /** @type {Thread[]} */ ([]),
   total: 0,
   search: "",
   /** The search that `busiest` is the answer to. */
@@ -32,10 +34,10 @@ export function colorOf(id, thread) {
 /** @returns {Thread[]} */
 export function listedThreads() {
   const busiest = threads.busiest ?? [];
-  const unlisted = threads.selected.filter(
-    ({ id }) => state.threads.includes(id) && !busiest.some((thread) => thread.id === id),
-  );
-  return [...unlisted, ...busiest];
+  const chosen = threads.selected.filter(({ id }) => state.threads.includes(id));
+  const others = new Map([...threads.wakers, ...chosen].map((thread) => [thread.id, thread]));
+  for (const { id } of busiest) others.delete(id);
+  return [...others.values(), ...busiest];
 }
 
 export function startThreads() {

@@ -20,6 +20,8 @@
  * @property {boolean} has_system
  * @property {boolean} has_stacks
  * @property {boolean} has_switches
+ * @property {boolean} has_phases
+ * @property {boolean} starts_at_slowest
  * @property {{id: string, title: string, available: boolean, why: string | null}[]} weights
  * @property {{name: string, cpus: number[]}[]} clusters
  * @property {Track[]} tracks
@@ -36,7 +38,15 @@
  * @property {number | null} max
  */
 
-/** @typedef {{name: string, tid: number, pid: number, process: string, workload: boolean}} Named */
+/**
+ * @typedef {object} Named
+ * @property {string} name
+ * @property {number} tid
+ * @property {number} pid
+ * @property {string} process
+ * @property {string | null} command
+ * @property {boolean} workload
+ */
 /** @typedef {Named & {id: number, cpu_s: number | null}} Thread */
 
 /** @typedef {number[] | null} Shares Percent of each pixel's time; null if all are 0. */
@@ -64,7 +74,21 @@
 
 /** @typedef {(number | null)[]} Values */
 /** @typedef {{id: string, mean: Values, low?: Values, high?: Values}} TrackLane */
-/** @typedef {Span & {kind: string, name: string}} Mark */
+/** @typedef {Span & {kind: string, name: string, thread?: number}} Mark */
+
+/**
+ * @typedef {object} ThreadSpan What a thread did for a time. Only a wait or a birth has the rest.
+ * @property {number} thread
+ * @property {string} state
+ * @property {number} start
+ * @property {number} end
+ * @property {number} [woken]
+ * @property {string | null} [syscall]
+ * @property {string[] | null} [stack]
+ * @property {(Named & {id: number}) | null} [waker]
+ * @property {string | null} [source] The kind of interrupt, where no thread woke it.
+ * @property {string[] | null} [waker_stack]
+ */
 
 /**
  * @typedef {object} Pixels A stretch of the timeline, with one entry a pixel in every array.

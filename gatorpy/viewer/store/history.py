@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.episodes import Episode, Episodes
-from gatorpy.arrays.table import Array, Table
+from gatorpy.analysis.timeline.phases import Occurrences
+from gatorpy.arrays.table import Array, Table, joined
 from gatorpy.model.rows import Json
 from gatorpy.read.batches import Batch
 from gatorpy.viewer.store.lanes import Lanes
@@ -19,7 +20,7 @@ from gatorpy.viewer.store.spans import SpanRows
 from gatorpy.viewer.store.tracks import Cluster, Graph, Graphs, clusters
 
 _MARKS = ("mark", "pause", "suspend")
-_SCALE_PIXELS = 1024
+_SCALE_PIXELS, _MOST_MARKS = 1024, 20_000
 
 
 class History:
@@ -34,10 +35,12 @@ class History:
         self._tracks, self._episodes = Graphs(driver, self.lanes.offline_ns), driver.need(Episodes)
         self._listed: list[Graph] = []
         self._marks = SpanRows()
+        self._occurrences = driver.need(Occurrences)
+        self._phases: list[Table] = []  # those that have ended, each with its thread or NONE
         self._all_spans = [*self.lanes.all_spans, self._tracks.spans, self._marks]
 
     def __len__(self) -> int:
-        return sum(map(len, self._all_spans))
+        return sum(map(len, self._all_spans)) + sum(map(len, self._phases))
 
     def add(self, batch: Batch) -> None:
         """Call it after the driver has had the batch."""
@@ -47,6 +50,9 @@ class History:
         self._tracks.add(now_ns)
         self._marks.add(_mark_rows(episodes))
         self._marks.show_open(_mark_rows(self._episodes.open(now_ns) if now_ns else []))
+        if len(found := self._occurrences.closed):
+            threads = np.where(found.label < 0, NONE, self.roster.numbers(found.label.clip(min=0)))
+            self._phases.append(Table(**found[["start_ns", "end_ns", "name"]], thread=threads))
         self.clusters, self._listed = clusters(reader.meta), self._tracks.listed()
         if counted := reader.counting.spans(now_ns or reader.known_end_ns or reader.end_ns):
             self.origin_ns = counted[0][0]
@@ -57,6 +63,7 @@ class History:
 
     def forget(self, before_ns: int) -> None:
         self.start_ns = before_ns
+        self._phases = list(filter(len, (one[one.end_ns > before_ns] for one in self._phases)))
         for spans in self._all_spans:
             spans.forget(before_ns)
 
@@ -99,7 +106,10 @@ class History:
                 {"id": track.id} | {name: _numbers(table[name]) for name in table}
                 for track, table in zip(chosen, self._tracks.pixels(chosen, edges_ns), strict=True)
             ],
-            "marks": [mark for kind in _MARKS for mark in self._marks_in(kind, edges_ns)],
+            "marks": [
+                *(mark for kind in _MARKS for mark in self._marks_in(kind, edges_ns)),
+                *self._calls_in(edges_ns),
+            ],
             "names": {str(number): self.roster.described(number) for number in named},
         }
 
@@ -125,9 +135,37 @@ class History:
             "name": whose if isinstance(whose, str) else self.roster.described(whose)["name"],
         }
 
+    @property
+    def has_phases(self) -> bool:
+        return bool(self._phases)
+
+    def slowest(self, is_wanted: Callable[[str], bool], count: int) -> list[Json]:
+        if not self._phases:
+            return []
+        names, phases = self._occurrences.names, joined(self._phases)
+        phases = phases[np.array(list(map(is_wanted, names)), bool)[phases.name]]
+        phases = phases[np.argsort(phases.start_ns - phases.end_ns, kind="stable")[:count]]
+        return [
+            {"name": names[name], "start": self.seconds(start_ns), "end": self.seconds(end_ns)}
+            | {"kind": "mark" if thread == NONE else "call", "thread": thread}
+            for start_ns, end_ns, name, thread in zip(
+                *(phases[n].tolist() for n in phases), strict=True
+            )
+        ]
+
+    def _calls_in(self, edges_ns: Array) -> list[Json]:
+        parts = [
+            one[(one.thread != NONE) & (one.end_ns > edges_ns[0]) & (one.start_ns < edges_ns[-1])]
+            for one in self._phases
+        ]
+        if not any(map(len, parts)):
+            return []
+        calls = joined(parts)
+        calls = calls[np.argsort(calls.start_ns, kind="stable")]
+        names = np.array(self._occurrences.names, object)[calls.name]
+        return self._merged("call", calls.replace(name=names), edges_ns)
+
     def _marks_in(self, kind: str, edges_ns: Array) -> list[Json]:
-        """Returns the marks in view. Those narrower than a pixel that begin in the same one are
-        merged."""
         runs = list(self._marks.runs(_MARKS.index(kind), int(edges_ns[0]), int(edges_ns[-1])))
         if not runs:
             return []
@@ -135,20 +173,30 @@ class History:
             np.concatenate([getattr(run, name) for run in runs])
             for name in ("start_ns", "end_ns", "value")
         )
-        is_wide = ends_ns - starts_ns >= edges_ns[1] - edges_ns[0]
-        pixels = np.searchsorted(edges_ns, starts_ns, side="right")
+        marks = Table(start_ns=starts_ns, end_ns=ends_ns, name=names, thread=0 * ends_ns + NONE)
+        return self._merged(kind, marks, edges_ns)
+
+    def _merged(self, kind: str, marks: Table, edges_ns: Array) -> list[Json]:
+        """Those narrower than a pixel that begin in the same one are merged."""
+        is_wide = marks.end_ns - marks.start_ns >= edges_ns[1] - edges_ns[0]
+        pixels = np.searchsorted(edges_ns, marks.start_ns, side="right")
         firsts = np.flatnonzero((np.diff(pixels, prepend=-1) != 0) | is_wide | np.roll(is_wide, 1))
+        counts, ends_ns = (
+            np.diff(firsts, append=len(marks)),
+            np.maximum.reduceat(marks.end_ns, firsts),
+        )
         return [
             {
                 "kind": kind,
-                "name": names[first] if after - first == 1 else f"{after - first:,} {kind}s",
-                "start": self.seconds(int(starts_ns[first])),
-                "end": self.seconds(int(ends_ns[after - 1])),
+                "name": marks.name[first] if count == 1 else f"{count:,} {kind}s",
+                "start": self.seconds(int(marks.start_ns[first])),
+                "end": self.seconds(end_ns),
             }
-            for first, after in zip(
-                firsts.tolist(), [*firsts[1:].tolist(), len(names)], strict=True
+            | ({"thread": int(marks.thread[first])} if kind == "call" and count == 1 else {})
+            for first, count, end_ns in zip(
+                firsts.tolist(), counts.tolist(), ends_ns.tolist(), strict=True
             )
-        ]
+        ][:_MOST_MARKS]
 
 
 def _edges(start_ns: int, end_ns: int, width: int) -> Array:

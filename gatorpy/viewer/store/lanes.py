@@ -143,6 +143,22 @@ class Lanes:
                     start_ns = max(start_ns, int(run.start_ns[place - 1] + length_ns))
         return start_ns, end_ns, "[not recorded]"
 
+    def span_at(self, number: int, time_ns: int) -> tuple[State, int, int] | None:
+        """What a thread was doing then, with its start and end."""
+        for state in (State.RUNNING, State.RUNNABLE, State.BLOCKED):
+            for run in self._threads.runs(number * _ROWS + state, time_ns, time_ns + 1):
+                return state, int(run.start_ns[0]), int(run.end_ns[0])
+        return None
+
+    def last_awake(self, numbers: Iterable[int], start_ns: int, end_ns: int) -> int | None:
+        """Returns the thread that ran last in that time."""
+        ends = [
+            (min(end_ns, int(run.end_ns[-1])), -number)
+            for number in numbers
+            for run in self._threads.runs(number * _ROWS + State.RUNNING, start_ns, end_ns)
+        ]
+        return -max(ends)[1] if ends else None
+
     def _need_states(self) -> ThreadStates | TickStates:
         need = self._driver.need
         return need(TickStates) if self._reader.meta.is_ptrace else need(ThreadStates)

@@ -10,6 +10,9 @@ from gatorpy.arrays.table import Array
 from gatorpy.model.rows import Json
 from gatorpy.model.tasks import Thread
 from gatorpy.read.tasks import Tasks, public_id
+from gatorpy.text.words import format_command
+
+_LONGEST_COMMAND = 400
 
 
 class Roster:
@@ -34,12 +37,15 @@ class Roster:
 
     def described(self, number: int) -> Json:
         if not (thread := self.threads.get(number)):
-            return {"name": "[unknown]", "tid": None, "pid": None, "process": "", "workload": False}
+            unknown = dict.fromkeys(("tid", "pid", "command"))
+            return unknown | {"name": "[unknown]", "process": "", "workload": False}
+        argv = self._tasks.argv(thread.process)
         return {
             "name": thread.name,
             "tid": public_id(thread.tid),
             "pid": public_id(thread.process.pid),
             "process": thread.process.name,
+            "command": argv and format_command(argv)[:_LONGEST_COMMAND],
             "workload": thread.process.in_workload,
         }
 

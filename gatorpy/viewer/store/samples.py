@@ -13,12 +13,14 @@ from gatorpy.analysis.profile.counts import CountSums
 from gatorpy.analysis.profile.profiles import Profile, Profiles
 from gatorpy.analysis.profile.weights import Weighted
 from gatorpy.analysis.query import Query, Time
+from gatorpy.analysis.timeline.activity import Activities
 from gatorpy.analysis.timeline.spans import FOREVER
 from gatorpy.arrays.table import Array, Sums, Table, joined
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.read.batches import Batch
 from gatorpy.read.spaces import OTHERS
 from gatorpy.viewer.store.roster import Roster
+from gatorpy.viewer.store.waits import STACKS, StoredWaits
 
 WEIGHTS = ("cpu", "blocked", "energy")
 _COUNTS = "counts"
@@ -51,11 +53,12 @@ class StoredSamples:
         self._chunks: dict[str, list[Table]] = {kind: [] for kind in (*WEIGHTS, _COUNTS)}
         self._ledger: Ledger | None = None
         self._had_energy = False
+        self.waits = StoredWaits(timeline.reader, roster)
         self._restarted_ns: int | None = None  # the last, while that moment is kept
         self._start()
 
     def __len__(self) -> int:
-        return sum(len(chunk) for chunks in self._chunks.values() for chunk in chunks)
+        return len(self.waits) + sum(len(one) for some in self._chunks.values() for one in some)
 
     @property
     def event(self) -> str | None:
@@ -102,8 +105,10 @@ class StoredSamples:
             lengths = {"length_ns": table.weight.astype(np.int64)} if meta.off_cpu else {}
             self._keep("blocked", Table(**table, **lengths))
         self._keep_energy()
+        self.waits.add(self._activities.closed)
 
     def forget(self, before_ns: int) -> None:
+        self.waits.forget(before_ns)
         if (self._restarted_ns or 0) < before_ns:
             self._restarted_ns = None
         for chunks in self._chunks.values():
@@ -117,16 +122,18 @@ class StoredSamples:
             self._keep_energy()
         self._restarted_ns = self._reader.end_ns
         stacks = self._reader.stacks
-        chunks = [chunk for some in self._chunks.values() for chunk in some]
-        is_used = np.zeros(len(stacks), bool)
-        for chunk in chunks:
-            is_used[chunk.stack] = True
+        columns = [chunk.stack for some in self._chunks.values() for chunk in some]
+        columns += [chunk[name] for chunk in self.waits.chunks for name in STACKS]
+        is_used = np.zeros(len(stacks) + 1, bool)  # the last stands for no stack
+        for column in columns:
+            is_used[column] = True
+        is_used[-1] = False
         stacks.pinned = np.flatnonzero(is_used)
         self._reader.evict()
-        numbers = np.zeros(len(is_used), np.int32)
+        numbers = np.full(len(is_used), -1, np.int32)
         numbers[is_used] = stacks.pinned
-        for chunk in chunks:
-            chunk.stack[:] = numbers[chunk.stack]
+        for column in columns:
+            column[:] = numbers[column]
         self._start()
 
     def profile(self, choice: Choice) -> Profile:
@@ -164,6 +171,7 @@ class StoredSamples:
         self._blocked = (
             driver.need(Profiles, blocked) if self._reader.meta.has_wait_stacks else None
         )
+        self._activities = driver.need(Activities, stacks=True)
         self._ledger = None
 
     def _keep_energy(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gatorpy.symbols.unwind.cursor import signed
+from gatorpy.formats.instructions import aarch64_jump, is_aarch64_return, signed
 from gatorpy.symbols.unwind.decode.effects import (
     CALL,
     LEAVE,
@@ -26,18 +26,15 @@ _PUSH_FOR_LOADER = bytes.fromhex("f07bbfa9")  # stp x16, x30, [sp, #-16]!
 
 def decode(read: Read, address: int) -> Decoded:
     word = int.from_bytes(read(address, 4), "little")
-    if word >> 26 == 0x05:
-        return Decoded(4, jump(address + 4 * signed(word, 26)))
-    if word >> 24 == 0x54 or word >> 25 & 0x3F == 0x1A:  # b.cond, cbz
-        return Decoded(4, jump(address + 4 * signed(word >> 5, 19)), ())
-    if word >> 25 & 0x3F == 0x1B:  # tbz
-        return Decoded(4, jump(address + 4 * signed(word >> 5, 14)), ())
+    if found := aarch64_jump(word):
+        taken = jump(address + found[0])
+        return Decoded(4, taken, ()) if found[1] else Decoded(4, taken)
     if word in (0xD61F0200, 0xD61F0220):  # br x16 or x17, as in the PLT and veneers
         is_first_entry = _PUSH_FOR_LOADER in read(max(address - 20, 0), 8)
         return Decoded(4, assign(_SP, _SP, 16 * is_first_entry) + return_to(_LR))
     if word >> 26 == 0x25 or word & 0xFEFFF000 == 0xD63F0000:
         return Decoded(4, CALL)
-    if word & 0xFFFFF000 == 0xD65F0000:
+    if is_aarch64_return(word):
         return Decoded(4, return_to(_LR if word & 0x800 else word >> 5 & 31))
     if word >> 25 == 0x6B:
         return Decoded(4, LEAVE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gatorpy.symbols.unwind.cursor import signed
+from gatorpy.formats.instructions import signed
 from gatorpy.symbols.unwind.decode.arm import (
     IP,
     LR,

@@ -47,7 +47,8 @@ export function drawAxis() {
     const [left, right] = edges(mark);
     const selected = isSelected(mark);
     const width = Math.max(1, right - left - 1);
-    const fill = color(selected ? "accent" : mark.kind === "mark" ? "phase" : "notice");
+    const isPhase = mark.kind === "mark" || mark.kind === "call";
+    const fill = color(selected ? "accent" : isPhase ? "phase" : "notice");
     block(pen, fill, left, AXIS_HEIGHT, width, PHASE_HEIGHT - 3);
     const x = Math.max(0, left) + 5;
     caption(pen, mark.name, color(selected ? "paper" : "ink"), x, AXIS_HEIGHT + 8.5, right - x - 4);

@@ -5,6 +5,7 @@ import { capture, link } from "../capture.js";
 import { duration, moment, quantity, stretch } from "../format.js";
 import { notify } from "../state.js";
 import { answers, markAt } from "./pixels.js";
+import { describeSpan } from "./waits.js";
 
 /** @import { Named, Pixels, Shares, Span } from "../types.js" */
 /** @import { Row } from "./rows.js" */
@@ -34,10 +35,12 @@ export function describePhase(time) {
 
 /** A title, then details; or nothing. @param {Row} row @param {number} time */
 export function describe(row, time) {
+  if (row.kind === "process") return [row.title, `Process ${row.threads[0].pid}`];
   const at = pixelAt(time);
   const lines = at ? contents(row, at.answer, at.pixel) : [];
   if (!at || !lines.length) return [];
   const slice = row.kind === "cpu" ? sliceAt(row.cpu, time, at.step) : [];
+  if (row.kind === "thread") slice.push(...describeSpan(row.thread.id, time, at.step));
   return [...lines, ...slice, `At ${moment(time, at.step)}, where a pixel is ${duration(at.step)}`];
 }
 

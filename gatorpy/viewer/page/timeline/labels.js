@@ -76,12 +76,14 @@ export function showLabels(rows) {
 /** @param {Row} row @returns {["threads" | "cpus", number[]]} */
 function selects(row) {
   if (row.kind === "thread") return ["threads", [row.thread.id]];
+  if (row.kind === "process") return ["threads", row.threads.map(({ id }) => id)];
   return ["cpus", row.kind === "cpu" ? [row.cpu] : row.kind === "group" ? row.cpus : []];
 }
 
 /** @param {Row} row */
 function aside(row) {
   if (row.kind === "group" && row.cpus.length) return cpuList(row.cpus);
+  if (row.kind === "process") return `${row.threads[0].pid}`;
   const scale = row.kind === "track" && scaleOf(row.track);
   if (scale) return `0 – ${quantity(scale, row.track.unit)}`;
   if (row.kind === "thread" && row.thread.cpu_s !== null) return duration(row.thread.cpu_s);
@@ -93,7 +95,11 @@ function build(row) {
   const label = make(
     "button",
     { className: "label", title: row.title, onclick: (event) => press(row, event) },
-    make("span", { className: "clipped" }, row.title),
+    make(
+      "span",
+      { className: "clipped" },
+      row.kind === "process" ? row.threads[0].process : row.title,
+    ),
     make("span", { className: "aside" }, ""),
   );
   label.dataset.focus = row.key;

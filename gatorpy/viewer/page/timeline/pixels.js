@@ -86,7 +86,7 @@ export const markAt = (time) => marks().findLast((mark) => mark.start <= time &&
 
 /** @param {1 | -1} direction */
 export function selectPhase(direction) {
-  const phases = marks().filter((mark) => mark.kind === "mark");
+  const phases = marks().filter((mark) => mark.kind === "mark" || mark.kind === "call");
   if (direction < 0) phases.reverse();
   const from = state.time?.start;
   const next = phases.find(({ start }) => from === undefined || (start - from) * direction > 1e-8);

@@ -8,6 +8,7 @@ import { AXIS_HEIGHT, isSelected } from "./axis.js";
 import { describe, describePhase, threadAt } from "./describe.js";
 import { markAt } from "./pixels.js";
 import { between, pan, pause, plot, selectTime, timeAt, xOf, zoom } from "./view.js";
+import { selectMark, startChain } from "./waits.js";
 
 /** @import { Row } from "./rows.js" */
 
@@ -114,7 +115,8 @@ function click(event) {
   const row = cursorRow();
   const mark = plot.cursor?.row === PHASES && markAt(time);
   const thread = row ? threadAt(row, time) : -1;
-  if (mark && !isSelected(mark)) selectTime(mark);
+  void startChain(row?.kind === "thread" ? thread : -1, time);
+  if (mark && !isSelected(mark)) selectMark(mark);
   else if (thread >= 0) toggle("threads", [thread], event);
   else choose({ time: null });
 }

@@ -11,12 +11,13 @@ import { listedThreads, MOST_LANES, threads } from "../threads.js";
  *   | {kind: "cpu", cpu: number}
  *   | {kind: "track", track: Track}
  *   | {kind: "thread", thread: Thread}
+ *   | {kind: "process", threads: Thread[]}
  *   | {kind: "more"}} Content
  * @typedef {Content & {key: string, title: string}} Unplaced
  * @typedef {Unplaced & {top: number, height: number}} Row
  */
 
-const HEIGHTS = { group: 20, cpu: 21, track: 26, thread: 17, more: 22 };
+const HEIGHTS = { group: 20, cpu: 21, track: 26, thread: 17, process: 17, more: 22 };
 const MANY_CPUS = 16;
 const THIN_CPU = 16;
 
@@ -78,13 +79,23 @@ function trackRows(cluster, name) {
 
 /** @returns {Unplaced[]} */
 function threadRows() {
+  /** @type {Map<number, Thread[]>} */
+  const byProcess = new Map();
+  for (const thread of listedThreads()) {
+    byProcess.set(thread.pid, [...(byProcess.get(thread.pid) ?? []), thread]);
+  }
   /** @type {Unplaced[]} */
-  const rows = listedThreads().map((thread) => ({
-    kind: "thread",
-    key: `thread:${thread.id}`,
-    title: thread.name,
-    thread,
-  }));
+  const rows = [];
+  for (const [pid, own] of byProcess) {
+    const title = own[0].command ?? own[0].process;
+    // A heading would only repeat the page's own, or its one thread's name.
+    if (byProcess.size > 1 && pid && (own[0].command || own.length > 1)) {
+      rows.push({ kind: "process", key: `process:${pid}`, title, threads: own });
+    }
+    for (const thread of own) {
+      rows.push({ kind: "thread", key: `thread:${thread.id}`, title: thread.name, thread });
+    }
+  }
   const left = threads.total - (threads.busiest?.length ?? 0);
   const more =
     threads.limit < MOST_LANES

@@ -1,6 +1,6 @@
 /** Keeps the timeline drawn. One canvas, the size of the window, scrolls over all the rows. */
 
-import { block, eachFrame, prepare } from "../canvas.js";
+import { block, caption, eachFrame, prepare } from "../canvas.js";
 import { capture, isGrowing, link } from "../capture.js";
 import { find, write } from "../dom.js";
 import { duration } from "../format.js";
@@ -17,6 +17,7 @@ import { refreshTip, startPointer } from "./pointer.js";
 import { layOut } from "./rows.js";
 import { drawTrack } from "./tracks.js";
 import { plot, showAll, view, xOf, zoom } from "./view.js";
+import { drawWaits, isAsking, startWaits } from "./waits.js";
 
 /** @import { Pen } from "../canvas.js" */
 /** @import { Pixels } from "../types.js" */
@@ -51,6 +52,7 @@ export function startTimeline() {
   new ResizeObserver(redraw).observe(scroller);
   addEventListener("resize", redraw); // also when the pixel density changes
   startPointer(() => rows, redraw);
+  startWaits();
   find("#zoom-in").addEventListener("click", () => zoom(0.5));
   find("#zoom-out").addEventListener("click", () => zoom(2));
   find("#zoom-all").addEventListener("click", showAll);
@@ -88,11 +90,15 @@ function draw() {
   for (const row of visible.filter(isLeftOut)) {
     block(pen, color("shade"), 0, row.top - top, plot.width, row.height);
   }
+  for (const row of visible.filter(({ kind }) => kind === "process")) {
+    caption(pen, row.title, color("quiet"), 6, row.top - top + row.height / 2, plot.width - 12);
+  }
   drawSelection(pen, height);
+  drawWaits(pen, rows, top);
   refreshTip();
   write(find("#span"), `${duration(view().end - view().start)} in view`);
   write(find("#timeline-note"), note());
-  timeline.ariaBusy = String(isRefining());
+  timeline.ariaBusy = String(isRefining() || isAsking());
 }
 
 function note() {
@@ -118,6 +124,10 @@ function drawRow(row, y) {
   if (row.kind === "group") {
     bitmap.block(pack(color("chrome")), 0, y, plot.width, row.height);
     if (row.top) bitmap.block(pack(color("line")), 0, y, plot.width, 1);
+    return;
+  }
+  if (row.kind === "process") {
+    bitmap.block(pack(color("grid")), 0, y, plot.width, 1);
     return;
   }
   const [best, wide] = answers();
