@@ -254,8 +254,9 @@ class Capture:
         from gatorpy.commands.report.timings import make_timings
 
         reader = self._reader(Depth.LEAVES)
-        if reader.meta.is_ptrace:  # where a wait's stack is a sample's
-            reader.depth = Depth.WHOLE
+        # With ptrace, a wait's stack is a sample's.
+        if timing is Timing.WAITS or reader.meta.is_ptrace:
+            reader.depth = Depth.WHOLE if system or self._filters.by_task else Depth.WORKLOAD
         report = make_timings(reader, timing, Query("thread", system, inline=inline))
         self._warnings = reader.warnings()
         return report

@@ -26,6 +26,7 @@ from gatorpy.linux.machine import Machine
 _EVERYWHERE = (Role.WAKEUP, Role.FREQUENCY)
 _ASLEEP = "prev_state & 255"  # a higher bit marks preemption
 _IN_INTERRUPT = f"common_flags & {IN_INTERRUPT}"
+_MAY_BE_A_TASK = "common_pid != 0 && !(common_flags & 8)"  # not idle, and in no hard interrupt
 _IN_A_RING = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
 LEAF_BYTES = 256  # of the stack: enough for the return address of nearly any frameless function
 _MOST_HARDWARE_HZ, _MOST_SOFTWARE_HZ = 3e9, 1e6  # how often an event can happen, roughly
@@ -293,16 +294,17 @@ def _sleeps(sleeps: Sampling) -> Planned:
 
 
 def _wakers(waking: Tracepoint, sleeps: Sampling | None) -> list[Planned]:
-    """Without `sleeps`, only an interrupt's own stack is taken. That tells a timer from a device,
-    and both from a sender on the loopback network."""
-    attr = _tracing(waking)
-    if sleeps:
-        attr = sampler_attr(sleeps, attr)
-        attr = replace(attr, sample_type=attr.sample_type | Sample.RAW)
-        return _in_each_size(Planned(waking.name, Role.WAKER, attr, None, waking), sleeps)
+    """An interrupt's own stack tells a timer from a device, and both from a sender on the loopback
+    network. With `sleeps`, a task's whole stack is taken too."""
     fields, flags = Sample.IP | Sample.CALLCHAIN | Sample.RAW, Flag.EXCLUDE_CALLCHAIN_USER
-    attr = _writing(replace(attr, flags=flags), fields)
-    return [Planned(waking.name, Role.WAKER, attr, None, waking, _IN_INTERRUPT)]
+    attr = _writing(replace(_tracing(waking), flags=flags), fields)
+    own = Planned(waking.name, Role.WAKER, attr, None, waking, _IN_INTERRUPT)
+    if not sleeps:
+        return [own]
+    attr = sampler_attr(sleeps, _tracing(waking))
+    attr = replace(attr, sample_type=attr.sample_type | Sample.RAW)
+    whole = _in_each_size(replace(own, attr=attr, condition=_MAY_BE_A_TASK), sleeps)
+    return [replace(own, condition=f"!({_MAY_BE_A_TASK})"), *whole]
 
 
 def call_probes(call: TimedCall) -> list[Planned]:

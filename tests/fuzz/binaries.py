@@ -2,12 +2,20 @@
 
 import struct
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from gatorpy.formats.elf import read_build_id, read_code_shift, read_debug_link, read_exports
+from gatorpy.formats.elf import (
+    ElfFunctions,
+    read_build_id,
+    read_code_shift,
+    read_debug_link,
+    read_exports,
+)
+from gatorpy.formats.function_exits import find_exits
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.go_table import read_go_table
 from gatorpy.symbols.unwind import expressions
@@ -144,6 +152,10 @@ def elf(data):
         return data[offset : offset + size]
 
     read_build_id(read), read_debug_link(read), read_exports(read, [b"main"]), read_code_shift(read)
+    with suppress(ValueError):
+        functions = ElfFunctions(read)
+        for entry in functions.find(b"main") | {piece.start for _, piece in functions.symbols[:4]}:
+            assert all(functions.offset(at) >= 0 for at in find_exits(functions, entry).addresses)
     symbols, at = symbols_of(Binary(b"[vdso]", image=data)), np.arange(0, 2048, 16, dtype=np.uint64)
     assert len(symbols.names(at)) == len(symbols.addresses(at)) == len(at)
     for address in (1024, 2**64 - 1):

@@ -1,5 +1,6 @@
 """Small sound captures to spoil. Between them they have every kind of frame and of record."""
 
+import re
 import struct
 import zlib
 from functools import cache
@@ -9,11 +10,12 @@ import msgpack
 from tests.read.perf_data import made_up as m
 from tests.support import made_up_records as perf
 from tests.support.made_up import CODE, MadeUp, ns, packed
+from tests.support.made_up_counts import Counting
 from tests.support.made_up_reading import busy_board
 from tests.support.made_up_records import ids, record, words
-from tests.support.made_up_traced import NAP, READ, Traced
+from tests.support.made_up_traced import NAP, READ, Calling, Traced
 
-CAPTURES, PERF_FILES = 6, 3
+CAPTURES, PERF_FILES = 8, 4
 _REGS_USER, _STACK_USER = 1 << 12, 1 << 13
 
 
@@ -82,6 +84,25 @@ def _waiting(**options):
     return _furnished(made)
 
 
+def _calling():
+    made = Calling(length=40)
+    made.add(2, "command", pid=10, argv=[b"./app", b"a.c"])
+    made.call(3, 20, 10)
+    made.call(4, 6, 10, sp=0x800)
+    made.wake(8, 11, by=10)
+    made.sleep(8, 10, 11, NAP)
+    made.wake(15, 10, by=11)
+    made.sleep(15, 11, 10, READ)
+    return made
+
+
+def _counting():
+    made = Counting(length=40)
+    for tid, offset in ((10, 4), (10, 4), (10, None), (11, 8)):
+        made.run(tid, offset, instructions=500)
+    return made
+
+
 def _unwound(engine):
     """Samples with registers and a copy of the stack."""
     is_ptrace = engine == "ptrace"
@@ -111,7 +132,7 @@ def _unwound(engine):
 def captures():
     """Lists of frames. Each `data` is plain: bytes, or for `names` the list itself."""
     every = [_system(), _modelled(), _waiting(irq=True), _waiting(scope="workload")]
-    every += [_unwound("perf"), _unwound("ptrace")]
+    every += [_unwound("perf"), _unwound("ptrace"), _calling(), _counting()]
 
     def plain(body):
         is_packed = body.get("codec") == "zlib"
@@ -147,4 +168,21 @@ def perf_files():
     others += [m.record(5, words(6, 1, 1) + m.trailer(6))]
     records = [*map(traced, others), *(rich(n) + m.ROUND for n in range(1, 5))]
     plain = [m.comm(0, b"app"), m.mmap(0, b"/x/app"), *map(m.sample, range(1, 5))]
-    return [m.filed(records, events, features), m.piped(records, events, features), m.filed(plain)]
+    files = [m.filed(records, events, features), m.piped(records, events, features), m.filed(plain)]
+    return [*files, _scheduled(features)]
+
+
+def _scheduled(features):
+    """As from `perf sched record`."""
+    tracepoints, name = perf.Tracepoints(), "sched:sched_switch"
+    text = tracepoints.format(name).encode()
+    number = int(re.search(rb"ID: (\d+)", text)[1])
+    attr = struct.pack("<IIQQ", 2, 128, number, 1) + m.attr(m.PLAIN | m.CPU | m.RAW)[24:]
+    features = features | {1: words(len(text)) + text, 7: words(1 | 1 << 32)}
+    features[12] = ids(1, 0, 1) + m.text(name.encode()) + words(1)
+
+    def switch(n):
+        payload = tracepoints.payload(name, b"a", 77 + n % 2, 120, 1, b"b", 78 - n % 2, 120)
+        return m.record(9, words(m.CODE) + m.task() + words(n * 1000, 0, 1) + perf.raw(payload), 1)
+
+    return m.filed(list(map(switch, range(1, 5))), [(attr, [1])], features)

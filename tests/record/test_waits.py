@@ -39,7 +39,7 @@ def test_two_commands_find_the_slow_frame_its_wait_and_who_held_the_lock(root_cl
     slowest = ("--during", "frame", "--slowest", 1)
     text = root_cli("report", "--waits", *slowest).stdout
     assert re.search(r"futex +update_scene +indexer", text)
-    assert "indexer mostly ran rebuild_index" in text
+    assert "indexer ran most in rebuild_index" in text
 
     [phase] = root_cli.rows("phase")
     assert (phase["name"], phase["count"]) == ("frame", 120)

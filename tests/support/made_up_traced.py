@@ -95,3 +95,25 @@ class Traced(MadeUp):
         event("sleep", "sleep", name, perf.IP | perf.CALLCHAIN | perf.RAW * self._traced)
         for name in _INTERRUPTS if self._irq else ():
             event("interrupt", name, name, perf.RAW)
+
+
+class Calling(Traced):
+    """With `--time-calls frame`."""
+
+    def __init__(self, loops=False, **options):
+        tracepoints = perf.Tracepoints()
+        tracepoints.layouts |= {f"probe:{role}": [("u64 sp", "Q")] for role in ("call", "return")}
+        calls = [{"name": "frame", "loops": loops}]
+        super().__init__(tracepoints=tracepoints, calls=calls, **options)
+        for role in ("call", "return"):
+            self._ids[0, role] = self._next_id = self._next_id + 1
+            attr = {"sample_type": perf.COMMON | perf.RAW, "period": 1}
+            body = {"name": "frame", "role": role, "cpu": 0, "ids": [self._next_id], "attr": attr}
+            self._timed.append((-8, "event", body | {"tracepoint": f"probe:{role}"}))
+
+    def call(self, start_ms, end_ms, tid, sp=0x900):
+        """Either time can be None, for a record that is missing."""
+        for ms, role in ((start_ms, "call"), (end_ms, "return")):
+            if ms is not None:
+                payload = self._tracepoints.payload(f"probe:{role}", sp)
+                self._bare_sample(ms, 0, role, tid, perf.raw(payload))

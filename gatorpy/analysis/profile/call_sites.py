@@ -34,12 +34,15 @@ def call_sites(reader: Reader, stacks: Array) -> Array:
     return np.asarray(functions[repeats[order[np.cumsum(lengths) - lengths]]])
 
 
-def by_leaf(reader: Reader, weights: Mapping[int, int]) -> Counter[tuple[str, str]]:
-    """Adds up the weights of stacks by the function that they were sampled in."""
-    leaves = reader.stacks.leaves_of(np.array(list(weights), np.int64))
-    found: Counter[tuple[str, str]] = Counter()
-    for function, weight in zip(
-        reader.names.functions_of(leaves).tolist(), weights.values(), strict=True
-    ):
-        found[reader.names.functions[function]] += weight
-    return +found
+def by_function(
+    reader: Reader, weights: Mapping[int, int], in_own_code: bool = False
+) -> list[tuple[tuple[str, str], int]]:
+    """Adds up the weights of stacks by their leaves, or by their call sites; the largest first."""
+    if not len(stacks := np.array(list(weights), np.int64)):
+        return []
+    names, found = reader.names, Counter[tuple[str, str]]()
+    leaves = names.functions_of(reader.stacks.leaves_of(stacks))
+    functions = call_sites(reader, stacks) if in_own_code else leaves
+    for function, weight in zip(functions.tolist(), weights.values(), strict=True):
+        found[names.functions[function]] += weight
+    return sorted((+found).items(), key=lambda one: (-one[1], one[0]))

@@ -36,7 +36,7 @@ def hops_of(spans: Activity, wakers: Array) -> Hops:
     some = np.flatnonzero(is_unknown | (wakers >= 0) & (wakers != spans.thread))
     is_unknown = is_unknown[some]
     hops = Hops(
-        time_ns=np.where(is_unknown, spans.start_ns[some], spans.woken_ns[some]),
+        time_ns=np.where(is_unknown, spans.start_ns[some] + 1, spans.woken_ns[some]),
         thread=spans.thread[some],
         to=np.where(is_unknown, NOBODY, wakers[some]),
         span=some,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from gatorpy.analysis.query import Timing
@@ -34,7 +35,7 @@ def format_timings(report: Json, limit: int | None, width: int | None) -> list[s
     if timing is Timing.CRITICAL_PATH:
         return lines + _path(report, rows, width) + more
     if timing is Timing.WAITS:
-        return lines + _waits(report, rows, limit, width) + more
+        return lines + _waits(report, rows, limit, width)
     name = text("Phase" if timing is Timing.PHASE else "System call", "name")
     errnos = TableField(Column("Errors", is_text=True), _errnos, str)
     return [*lines, "", *one_table([*_LENGTHS, name, errnos], rows, width), *more]
@@ -103,6 +104,7 @@ def _waits(report: Json, rows: Sequence[Fields], limit: int | None, width: int |
     fields = [number("Wait ms", _ms, "duration_s"), number("At s", seconds, "start_s")]
     fields += [number("TID", str, "tid", is_spare=True), text("Thread", "name"), call, site]
     lines = ["", *one_table([*fields, text("Ended by", "waker_name")], rows, width)]
+    lines += more_rows(len(report["rows"]) - len(rows))
     for row in rows[: _STACKED if limit is None else None]:
         if not (row["stack"] or row["waker_function"]):
             continue
@@ -116,11 +118,15 @@ def _waits(report: Json, rows: Sequence[Fields], limit: int | None, width: int |
             found = stack_lines(names, first, width and max(width - 14, 20)) if names else []
             lines += [f"  {label * (not n):<12}{printable(one)}" for n, one in enumerate(found)]
         if row["waker_function"]:
-            meanwhile = f"{row['waker_name']} mostly ran {row['waker_function']}"
+            meanwhile = f"{row['waker_name']} ran most in {row['waker_function']}"
             lines += wrapped(meanwhile, width, f"  {'meanwhile':<12}", " " * 14)
     sites = report["call_sites"][: _WAITS if limit is None else limit or None]
-    where = site if any(one["call_site"] for one in sites) else text("Thread", "name")
-    return [*lines, "", *one_table([*_LENGTHS, call, where], sites, width)] if sites else lines
+    where = [
+        call,
+        site,
+        replace(text("Thread", "name"), is_spare=all(one["call_site"] for one in sites)),
+    ]
+    return [*lines, "", *one_table([*_LENGTHS, *where], sites, width)] if sites else lines
 
 
 def _site(row: Fields) -> str | None:

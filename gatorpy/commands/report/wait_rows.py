@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from gatorpy.analysis.profile.call_sites import by_leaf, call_sites
+from gatorpy.analysis.profile.call_sites import by_function, call_sites
 from gatorpy.analysis.timeline.activity import waker_of
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
@@ -73,12 +73,10 @@ def _no_thread(name: str, time_ns: int) -> PathRow:
 
 
 def _hottest(reader: Reader, weights: dict[int, int]) -> list[HotFunction]:
-    found = by_leaf(reader, weights) if weights else Counter()
+    total = sum(weights.values())
     return [
-        {"function": function, "binary": binary, "self_pct": round(100 * weight / found.total(), 4)}
-        for (function, binary), weight in sorted(found.items(), key=lambda one: (-one[1], one[0]))[
-            :_LISTED
-        ]
+        {"function": function, "binary": binary, "self_pct": round(100 * weight / total, 4)}
+        for (function, binary), weight in by_function(reader, weights)[:_LISTED]
     ]
 
 
@@ -133,7 +131,7 @@ def wait_rows(reader: Reader, found: SingleWaits, inline: bool) -> list[WaitRow]
             if waker_stack and waker < 0
             else waker_stack,
             "waker_call_site": waker_sites[place][0],
-            "waker_function": next((one["function"] for one in _hottest(reader, weights)), None),
+            "waker_function": next((one[0][0] for one in by_function(reader, weights, True)), None),
         }
         rows.append(row)
     return rows

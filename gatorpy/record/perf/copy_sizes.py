@@ -104,7 +104,7 @@ class CopySizes:
         for planned, event in events:
             role = _SIZED_AS.get(planned.role, planned.role)
             ladder = self._ladders.get(role)
-            is_other = ladder and ladder.size != planned.attr.stack_user
+            is_other = ladder and planned.attr.stack_user not in (ladder.size, 0)
             if role is Role.SAMPLER and (self.is_fast or planned.is_fast):
                 is_other = self.is_fast != planned.is_fast
             if is_other:

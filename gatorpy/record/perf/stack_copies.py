@@ -43,7 +43,7 @@ class _Layout:
         attr, names = planned.attr, register_names(machine)
         # The stack at a wake-up shares its size with that at a sleep, and can be any task's.
         self.is_anyones = planned.role is Role.WAKER
-        self.role = Role.SLEEP if self.is_anyones else planned.role
+        self.role = Role.SLEEP if self.is_anyones and attr.stack_user else planned.role
         fields = planned.tracepoint.fields if planned.tracepoint and planned.is_screened else {}
         # In bytes from the payload's size: a wake-up's thread, and where a switch names the next.
         self.woken_at, self.next_at = (

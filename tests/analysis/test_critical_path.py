@@ -1,0 +1,165 @@
+"""Paths, waits and calls in made-up captures. `read` also checks that batches change nothing."""
+
+import random
+import tracemalloc
+from collections import Counter
+from unittest import mock
+
+import pytest
+
+import gatorpy
+from gatorpy.arrays import spool
+from gatorpy.errors import CaptureError
+from gatorpy.read import reader
+from tests.support.made_up_reading import read
+from tests.support.made_up_traced import NAP, READ, Calling, Traced
+
+
+def path(made, **filters):
+    report = read(made, lambda capture: capture.filtered(**filters).critical_path())
+    assert sum(row["path_s"] for row in report["rows"]) == pytest.approx(report["path_s"])
+    return {row["name"]: round(row["path_s"] * 1e3, 3) for row in report["rows"]}
+
+
+def handing_over(*steps, length=100):
+    """One CPU. Each step is when the thread that runs wakes the other, and falls asleep."""
+    made = Traced(length=length)
+    made.header["starts_late"] = True
+    made.running({0: [10]})
+    for number, ms in enumerate(steps):
+        waker, woken = (10, 11)[:: -1 if number % 2 else 1]
+        made.wake(ms, woken, by=waker)
+        made.sleep(ms, waker, woken, READ)
+    return made
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_relay_is_each_runners_own_time(seed):
+    steps = sorted(random.Random(seed).sample(range(3, 99), 24))
+    expected = Counter()
+    for number, (start, end) in enumerate(zip([0, *steps], [*steps, 100], strict=True)):
+        expected["worker" if number % 2 else "app"] += end - start
+    assert path(handing_over(*steps)) == expected
+
+
+def test_a_stretch_has_its_own_path():
+    assert path(handing_over(20, 70), time=(0.01, 0.05)) == {"app": 10, "worker": 30}
+
+
+def test_a_chain_ends_in_unknown_at_a_loss():
+    made = handing_over(20, 40, 60, 80)
+    made.sample(45, 10)
+    made.lost(50, 3)
+    found = path(made)
+    assert found == {"app": 30, "worker": 20, "[unknown]": 50}
+    assert path(made, time=(0, 0.044)) == {"app": 24, "worker": 20}
+
+
+def test_work_that_nobody_waited_for_is_not_on_the_path():
+    made = Traced((0, 1))
+    made.header["starts_late"] = True
+    made.running({0: [10], 1: [11]})
+    made.sleep(30, 10, 0, NAP)
+    made.wake(60, 10, by=11, cpu=1, in_interrupt=True)  # which the worker only lent its CPU to
+    made.switch(61, 0, 10)
+    made.sleep(90, 11, 0, READ, cpu=1)
+    [row] = read(made, lambda capture: capture.critical_path())["rows"]
+    assert (row["running_s"], row["runnable_s"], row["blocked_s"]) == (0.069, 0.001, 0.03)
+    assert row["waits"][0]["waker_name"] == "[interrupt]"
+
+
+def test_waits_come_longest_first_and_a_thread_that_only_slept_last():
+    made = handing_over(10, 40, 45, 50, 90, 92)
+    made.process(12, b"sleeper", parent=10)
+    report = read(made, lambda capture: capture.waits())
+    rows = [(r["name"], round(r["duration_s"] * 1e3), r["waker_name"]) for r in report["rows"]]
+    assert rows[:2] == [("worker", 40, "app"), ("app", 30, "worker")]
+    assert rows[-1] == ("sleeper", 100, None)
+    assert report["rows"][0]["syscall"] == "read"
+    site = report["call_sites"][0]
+    assert (site["count"], site["max_s"], site["max_start_s"]) == (6, 0.04, 0.05)
+    assert site["total_s"] == pytest.approx((30 + 5 + 5 + 40 + 2 + 8) / 1e3)
+
+
+def test_memory_does_not_follow_the_number_of_switches(tmp_path):
+    def peak(count):
+        made = handing_over(*(3 + n / 20 for n in range(count)), length=10 + count // 20)
+        (tmp_path / "made.gpy").write_bytes(made.bytes(every=50))
+        capture = gatorpy.open(tmp_path / "made.gpy")
+        tracemalloc.start()
+        capture.critical_path()
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    with (
+        mock.patch.object(reader, "BATCH_BYTES", 0),
+        mock.patch.object(spool, "_IN_MEMORY_BYTES", 1),
+    ):
+        peak(100)
+        assert peak(20_000) < peak(5_000) + 15_000 * 40  # a switch's spans take 100 bytes
+
+
+def phases(made, **filters):
+    report = read(made, lambda capture: capture.filtered(**filters).report("phase"))
+    return {row["name"]: (row["count"], round(row["total_s"] * 1e3, 3)) for row in report["rows"]}
+
+
+def test_calls_nest_and_one_that_never_returns_spoils_no_other():
+    made = Calling()
+    made.call(10, 50, 10, sp=0x900)
+    made.call(20, 25, 10, sp=0x800)
+    made.call(30, None, 10, sp=0x800)
+    made.call(40, 42, 10, sp=0x800)
+    made.call(15, 35, 11, sp=0x900)
+    made.call(None, 60, 11, sp=0x700)
+    assert phases(made) == {"frame": (4, 40 + 5 + 2 + 20)}
+    assert phases(made, tid=11) == {"frame": (1, 20)}
+
+
+def test_no_call_is_paired_across_a_loss():
+    made = Calling()
+    made.call(10, 12, 10)
+    made.call(20, None, 10)
+    made.lost(50, 2)
+    made.call(None, 70, 10)
+    made.call(80, 83, 10)
+    assert phases(made) == {"frame": (2, 5)}
+
+
+def test_a_function_that_jumps_back_to_its_start_is_one_call():
+    made = Calling(loops=True)
+    made.call(10, None, 10)
+    made.call(25, 30, 10)
+    assert phases(made) == {"frame": (1, 20)}
+
+
+def test_the_slowest_calls_select_only_their_own_threads_samples():
+    made = Calling()
+    made.call(10, 40, 10)
+    made.call(30, 50, 11)
+    made.call(60, 62, 10)
+    for ms, tid in ((15, 10), (20, 11), (35, 11), (45, 10), (61, 10)):
+        made.sample(ms, tid)
+
+    def sampled(**filters):
+        samples = read(made, lambda capture: capture.filtered(**filters).samples.time_ns.tolist())
+        return [round(ns % 10**9 / 1e6) for ns in samples]
+
+    assert sampled(during="frame") == [15, 35, 61]
+    assert sampled(during="FRAME", slowest=2) == [15, 35]
+
+
+def test_the_slowest_marks_are_selected_and_a_pipe_is_told_why_it_cant(cli):
+    made = Traced()
+    for ms, name in ((10, "step"), (15, "step"), (45, "other"), (80, "step"), (90, None)):
+        made.add(ms, "mark", name=name)
+    assert phases(made) == {"step": (3, 45), "other": (1, 35)}
+    assert phases(made, during="step", slowest=2) == {"step": (2, 40)}
+    done = cli(
+        "report", "-", "--during", "step", "--slowest", 1, input=made.bytes(), text=False, status=1
+    )
+    assert b"reads the capture twice" in done.stderr
+    with pytest.raises(CaptureError, match="no system calls"):
+        read(made, lambda capture: capture.report("syscall"))

@@ -1,0 +1,31 @@
+"""Timed calls, system calls and wakers on ARM."""
+
+import pytest
+
+from tests.board.running import install, record, set_online
+
+
+def test_calls_and_their_waits_are_seen_on_a_cpu_that_has_come_back(big_little):
+    install(big_little, "ping")
+    replug = f"{set_online(3, False)}; {set_online(3, True)}; sleep 5"
+    script = f"{replug}; taskset -c 3 ./ping 30 tcp"
+    arguments = f"-F 50 --syscalls --time-calls server@./ping -- sh -c '{script}'"
+    capture = record(big_little, arguments, kernel_names=True).capture
+    [phase] = capture.report("phase")["rows"]
+    assert (phase["name"], phase["count"]) == ("server", 1)
+    calls = {
+        row["name"]: row for row in capture.filtered(during="server").report("syscall")["rows"]
+    }
+    assert (calls["write"]["count"], calls["clock_nanosleep"]["count"]) == (30, 30)
+    waits = capture.filtered(comm=["ping", "server"]).waits()["rows"]
+    wakers = [(one["name"], one["waker_name"]) for one in waits]
+    assert ("ping", "server") in wakers
+    assert ("server", "[timer]") in wakers
+    assert "[network]" not in {waker for _, waker in wakers}
+
+
+@pytest.mark.thorough
+def test_a_32_bit_programs_system_calls_have_their_own_names(compat):
+    install(compat, "ping", bits=32)
+    rows = record(compat, "-F 0 --syscalls -- ./ping32 30 pipe").rows("syscall", "name")
+    assert rows["write"]["count"] == 61
