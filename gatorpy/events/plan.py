@@ -27,6 +27,8 @@ _EVERYWHERE = (Role.WAKEUP, Role.FREQUENCY)
 _ASLEEP = "prev_state & 255"  # a higher bit marks preemption
 _IN_INTERRUPT = f"common_flags & {IN_INTERRUPT}"
 _MAY_BE_A_TASK = "common_pid != 0 && !(common_flags & 8)"  # not idle, and in no hard interrupt
+# The recorder's threads pass the GIL to and fro. A stack for each pass would flood a ring.
+_NOT_OURS = '!({}comm ~ "gatorpy-*")'
 _IN_A_RING = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
 LEAF_BYTES = 256  # of the stack: enough for the return address of nearly any frameless function
 _MOST_HARDWARE_HZ, _MOST_SOFTWARE_HZ = 3e9, 1e6  # how often an event can happen, roughly
@@ -167,7 +169,7 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
     for name, tracepoint in recording.interrupts.items() if covered else ():
         separate.append(Planned(name, Role.INTERRUPT, _tracing(tracepoint), None, tracepoint))
     if recording.sleeps:
-        sleeps = replace(_sleeps(recording.sleeps), is_screened=not system)
+        sleeps = replace(_sleeps(recording.sleeps, system), is_screened=not system)
         separate += _in_each_size(sleeps, recording.sleeps)
     if (waking := recording.tracepoints.get(WAKING)) and covered and recording.sees_kernel:
         separate += _wakers(waking, recording.sleeps)
@@ -284,13 +286,14 @@ def _in_each_size(planned: Planned, sampling: Sampling) -> list[Planned]:
     return [replace(planned, attr=replace(planned.attr, stack_user=size)) for size in sizes]
 
 
-def _sleeps(sleeps: Sampling) -> Planned:
+def _sleeps(sleeps: Sampling, is_system: bool) -> Planned:
     event = sleeps.event
     attr = sampler_attr(sleeps, event.attrs[None])
     if not event.tracepoint:
         return Planned(event.text, Role.SLEEP, attr, event)
     attr = replace(attr, sample_type=attr.sample_type | Sample.RAW)
-    return Planned(event.text, Role.SLEEP, attr, event, event.tracepoint, _ASLEEP)
+    condition = f"{_ASLEEP} && {_NOT_OURS.format('prev_')}" if is_system else _ASLEEP
+    return Planned(event.text, Role.SLEEP, attr, event, event.tracepoint, condition)
 
 
 def _wakers(waking: Tracepoint, sleeps: Sampling | None) -> list[Planned]:
@@ -303,7 +306,8 @@ def _wakers(waking: Tracepoint, sleeps: Sampling | None) -> list[Planned]:
         return [own]
     attr = sampler_attr(sleeps, _tracing(waking))
     attr = replace(attr, sample_type=attr.sample_type | Sample.RAW)
-    whole = _in_each_size(replace(own, attr=attr, condition=_MAY_BE_A_TASK), sleeps)
+    condition = f"{_MAY_BE_A_TASK} && {_NOT_OURS.format('')}"
+    whole = _in_each_size(replace(own, attr=attr, condition=condition), sleeps)
     return [replace(own, condition=f"!({_MAY_BE_A_TASK})"), *whole]
 
 

@@ -139,6 +139,12 @@ def read_threads(pid: int) -> list[ThreadInfo]:
     return [thread for thread in map(parse_stat, lines) if thread]
 
 
+def only_running_thread() -> ThreadInfo | None:
+    """Returns the calling thread, if no other on the machine is running or waiting to."""
+    is_alone = b" 1/" in read_bytes("/proc/loadavg")
+    return parse_stat(read_bytes("/proc/thread-self/stat")) if is_alone else None
+
+
 def read_maps(pid: int, time_ns: int) -> list[Mapping]:
     text = read_bytes(f"/proc/{pid}/maps")
     # A leader that has exited shows no maps, though its other threads run on.

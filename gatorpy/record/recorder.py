@@ -30,6 +30,8 @@ from gatorpy.record.sensors.source import PowerSource
 from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 
+_LONGEST_HOLD_S = 2.0  # for a crowded machine, a hung file system or a stalled reader
+
 
 class Serving:
     def __init__(
@@ -171,20 +173,29 @@ class Recorder:
         self._marks.start()
         tasks.start_soon(sync_clocks, self.writer, engine.read_counters)
         roots = await engine.attach(tasks)
+        # A command that is held at its exec can wait, and then has the machine to itself.
+        if is_held := bool(engine.workload and engine.workload.exact_start):
+            self._start_writing(roots, tasks)
+            with trio.move_on_after(_LONGEST_HOLD_S):
+                await self.snapshot.taken.wait()
+                await self.writer.drained()
         await self._sensing.begin()
         control.begin()
         await engine.begin(tasks)
-        # Only now is the file touched, so a run that fails to start destroys nothing.
-        tasks.start_soon(
-            self.writer.run,
-            lambda: control.stop(Reason.MAX_SIZE),
-            lambda: control.stop(Reason.FAILURE),
-        )
-        # After the events are on, so that no process falls between the two.
-        tasks.start_soon(self.snapshot.run, None if self._is_system else roots)
+        if not is_held:
+            self._start_writing(roots, tasks)
         tasks.start_soon(self._sensing.run, self.pass_s)
         tasks.start_soon(self.serving.run, engine.cut, self.snapshot)
         tasks.start_soon(show_progress, self._console, control, engine.progress)
+
+    def _start_writing(self, roots: list[Pid], tasks: trio.Nursery) -> None:
+        """Only now is the file touched, so a run that fails to start destroys nothing. The
+        side-band events are open, so no process falls between them and /proc."""
+        stop = self.control.stop
+        tasks.start_soon(
+            self.writer.run, partial(stop, Reason.MAX_SIZE), partial(stop, Reason.FAILURE)
+        )
+        tasks.start_soon(self.snapshot.run, None if self._is_system else roots)
 
     async def _finish(
         self, engine: Engine, signals: Signals, reason: Reason, helper_cpu_s: float

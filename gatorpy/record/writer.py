@@ -7,6 +7,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import trio
 
@@ -71,6 +72,17 @@ class Writer:
             on_failure()
         finally:
             self._done.set()
+
+    async def drained(self) -> None:
+        """Waits until what is queued now has been written."""
+        token, passed = trio.lowlevel.current_trio_token(), trio.Event()
+
+        def note() -> None:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(passed.set)
+
+        self.call(note)
+        await passed.wait()
 
     async def close(self) -> None:
         self._queue.put(None)

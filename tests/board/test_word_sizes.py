@@ -40,6 +40,13 @@ def test_the_bundle_on_a_32_bit_kernel(armhf):
     assert {"r0", "sp", "lr", "pc"} <= set(own["regs"])
 
 
+def test_a_stack_that_ends_with_the_address_space_is_copied(armhf):
+    """There the kernel cuts each copy short, to what can be half a word."""
+    install(armhf, "half_word", bits=32)
+    recorded = record(armhf, "-F 250 -- setarch -R ./half_word32")
+    assert recorded.rows("function", "function")["main"]["self_pct"] > 50
+
+
 def test_reading_on_32_bit_arm_says_what_to_install(armhf):
     assert "needs numpy" in run(armhf, "gatorpy report", status=1).stderr
 

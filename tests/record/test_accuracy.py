@@ -21,10 +21,12 @@ def test_a_75_25_split_is_reported_within_three_points(each_cli, program):
     split = program("split")
     each_cli("record", "--", split, 1.5)
     rows = {row["function"]: row for row in each_cli.rows("function")}
-    assert rows["heavy"]["self_pct"] == pytest.approx(75, abs=3)
-    assert rows["light"]["self_pct"] == pytest.approx(25, abs=3)
+    # What a starved recorder missed has a row of its own, and must not tilt the others.
+    sampled = 1 - rows.get("[unsampled]", {"self_pct": 0})["self_pct"] / 100
+    assert rows["heavy"]["self_pct"] / sampled == pytest.approx(75, abs=3)
+    assert rows["light"]["self_pct"] / sampled == pytest.approx(25, abs=3)
     assert rows["heavy"]["binary"] == str(split)
-    assert rows["main"]["total_pct"] > 97
+    assert rows["main"]["total_pct"] / sampled > 97
 
 
 @pytest.mark.slow

@@ -109,10 +109,10 @@ def counting(work, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("scope", "each"), [(Scope.SYSTEM, 8), (Scope.WORKLOAD, 5)])
+@pytest.mark.parametrize(("scope", "each"), [(Scope.SYSTEM, 9), (Scope.WORKLOAD, 5)])
 def test_descriptors_and_work_grow_only_as_the_cpus_do(kernel, scope, each):
     """Each CPU has two rings' owners, the side band, the sampler, and the switches: as records for
-    a workload, or else as one of this machine's four tracepoints."""
+    a workload, or else as one of this machine's four tracepoints, beside the wakers' stacks."""
 
     async def cost_of(count):
         work = Counter()

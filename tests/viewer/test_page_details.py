@@ -163,7 +163,8 @@ def test_enter_and_escape_in_the_filter(screen, story_url):
     screen.page.keyboard.press("Enter")  # before the server has answered
     assert "worker" in wait_for(lambda: screen.text("#chips"))
     screen.page.get_by_label("Filter threads").focus()
-    assert screen.press("Escape").page.locator("#labels .thread").count() == 3
+    screen.press("Escape")
+    wait_for(lambda: screen.page.locator("#labels .thread").count() == 3)
     assert not screen.press("Escape").text("#chips")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
-from gatorpy.analysis.timeline.spans import FOREVER
+from gatorpy.analysis.timeline.spans import FOREVER, Spans
 from gatorpy.analysis.timeline.thread_events import (
     NOTHING,
     STATE_BITS,
@@ -26,7 +26,7 @@ from gatorpy.read.samples import RUNNING
 from gatorpy.read.stacks.kernel_frames import Source
 from gatorpy.read.tasks import public_id
 
-_AFTER_EXIT_NS = 50_000_000  # by when whoever waited for a thread's exit is running
+_AFTER_EXIT_NS = 200_000_000  # by when whoever waited for a thread's exit is running
 _TICKS = "row time_ns label thread awake_ns is_blocked stack call since_ns"
 
 
@@ -76,9 +76,13 @@ class Activities:
 
     def add(self, batch: Batch) -> None:
         reader = self._reader
-        spans = self._of_states(self._states, batch) if self._states else self._of_ticks(batch)
+        if self._states:
+            spans = self._of_states(self._states, batch)
+            endings = Spans(start_ns=spans.end_ns, end_ns=spans.end_ns)
+        else:
+            spans, endings = self._of_ticks(batch)
         if not sees_wakeups(reader.meta):
-            self._follow_exits(spans, batch)
+            self._follow_exits(spans, endings, batch)
         forks = [(row, one) for row, one in batch.tasks if isinstance(one, Fork) and one.pid > 0]
         rows, tids = np.array([(row, one.parent_tid) for row, one in forks], int).reshape(-1, 2).T
         born = self.threads(lifetimes(reader, batch, Fork).label)
@@ -119,9 +123,10 @@ class Activities:
         self._waker_stacks = held[held.time_ns >= states.gaps.settled_ns]
         return spans
 
-    def _of_ticks(self, batch: Batch) -> Activity:
+    def _of_ticks(self, batch: Batch) -> tuple[Activity, Spans]:
         """A tick says how long a thread was awake since its last, but not when. That time is put
-        last, so a wait never ends before whatever ended it."""
+        last, so a wait seldom ends before whatever ended it. Also returns, for each span, the times
+        between which it really ended."""
         ticks, samples = all_ticks(batch), batch.samples
         stacks = np.full(len(ticks), NOTHING)
         if self._has_stacks:
@@ -168,11 +173,13 @@ class Activities:
         )
         last = rows.replace(since_ns=since_ns, row=0 * since_ns - 1)[_TICKS.split()]
         self._last_ticks = last[is_last & ~np.isin(rows.row, batch.thread_ends.row)]
-        return found[
-            np.flatnonzero((found.end_ns > found.start_ns) | (found.state == State.BLOCKED))
-        ]
+        endings = Spans(start_ns=found.end_ns.copy(), end_ns=found.end_ns.copy())
+        endings.start_ns[: len(woke)] = before_ns[woke]
+        endings.end_ns[: len(woke)] = np.maximum(rows.time_ns[woke], woken_ns[woke])
+        kept = np.flatnonzero((found.end_ns > found.start_ns) | (found.state == State.BLOCKED))
+        return found[kept], endings[kept]
 
-    def _follow_exits(self, spans: Activity, batch: Batch) -> None:
+    def _follow_exits(self, spans: Activity, endings: Spans, batch: Batch) -> None:
         """Without wake-ups, a wait is put down to the child or the sibling that exited just before
         it ended."""
         reader, labels = self._reader, self._reader.tasks.labels
@@ -187,12 +194,12 @@ class Activities:
             return
         some = np.flatnonzero((spans.state == State.BLOCKED) & (spans.is_cut == 0))
         waits, of_label = spans[some], np.array([one.process.pid for one, _ in labels]).clip(min=0)
-        found = latest_at(exits.pid, exits.time_ns, of_label[waits.label], waits.end_ns)
-        earliest_ns = np.maximum(waits.start_ns - 1, waits.end_ns - _AFTER_EXIT_NS)
+        found = latest_at(exits.pid, exits.time_ns, of_label[waits.label], endings.end_ns[some])
+        earliest_ns = np.maximum(waits.start_ns - 1, endings.start_ns[some] - _AFTER_EXIT_NS)
         is_cause = (found >= 0) & (exits.time_ns[found] > earliest_ns)
         is_cause &= self.threads(exits.label[found]) != waits.thread
         spans.waker[some[is_cause]] = exits.label[found[is_cause]]
-        spans.woken_ns[some[is_cause]] = exits.time_ns[found[is_cause]]
+        spans.woken_ns[some[is_cause]] = np.minimum(exits.time_ns[found], waits.end_ns)[is_cause]
 
 
 def _activity(spans: Table, **known: Array) -> Activity:

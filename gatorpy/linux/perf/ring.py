@@ -6,7 +6,7 @@ import ctypes
 import mmap
 import struct
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from gatorpy.linux.perf.ordering import memory_order
 
@@ -29,7 +29,8 @@ class Ring(AbstractContextManager["Ring"]):
         self.least_room = size  # how near to full it came up to the end of the last `take`
 
     def __exit__(self, *_: object) -> None:
-        self._map.close()
+        with suppress(BufferError):  # a failure's traceback holds a record, and must be heard
+            self._map.close()
 
     def is_empty(self) -> bool:
         """Checks for records without a barrier, which can be a system call. No read relies on
@@ -68,7 +69,11 @@ class Ring(AbstractContextManager["Ring"]):
     def _walk(self, view: memoryview, position: int, end: int) -> Iterator[memoryview]:
         while position < end:
             start = position % self.size
-            size = _SIZE.unpack_from(view, start)[0] or end - position
+            if start + _SIZE.size <= self.size:
+                (size,) = _SIZE.unpack_from(view, start)
+            else:  # after a record of an odd size
+                (size,) = _SIZE.unpack(self._copy(view, start, start + _SIZE.size))
+            size = size or end - position
             wraps = start + size > self.size
             yield (
                 memoryview(self._copy(view, start, start + size))

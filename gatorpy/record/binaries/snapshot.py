@@ -8,6 +8,7 @@ from __future__ import annotations
 import queue
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import trio
@@ -56,6 +57,8 @@ class Snapshot:
         self._shapes: dict[int, tuple[bytes, ...]] = {}  # of each process, as last written
         self._refresh_is_due = self._running_is_due = False
         self._taken = False
+        self.taken = trio.Event()  # follows `_taken`, on the loop's thread
+        self._loop = trio.lowlevel.current_trio_token()
         self._closing = False
         self._done = trio.Event()
         table.on_mappings = self._note_mappings
@@ -75,9 +78,13 @@ class Snapshot:
         return max(settled_ns, now_ns() - _LONGEST_HOLD_NS)
 
     def note_running_threads(self) -> None:
-        if not self._running_is_due:  # or a machine that keeps losing records piles these up
+        began_ns = now_ns()
+        may_ask = self._taken and not own_process.in_pid_namespace()
+        if may_ask and (own := processes.only_running_thread()):  # which spares the scan
+            self._put_running(began_ns, [own] * (self._roots is None), self._roots is None)
+        elif not self._running_is_due:  # or a machine that keeps losing records piles these up
             self._running_is_due = True
-            self._queue(now_ns(), self._write_running)
+            self._queue(began_ns, self._write_running)
 
     def refresh(self, since_ns: int) -> None:
         """A CPU ran for a moment before its events were open, so look for what changed unseen."""
@@ -104,6 +111,7 @@ class Snapshot:
             )
         except RuntimeError as failure:  # as when no thread can be started
             self._taken = True
+            self.taken.set()
             self._notices.add("no_snapshot", f"names will be missing: {failure}. {THREAD_LIMITS}")
         self._done.set()
 
@@ -145,6 +153,8 @@ class Snapshot:
         self._writer.put(Kind.VDSO, {"data": kernel_code.read_vdso()})
         self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
         self._taken = True
+        with suppress(trio.RunFinishedError):
+            self._loop.run_sync_soon(self.taken.set)
         self._do_queued(wait=True)
         self.jit.finish()
         self.files.finish()
@@ -205,6 +215,11 @@ class Snapshot:
         began_ns, pids = now_ns(), self._pids()
         threads = [thread for pid in pids for thread in processes.read_threads(pid)]
         sees_all = self._roots is None and 1 in pids and not own_process.in_pid_namespace()
+        self._put_running(began_ns, threads, sees_all)
+
+    def _put_running(
+        self, began_ns: int, threads: list[processes.ThreadInfo], sees_all: bool
+    ) -> None:
         body = {
             "time_ns": began_ns,
             "end_ns": now_ns(),

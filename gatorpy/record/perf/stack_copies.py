@@ -70,6 +70,14 @@ class _Layout:
             at += 1 + words[at]
         return at + 1 + words[at] if self.has_chain else at
 
+    def user_state(self, words: memoryview) -> tuple[int, int, int]:
+        """Returns where a sample's user registers are, their ABI, and where its stack is."""
+        at = self.payload(words)
+        if self.has_payload:
+            at += ((words[at] & _LOW_HALF) + 11) // 8
+        abi = words[at] if self.registers else 0
+        return at, abi, at + bool(self.registers) + (self.registers if abi else 0)
+
 
 class StackCopies:
     def __init__(
@@ -91,7 +99,8 @@ class StackCopies:
         """The records as they may be stored, and what their samples ask of the copies' size."""
         pieces: list[bytes | memoryview] = []
         demands: dict[Role, Demand] = {}
-        for record in records:
+        for given in records:
+            record = self._padded(given) if len(given) % 8 else given
             words = record.cast("Q")
             if words[0] & _LOW_HALF != _SAMPLE:
                 pieces.append(record)
@@ -135,6 +144,16 @@ class StackCopies:
         asked, self._unplaced, self._has_unplaced = self._unplaced, {}, trio.Event()
         return [(self._ranges.setdefault(pid, {}), sps) for pid, sps in asked.items()]
 
+    def _padded(self, record: memoryview) -> memoryview:
+        """The kernel ends a copy with the address space, which for a 32-bit task's stack pointer
+        can leave half a word."""
+        words = record[: len(record) & ~7].cast("Q")
+        *_, at = self._layouts[words[_ID]].user_state(words)
+        padding, end = bytes(-words[at] % 8), 8 * at + 8 + words[at]
+        room = _WORD.pack(words[at] + len(padding))
+        pieces = record[: 8 * at], room, record[8 * at + 8 : end], padding, record[end:]
+        return memoryview(b"".join(pieces))
+
     def _wakes_ours(self, record: memoryview, words: memoryview, layout: _Layout) -> bool:
         (tid,) = _TID.unpack_from(record, 8 * layout.payload(words) + layout.woken_at)
         return self._table.was_workloads_thread(tid, words[_TIME])
@@ -142,11 +161,7 @@ class StackCopies:
     def _after_header(
         self, record: memoryview, words: memoryview, layout: _Layout, demand: Demand
     ) -> list[bytes | memoryview]:
-        at = layout.payload(words)
-        if layout.has_payload:
-            at += ((words[at] & _LOW_HALF) + 11) // 8
-        abi = words[at] if layout.registers else 0
-        stack_at = at + bool(layout.registers) + (layout.registers if abi else 0)
+        at, abi, stack_at = layout.user_state(words)
         pid, tid = words[_TASK] & _LOW_HALF, words[_TASK] >> 32
 
         is_kept = self._keeps_everyone and not layout.is_anyones

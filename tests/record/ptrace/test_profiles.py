@@ -2,12 +2,14 @@
 
 import os
 import re
+import signal
 from collections import Counter
 
 import pytest
 
 import gatorpy
 from tests.support import needs
+from tests.support.cli import finish
 
 pytestmark = pytest.mark.slow
 
@@ -90,11 +92,15 @@ def test_short_lived_processes_carry_their_own_names(cli, traced, program):
 
 def test_idle_threads_are_sampled_at_every_tick_but_stopped_only_once(cli, traced, program):
     limited = cli.under("prlimit", "--nofile=100")  # too few to keep each thread's files open
-    flags = ("--engine", "ptrace", "-F", 100, "--delay", 0.3, "--duration", 0.5)
-    limited("record", *flags, "--", program("crowd"), 64)
+    flags = ("--engine", "ptrace", "-F", 100, "--paused", "--max-samples", 50 * 66)
+    with limited.start("record", *flags, "--", program("crowd"), 64) as recorder:
+        assert recorder.stdout.readline() == "ready\n"
+        recorder.send_signal(signal.SIGUSR1)
+        finish(recorder)
     capture = opened(cli)
     pace, samples = capture.info()["pace"], events(capture, "sample")
-    last = [sample for sample in samples if sample["time_ns"] == samples[-1]["time_ns"]]
+    tick_ns = samples[-67]["time_ns"]  # the very last tick can be cut short
+    last = [sample for sample in samples if sample["time_ns"] == tick_ns]
     assert sum("idle" in sample["stack"] for sample in last) == 64
     assert len(last) == 66
     assert pace["stops"] <= pace["ticks"] + 2 * 65 < len(samples) / 2
