@@ -69,10 +69,11 @@ class Capture:
         mode: str | None = None,
         frames: str = "mixed",
         slowest: int | None = None,
+        cgroup: str | Iterable[str] = (),
     ) -> Capture:
         """The same capture, seen through these filters in place of any that it had."""
         other = copy.copy(self)
-        given = time, during, pid, tid, comm, cpu, binary, mode, frames, slowest
+        given = time, during, pid, tid, comm, cpu, binary, mode, frames, slowest, cgroup
         other._filters = checked_filters(*given)
         other._warnings, other._named_stacks = None, {}
         other.__dict__.pop("_whole", None)

@@ -28,6 +28,7 @@ GROUPINGS = {
     "line": Grouping(Subject.CODE, ("file", "line", "function", "binary")),
     "thread": Grouping(Subject.TASK, ("pid", "tid", "name")),
     "process": Grouping(Subject.TASK, ("pid", "name")),
+    "cgroup": Grouping(Subject.TASK, ("cgroup", "name")),
     "cpu": Grouping(Subject.CPU, ("cpu", "name", "cluster")),
     "cluster": Grouping(Subject.CPU, ("cluster", "name", "pmu", "cpus")),
 }

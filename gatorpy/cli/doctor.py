@@ -10,7 +10,8 @@ from gatorpy.cli import arguments, terminal
 from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.sensors.choice import machine_root
-from gatorpy.record.doctor.checks import survey_sensors
+from gatorpy.linux.sensors.devices import further_settings
+from gatorpy.record.doctor.checks import survey_devices, survey_sensors
 from gatorpy.record.doctor.text import format_doctor
 
 
@@ -29,8 +30,9 @@ def run(given: Namespace) -> int:
     if given.self_test and given.sysroot is not None:
         raise UsageError("--self-test tries this machine.", "Leave out --sysroot.")
     machine = read_machine(given.sysroot or "")
-    sensors = survey_sensors(given.sysroot or machine_root())
-    if given.sysroot is not None and not (machine.cpus or sensors):
+    root = given.sysroot or machine_root()
+    sensors, devices = survey_sensors(root), survey_devices(root)
+    if given.sysroot is not None and not (machine.cpus or sensors or devices):
         raise GatorpyError(
             f"{given.sysroot} lists no CPU, in proc/cpuinfo or in sys/devices/system/cpu.",
             "Copy the board's /proc/cpuinfo to proc/cpuinfo in that directory.",
@@ -45,6 +47,8 @@ def run(given: Namespace) -> int:
         "cpus": machine.cpu_values(),
         "checks": checks,
         "sensors": sensors,
+        "devices": devices,
+        "settings": list(further_settings(root)),
         "self_test": (tried := _self_test(given, machine)),
     }
     terminal.show([terminal.json_text(result)] if given.json else format_doctor(result))

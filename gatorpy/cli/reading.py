@@ -105,6 +105,11 @@ def add_phases(add: Callable[..., object]) -> None:
     # fmt: on
 
 
+def add_cgroups(add: Callable[..., object]) -> None:
+    add("--cgroup", type=arguments.names, action="extend", default=[], metavar="PATTERN",
+        help="this container, service or cgroup")  # fmt: skip
+
+
 def add_filters(parser: arguments.Parser) -> None:
     group = parser.add_argument_group("filters; names take lists, * and ?")
     add = group.add_argument
@@ -115,6 +120,7 @@ def add_filters(parser: arguments.Parser) -> None:
     add("--tid", type=arguments.pids, action="extend", default=[], help="these threads")
     add("--comm", type=arguments.names, action="extend", default=[], metavar="NAME",
         help="threads of this name")
+    add_cgroups(add)
     add("-C", "--cpu", type=arguments.cpus, action="extend", default=[], metavar="LIST",
         help="these CPUs, as in 0,2-3")
     add("--binary", type=arguments.names, action="extend", default=[], metavar="NAME",
@@ -166,8 +172,9 @@ def filters(given: Namespace) -> Filters:
 
     frames = ShownFrames(getattr(given, "frames", "mixed"))
     slowest, during = getattr(given, "slowest", None), tuple(getattr(given, "during", ()))
+    cgroups = tuple(getattr(given, "cgroup", ()))
     if "mode" not in given:
-        return Filters(during=during, frames=frames, slowest=slowest)
+        return Filters(during=during, frames=frames, slowest=slowest, cgroups=cgroups)
     if slowest and not during:
         raise UsageError("--slowest needs a phase.", "Add --during NAME; see report --by phase.")
     if given.mode and frames is ShownFrames.PYTHON:
@@ -183,6 +190,7 @@ def filters(given: Namespace) -> Filters:
         given.mode,
         frames,
         slowest,
+        cgroups,
     )
 
 

@@ -216,6 +216,9 @@ def _record(given: Namespace) -> int:
     registers = _registers(given.regs)
     given.workload_only |= given.on_full == "block"
     target = targets.make_target(given, default=None)
+    if target.cgroups:
+        target = targets.with_members(target)
+        given.pid = list(target.pids)
     with ExitStack() as resources:
         target = replace(target, asks_jvms=not given.no_jit)
         if target.command and not given.no_jit and given.freq != 0:

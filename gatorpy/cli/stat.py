@@ -44,6 +44,7 @@ def parser() -> arguments.Parser:
         help="run N times, and show the mean and its spread")
     add("-d", "--detailed", action="count", default=0, help="add cache events; up to three times")
     add("-o", "--output", metavar="FILE", help="- for standard output (default: standard error)")
+    add("--by", type=arguments.word, choices=["cgroup"], help="rows for each container or service")
     add = group.add_mutually_exclusive_group().add_argument
     add("--per-cpu", "-A", dest="split", action="store_const", const=Split.CPU, default=Split.NONE,
         help="a row for each CPU")
@@ -59,15 +60,19 @@ def parser() -> arguments.Parser:
 
 
 def run(given: Namespace) -> int:
+    if (given.by or given.cgroup) and (given.pid or given.tid or given.workload_only):
+        raise UsageError(
+            "cgroups are counted on whole CPUs.", "Leave out -p, -t and --workload-only."
+        )
+    given.all_cpus |= bool(given.by or given.cgroup)
     target = targets.make_target(given, default=Scope.WORKLOAD)
     if given.repeat > 1 and given.interval:
         raise UsageError("--repeat and -I can't be used together.", "Leave one out.")
     if given.repeat > 1 and not (target.command or target.duration_s):
         raise UsageError("--repeat needs a command or --duration.", "Add: -- COMMAND")
     events, detail = tuple(given.event), given.detailed
-    options = StatOptions(
-        target, events, given.split, given.interval, given.repeat, detail, tuple(given.metrics)
-    )
+    rest = detail, bool(given.by), tuple(given.metrics)
+    options = StatOptions(target, events, given.split, given.interval, given.repeat, *rest)
     sensor = sensors.sensor_options(given)
     if sensor.spec == MODEL:
         raise UsageError(
@@ -126,7 +131,7 @@ class _Results(AbstractContextManager["_Results"]):
         self._given = given
         self._file: TextIO | None = None
         self._failure: OSError | None = None
-        self._header = [text.CSV_HEADER] * given.csv
+        self._header = [text.CSV_HEADER + ",cgroup" * bool(given.by or given.cgroup)] * given.csv
         try:
             if given.output not in (None, "-"):
                 check_writable(given.output)

@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments
@@ -29,6 +30,8 @@ def add_target_options(parser: arguments.Parser) -> None:
         help="running processes, with their threads and children")  # fmt: skip
     add("-t", "--tid", type=arguments.pids, action="extend", default=[], metavar="TID[,TID]",
         help="only these running threads, and what they start")  # fmt: skip
+    add("-G", "--cgroup", type=arguments.names, action="extend", default=[], metavar="PATTERN",
+        help="this container, service or cgroup")  # fmt: skip
     add("-a", "--all-cpus", action="store_true", help="the whole system, or fail")
     add("--workload-only", action="store_true", help="only the command and what it starts")
     add("-C", "--cpu", type=arguments.cpus, metavar="LIST", help="only these CPUs, as in 0,2-3")
@@ -67,8 +70,21 @@ def make_target(given: argparse.Namespace, default: Scope | None) -> Target:
         scope = Scope.SYSTEM if given.all_cpus else Scope.WORKLOAD
     # A command keeps the keyboard.
     enter_stops = not command and os.isatty(0)
+    chosen = frozenset(given.tid), tuple(given.cgroup)
     rest = (given.delay, given.duration, given.paused, enter_stops, given.rusage)
-    return Target(command, tuple(given.pid), scope, given.cpu, *rest, frozenset(given.tid))
+    return Target(command, tuple(given.pid), scope, given.cpu, *rest, *chosen)
+
+
+def with_members(target: Target) -> Target:
+    """Makes the processes that are now in its cgroups the workload."""
+    from gatorpy.linux import cgroups, processes
+
+    if target.command:
+        raise UsageError(
+            "--cgroup and a command can't be used together.", "To limit the time, use --duration."
+        )
+    others = [pid for pid in processes.all_pids() if pid != os.getpid()]
+    return replace(target, pids=tuple(cgroups.members(others, target.cgroups)))
 
 
 @contextmanager
@@ -122,9 +138,11 @@ def _check(given: argparse.Namespace, argv: list[str]) -> None:
         raise UsageError(
             "-p and a command can't be used together.", "To limit the time, use --duration."
         )
+    if given.cgroup and given.pid:
+        raise UsageError("--cgroup can't go with -p or -t.", "Leave one out.")
     if given.all_cpus and given.workload_only:
         raise UsageError("-a and --workload-only contradict each other.", "Leave one out.")
-    if given.workload_only and not (argv or given.pid):
+    if given.workload_only and not (argv or given.pid or given.cgroup):
         raise UsageError("--workload-only needs a command or -p.", "Add: -- COMMAND")
     for flag in ("user", "pin", "quiet_command", "rusage", "marks"):
         if getattr(given, flag, None) and not argv:

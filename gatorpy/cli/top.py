@@ -6,7 +6,7 @@ import math
 import os
 import signal
 import sys
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -18,7 +18,7 @@ from gatorpy.errors import CaptureError, GatorpyError, UsageError
 if TYPE_CHECKING:
     from gatorpy.read.reader import Reader
 
-_VIEWS = ("all", "functions", "threads", "cpus")
+_VIEWS = ("all", "functions", "threads", "cpus", "cgroups")
 _SHORTEST_S, _LONGEST_S, _MOST_INTERVALS = 0.1, 600, 300
 _WINDOW_S = 5.0
 _FOR_RECORDER = {"freq": "-F", "ring_size": "-m", "sensor": "--sensor", "engine": "--engine"}
@@ -60,6 +60,8 @@ def parser() -> arguments.Parser:
     add("-n", "--count", type=arguments.positive_count, help="stop after this many updates")
     add("-b", "--plain", action="store_true", help="print each update as plain text")
     add("--view", type=arguments.word, choices=_VIEWS, default="all", help="what to show first")
+    add("--by", dest="view", type=_grouping, metavar="function|thread|cpu|cgroup",
+        default="all", help="like --view, with report's keys")
     add("-g", "--children", action="store_true", help="add each function's total, with its callees")
     add("--system", action="store_true", help="everything that runs, not only the workload")
     add("-e", "--event", metavar="EVENT", help="the event to sample on, or to show")
@@ -87,6 +89,13 @@ def run(given: Namespace) -> int:
             return _show_this_machine(given, is_screen)
     except _Stopped as stopped:  # Ctrl-C is as good a way to leave as q
         return 0 if stopped.args[0] == signal.SIGINT else 128 + int(stopped.args[0])
+
+
+def _grouping(typed: str) -> str:
+    views = [view for view in _VIEWS if arguments.word(typed) in (view, view[:-1])]
+    if not views:
+        raise ArgumentTypeError(f"{typed!r} is not function, thread, cpu or cgroup")
+    return views[0]
 
 
 def _check(given: Namespace) -> None:

@@ -17,7 +17,7 @@ from gatorpy.text.columns import table_width
 if TYPE_CHECKING:
     from gatorpy.commands.top.screen import Screen
 
-_PANELS = {"a": "all", "f": "functions", "t": "threads", "c": "cpus"}
+_PANELS = {"a": "all", "f": "functions", "t": "threads", "c": "cpus", "g": "cgroups"}
 _HELP = "q quit  space pause  a all  f functions  t threads  c CPUs  up/down a thread"
 _HELP_WITH_THREAD = "q quit  space pause  a f t c views  up/down pick  Enter functions  Esc all"
 _LEAST_ROWS_FOR_HELP = 6

@@ -35,6 +35,8 @@ def parser() -> arguments.Parser:
     add("-e", "--event", metavar="EVENT", help="the event to show, if several were sampled")
     # fmt: on
     add("--follow", type=int, help=argparse.SUPPRESS)  # see `record_view`
+    add("--by", type=arguments.word, choices=("process", "cgroup"), help="how threads are grouped")
+    reading.add_cgroups(add)
     reading.add_phases(add)
     reading.add_frames(parser)
     reading.add_places(parser)
@@ -91,10 +93,8 @@ def _serve(given: Namespace, address: Address) -> None:
 
     places, limits = checked_places(given.sysroot, given.symbols), Limits(round(given.window * 1e9))
     path = given.capture if given.follow is None else follow(given.capture, given.follow)
-    session = ViewerSession(
-        path,
-        Options(places, given.source, given.event, given.capture, limits, reading.filters(given)),
-    )
+    shown = given.event, given.capture, limits, reading.filters(given), given.by == "cgroup"
+    session = ViewerSession(path, Options(places, given.source, *shown))
 
     from gatorpy.viewer.server import Server
 

@@ -30,6 +30,7 @@ class Event:
     tracepoint: Tracepoint | None = None
     uncore: Pmu | None = None
     cluster: int | None = None  # if it is to be counted only there
+    cgroup: str | None = None  # likewise, by its path
     is_unlisted: bool = False  # Arm lists it for the core, and the core says that it lacks it
 
     @property

@@ -23,7 +23,7 @@ from gatorpy.frozen import frozen
 from gatorpy.linux.machine import Machine
 
 # These fire on other CPUs than the one that they are about, so -C can't limit them.
-_EVERYWHERE = (Role.WAKEUP, Role.FREQUENCY)
+_EVERYWHERE = (Role.WAKEUP, Role.FREQUENCY, Role.DEVICE_LOAD)
 _ASLEEP = "prev_state & 255"  # a higher bit marks preemption
 _IN_INTERRUPT = f"common_flags & {IN_INTERRUPT}"
 _MAY_BE_A_TASK = "common_pid != 0 && !(common_flags & 8)"  # not idle, and in no hard interrupt
@@ -80,7 +80,9 @@ class Recording:
     sampling: Sampling | None
     counters: tuple[Event, ...] = ()
     cpus: frozenset[int] | None = None  # None for all
-    tracepoints: dict[str, Tracepoint] = field(default_factory=dict)  # of SCHEDULER_TRACEPOINTS
+    tracepoints: dict[str, Tracepoint] = field(
+        default_factory=dict
+    )  # the scheduler's, and devfreq's
     asked: tuple[str, ...] = ()  # the counters' names, with those that this machine lacks
     sleeps: Sampling | None = None  # of each thread as it leaves a CPU
     interrupts: dict[str, Tracepoint] = field(default_factory=dict)
@@ -154,7 +156,7 @@ def plan_cpu(recording: Recording, machine: Machine, cpu: int) -> CpuPlan:
     leader = None
     members, separate, lacking = [], [], []
     for name, tracepoint in recording.tracepoints.items():
-        role = SCHEDULER_TRACEPOINTS[name]
+        role = SCHEDULER_TRACEPOINTS.get(name, Role.DEVICE_LOAD)
         attr = _tracing(tracepoint)
         if role is Role.SWITCH:
             leader = Planned(name, role, _leading(attr), None, tracepoint) if covered else None

@@ -21,6 +21,7 @@ class Heading(TypedDict, total=False):
     line: int | None
     pid: int | None
     tid: int | None
+    cgroup: str | None
     name: str | None
     cpu: int
     cpus: list[int]
@@ -79,9 +80,10 @@ class Row(Heading, Counts, total=False):
     recursive: bool
     total_samples: int
     wall_s: float
-    # By thread or process:
+    # By thread, process or cgroup:
     cpu_s: float | None
     runnable_s: float | None
+    quota_s: float | None
     blocked_s: float | None
     migrations: int | None
     wakeup_latency: Latency | None
@@ -90,6 +92,12 @@ class Row(Heading, Counts, total=False):
     parent_pid: int | None
     start_s: float | None
     end_s: float | None
+    peak_rss_bytes: int | None
+    peak_is_final: bool | None
+    minor_faults: int | None
+    major_faults: int | None
+    gpu_s: float | None
+    gpu_peak_bytes: int | None
     # Those, and by CPU or cluster:
     unknown_s: float | None
     switches: int | None
@@ -226,6 +234,7 @@ class ThreadSums(TypedDict):
     count: int
     cpu_s: float | None
     runnable_s: float | None
+    quota_s: float | None
     blocked_s: float | None
 
 
@@ -259,6 +268,31 @@ class CaptureQuality(TypedDict):
     held_s: float | None
 
 
+class Victim(TypedDict):
+    pid: int | None
+    name: str | None
+    in_workload: bool | None
+
+
+class MemoryUse(TypedDict):
+    largest: str | None  # the process that had the peak
+    peak_rss_bytes: int | None
+    peak_is_final: bool | None
+    minor_faults: int | None
+    major_faults: int | None
+    swapped_in_bytes: int | None
+    swapped_out_bytes: int | None
+    pressure_pct: dict[str, float]
+    oom_kills: list[Victim]
+
+
+class DeviceUse(TypedDict):
+    name: str
+    mean: float
+    unit: str
+    blocked_while_saturated_s: float | None
+
+
 class Finding(TypedDict):
     code: str
     text: str
@@ -281,6 +315,8 @@ class OverviewRow(TypedDict):
     waited_behind: list[Rival] | None
     blocked_in: list[BlockedIn] | None
     critical_path: list[PathRow] | None
+    memory: MemoryUse
+    devices: list[DeviceUse]
     marks: list[Phase]
     quality: CaptureQuality
     findings: list[Finding]

@@ -32,6 +32,7 @@ class Process:
     exit_ns: int | None = None
     # Empty if it is not known. A child shares the list until its exec, since it can be read late.
     argv: list[str] = field(default_factory=list)
+    cgroup: str | None = None
 
     @property
     def name(self) -> str:
@@ -112,8 +113,10 @@ class TaskTable:
     def _add(self, pid: Pid, parent_pid: Pid, fork: Fork | None) -> Process:
         parent = self.processes.get(parent_pid)
         in_workload = self._is_root(pid, fork) or bool(parent and parent.in_workload)
-        self.processes[pid] = Process(pid, parent_pid, in_workload, fork, is_whole=bool(fork))
-        return self.processes[pid]
+        process = Process(pid, parent_pid, in_workload, fork, is_whole=bool(fork))
+        process.cgroup = parent.cgroup if parent and fork else None
+        self.processes[pid] = process
+        return process
 
 
 def descendants(roots: Iterable[Pid], parents: Iterable[tuple[Pid, Pid]]) -> set[Pid]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from gatorpy.formats.ids import Tid
+from gatorpy.formats.ids import Pid, Tid
 from gatorpy.formats.stream.framing import Body, Kind
 from gatorpy.read.metadata import SensorInfo, SensorMetadata
 from gatorpy.read.values import cpu_number, number, optional, sensor_value, task_id
+from gatorpy.text.words import decode_name
 
 # Beyond what reading the clocks one after another, or NTP's slewing, can explain.
 _JUMP_NS = 50_000_000
+_USED = ("rss_bytes", "peak_rss_bytes", "minor_faults", "major_faults")
 _CLOCKS = ("monotonic_ns", "boottime_ns", "realtime_ns")
 
 
@@ -107,6 +109,28 @@ class SensorReading(SideEvent):
         return {"type": self.TYPE, "time_ns": self.time_ns, **about, "value": self.value}
 
 
+@dataclass(frozen=True)
+class Usage(SideEvent):
+    """What a process of the workload has used so far."""
+
+    TYPE = "usage"
+    pid: Pid
+    rss_bytes: int
+    peak_rss_bytes: int
+    minor_faults: int
+    major_faults: int
+    gpu_bytes: int | None
+    gpu_ns: dict[str, int] | None  # by engine
+    is_final: bool
+
+
+@dataclass(frozen=True)
+class OomKill(SideEvent):
+    TYPE = "oom_kill"
+    pid: Pid | None
+    name: str | None
+
+
 class EventDecoder:
     def __init__(self, sensors: SensorMetadata) -> None:
         self._sensors = sensors
@@ -135,6 +159,14 @@ class EventDecoder:
                 return [Mark(at(), optional(str, body["name"]))]
             case Kind.MISSED:
                 return [MissedSpan(at(), number(body["duration_ns"]), str(body["cause"]))]
+            case Kind.USAGE:
+                rss, peak, minor, major = (number(body[name]) for name in _USED)
+                gpu = optional(number, body.get("gpu_bytes")), _counts(body.get("gpu_ns"))
+                pid, is_final = task_id(body["pid"]), bool(body.get("is_final"))
+                return [Usage(at(), pid, rss, peak, minor, major, *gpu, is_final)]
+            case Kind.OOM_KILL:
+                name = optional(decode_name, body["name"])
+                return [OomKill(at(), optional(task_id, body["pid"]), name)]
             case Kind.CLOCK:
                 return self._clocks(ClockReading(at(), *(number(body[n], 2**62) for n in _CLOCKS)))
             case Kind.MEASURES:

@@ -30,6 +30,7 @@ class Filters:
     mode: str | None = None  # "user" or "kernel"
     frames: ShownFrames = ShownFrames.MIXED
     slowest: int | None = None  # of the phases that `during` names, only so many
+    cgroups: tuple[str, ...] = ()
 
     @property
     def by_time(self) -> bool:
@@ -37,7 +38,7 @@ class Filters:
 
     @property
     def by_task(self) -> bool:
-        return bool(self.pids or self.tids or self.comms)
+        return bool(self.pids or self.tids or self.comms or self.cgroups)
 
     @property
     def by_code(self) -> bool:
@@ -54,6 +55,7 @@ class Filters:
             "--pid": sorted(self.pids),
             "--tid": sorted(self.tids),
             "--comm": self.comms,
+            "--cgroup": self.cgroups,
             "-C": sorted(self.cpus),
             "--binary": self.binaries,
         }
@@ -80,6 +82,7 @@ def checked_filters(
     mode: str | None,
     frames: str,
     slowest: int | None,
+    cgroup: str | Iterable[str],
 ) -> Filters:
     """Validates the Python API's arguments, each of which is one value or several."""
 
@@ -110,4 +113,5 @@ def checked_filters(
         mode,
         ShownFrames(frames),
         slowest,
+        names(cgroup),
     )

@@ -39,14 +39,20 @@ _STANDING = {
     "no_tracepoints": "no tracepoints",
     "no_kallsyms": "no kernel names",
     "few_counters": "",
+    "sensor_pace": "",
     **dict.fromkeys(
         ("no_system", "small_rings", "engine", "no_uevents", "own_registers", "node"), ""
     ),
 }
+_LONGEST_PATH = 4096
 _PACE = (
     "asked_hz reached_hz ticks missed_ticks stops calls held_ns held_per_sample_ns run_ns"
     " run_without_holds_ns"
 )
+
+
+def _cgroup_path(value: bytes) -> str:
+    return decode_name(value[:_LONGEST_PATH])
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,7 @@ class ProcessSnapshot:
     threads: dict[Tid, bytes]
     maps: list[Mapping]
     since_ns: int | None  # for a refresh, when records began to be missed
+    cgroup: str | None = None
 
 
 @dataclass(frozen=True)
@@ -134,6 +141,13 @@ class CommandLine:
     time_ns: int
     pid: Pid
     argv: list[str]
+
+
+@dataclass(frozen=True)
+class CgroupMove:
+    time_ns: int
+    pid: Pid
+    path: str
 
 
 @dataclass(frozen=True)
@@ -150,6 +164,7 @@ class WorkloadInfo:
     argv: list[str]
     launched: bool
     exact_start: bool
+    cgroups: tuple[str, ...] = ()  # patterns: whoever is in such a cgroup is in it too
 
 
 @dataclass(frozen=True)
@@ -196,7 +211,7 @@ class Metadata:
     ids: dict[int, int] = field(default_factory=dict)  # an event's id to its description
     workload: WorkloadInfo | None = None
     processes: list[ProcessSnapshot] = field(default_factory=list)
-    commands: list[CommandLine] = field(default_factory=list)  # until a batch takes them
+    changes: list[CommandLine | CgroupMove] = field(default_factory=list)  # until a batch is made
     calls: dict[str, bool] = field(default_factory=dict)  # those timed, and whether each loops
     scans: list[RunningScan] = field(default_factory=list)
     code: CodeMetadata = field(default_factory=CodeMetadata)
@@ -281,10 +296,10 @@ class Metadata:
         self.processes = list(filterfalse(is_due, self.processes))
         return due
 
-    def take_commands(self, before_ns: int | None) -> list[CommandLine]:
-        self.commands.sort(key=lambda command: command.time_ns)
-        count = sum(before_ns is None or one.time_ns < before_ns for one in self.commands)
-        due, self.commands = self.commands[:count], self.commands[count:]
+    def take_changes(self, before_ns: int | None) -> list[CommandLine | CgroupMove]:
+        self.changes.sort(key=lambda change: change.time_ns)
+        count = sum(before_ns is None or one.time_ns < before_ns for one in self.changes)
+        due, self.changes = self.changes[:count], self.changes[count:]
         return due
 
     def read_header(self, body: Body) -> None:
@@ -369,7 +384,8 @@ class Metadata:
     def read_workload(self, body: Body) -> None:
         argv = [decode_name(argument) for argument in body["argv"]]
         pids = [task_id(body["pids"][0]), *map(task_id, body["pids"][1:])]
-        self.workload = WorkloadInfo(pids, argv, bool(body["launched"]), bool(body["exact_start"]))
+        flags, cgroups = (bool(body["launched"]), bool(body["exact_start"])), body.get("cgroups")
+        self.workload = WorkloadInfo(pids, argv, *flags, tuple(map(str, cgroups or ())))
 
     def read_process(self, body: Body) -> None:
         time_ns, pid = number(body["time_ns"]), task_id(body["pid"])
@@ -384,12 +400,16 @@ class Metadata:
         ]
         end_ns, parent_pid = number(body["end_ns"]), task_id(body["parent_pid"])
         since_ns = optional(number, body.get("since_ns"))
-        snapshot = ProcessSnapshot(time_ns, end_ns, pid, parent_pid, threads, maps, since_ns)
-        self.processes.append(snapshot)
+        rest = threads, maps, since_ns, optional(_cgroup_path, body.get("cgroup"))
+        self.processes.append(ProcessSnapshot(time_ns, end_ns, pid, parent_pid, *rest))
+
+    def read_cgroup(self, body: Body) -> None:
+        path = _cgroup_path(body["path"])
+        self.changes.append(CgroupMove(number(body["time_ns"]), task_id(body["pid"]), path))
 
     def read_command(self, body: Body) -> None:
         argv = [decode_name(argument) for argument in body["argv"]]
-        self.commands.append(CommandLine(number(body["time_ns"]), task_id(body["pid"]), argv))
+        self.changes.append(CommandLine(number(body["time_ns"]), task_id(body["pid"]), argv))
 
     def read_running(self, body: Body) -> None:
         tids: dict[int, list[Tid]] = defaultdict(list)

@@ -11,6 +11,7 @@ from gatorpy.errors import CaptureError
 from gatorpy.formats.stream.compression import decompress
 from gatorpy.formats.stream.framing import Frame, Kind
 from gatorpy.read.batches import Batch, BatchMaker
+from gatorpy.read.device_loads import device_loads
 from gatorpy.read.events import (
     ClockReading,
     ClockStep,
@@ -249,7 +250,10 @@ class Reader:
         due = sum(before_ns is None or event.time_ns < before_ns for event in self._events)
         events, self._events = self._events[:due], self._events[due:]
         self.stacks.shown = self.selection.filters.frames
-        batch = self._maker.make(self._sorter.take(before_ns), events, self.depth)
+        block = self._sorter.take(before_ns)
+        if loads := device_loads(block, self.meta.sensors):
+            events = sorted([*events, *loads], key=lambda event: event.time_ns)
+        batch = self._maker.make(block, events, self.depth)
         self.selection.follow(events, before_ns)
         for event in events:
             match event:

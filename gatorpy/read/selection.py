@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from gatorpy.arrays.table import Array, Schema, groups, ranked
-from gatorpy.model.tasks import Thread
+from gatorpy.model.cgroups import matching_patterns
 from gatorpy.read.events import Counting, Mark, MissedSpan, SideEvent
 from gatorpy.read.filters import Filters
 from gatorpy.read.metadata import Metadata
@@ -92,7 +92,7 @@ class Selection:
         if not self.filters.by_task:
             return _all(labels)
         distinct, repeats = np.unique(labels, return_inverse=True)
-        found = [self._is_task(*self._tasks.labels[label]) for label in distinct.tolist()]
+        found = list(map(self._is_task, distinct.tolist()))
         return np.array(found, bool)[repeats]
 
     def subject(self, labels: Array) -> Array:
@@ -150,6 +150,7 @@ class Selection:
             ("--pid", "is no process", sorted(filters.pids)),
             ("--tid", "is no thread", sorted(filters.tids)),
             ("--comm", "is no thread named", filters.comms),
+            ("--cgroup", "is no cgroup", filters.cgroups),
             ("--binary", "are no samples in", filters.binaries),
         ):
             if missing := [str(value) for value in values if (flag, value) not in self._met]:
@@ -172,7 +173,8 @@ class Selection:
             return f" It has {', '.join(offered[:_NAMES_OFFERED])}{more}."
         if flag == "--during":
             return " Record with --marks or --time-calls."
-        return " See report --by thread --system." if flag != "--binary" else ""
+        by = "cgroup" if flag == "--cgroup" else "thread"
+        return f" See report --by {by} --system." if flag != "--binary" else ""
 
     def _place_ranges(self, start_ns: int) -> None:
         edges = list(self._edges)
@@ -207,13 +209,16 @@ class Selection:
         self._offer("--during", name)
         return self._note("--during", matching(name, self.filters.during))
 
-    def _is_task(self, thread: Thread, name: str) -> bool:
-        filters = self.filters
+    def _is_task(self, label: int) -> bool:
+        filters, (thread, name) = self.filters, self._tasks.labels[label]
+        cgroup = self._tasks.cgroups[label]
+        groups = matching_patterns(cgroup, filters.cgroups) if cgroup else []
         named = [*matching(name, filters.comms), *(c for c in filters.comms if _is_cut(name, c))]
         verdicts = (
             not filters.pids or self._note("--pid", filters.pids & {thread.process.pid}),
             not filters.tids or self._note("--tid", filters.tids & {thread.tid}),
             not filters.comms or self._note("--comm", named),
+            not filters.cgroups or self._note("--cgroup", groups),
         )
         return all(verdicts)
 

@@ -1,6 +1,7 @@
 """Who each thread was at each moment: its process, name and address space.
 
-Ids are reused and names change, so rows refer to a *label*: one thread under one name.
+Ids are reused and names change, so rows refer to a *label*: one thread under one name, in
+one cgroup.
 """
 
 from __future__ import annotations
@@ -14,8 +15,9 @@ from gatorpy.arrays.table import Array, latest, ranked
 from gatorpy.formats.ids import Label, Pid, Tid
 from gatorpy.formats.kernel.sideband import Comm, Exit, Fork, Mapping, SideBand
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.model.cgroups import matching_patterns
 from gatorpy.model.tasks import NO_PARENT, Process, TaskTable, Thread, descendants
-from gatorpy.read.metadata import CommandLine, Metadata, ProcessSnapshot
+from gatorpy.read.metadata import CgroupMove, CommandLine, Metadata, ProcessSnapshot
 from gatorpy.read.ordering import Block
 from gatorpy.read.spaces import Binaries, Space
 
@@ -49,6 +51,7 @@ class ProcSighting:
     threads: dict[Tid, bytes]
     maps: list[Mapping]
     is_refresh: bool  # records were missed, so these maps replace those that are known
+    cgroup: str | None
 
 
 # /proc is read while events run, so it holds for earlier times only where no record says otherwise.
@@ -102,7 +105,8 @@ def _sighting(
     ]
     if any(isinstance(record, Comm) and record.is_exec for record in later):
         maps, is_refresh = [], False
-    return ProcSighting(*place, snapshot.pid, snapshot.parent_pid, threads, maps, is_refresh)
+    family = snapshot.pid, snapshot.parent_pid
+    return ProcSighting(*place, *family, threads, maps, is_refresh, snapshot.cgroup)
 
 
 def public_id(task_id: int) -> int | None:
@@ -139,6 +143,7 @@ class Tasks:
     def __init__(self, meta: Metadata) -> None:
         self.binaries = Binaries(meta)
         self.labels: list[tuple[Thread, str]] = []
+        self.cgroups: list[str | None] = []  # by label
         self.spaces = [Space()]  # of the present block; the first is empty
         self._meta = meta
         self._table = TaskTable(self._is_root)
@@ -189,6 +194,7 @@ class Tasks:
         kept = sorted(label for tid, label in self._labels.now.items() if tid not in gone)
         ended = {thread.process for thread, _ in self.labels}
         self.labels[:] = [self.labels[label] for label in kept]
+        self.cgroups = [self.cgroups[label] for label in kept]
         self._in_workload = bytearray(self._in_workload[label] for label in kept)
         self._labels = _History()
         self._labels.now = {thread.tid: label for label, (thread, _) in enumerate(self.labels)}
@@ -212,11 +218,11 @@ class Tasks:
         if self._meta.workload:
             earlier = ((one.pid, one.parent_pid) for one in found if one.row == BEFORE)
             self._adopted |= descendants(self._meta.workload.pids, earlier)
-        steps: list[tuple[int, int, SideBand | ProcSighting | CommandLine]]
+        steps: list[tuple[int, int, SideBand | ProcSighting | CommandLine | CgroupMove]]
         steps = [(row, 1, record) for row, record in records]
-        commands = self._meta.take_commands(block.end_ns)
-        after = np.searchsorted(times_ns, [one.time_ns for one in commands], "right") - 1
-        steps += [(row, 3, one) for row, one in zip(after.tolist(), commands, strict=True)]
+        changes = self._meta.take_changes(block.end_ns)
+        after = np.searchsorted(times_ns, [one.time_ns for one in changes], "right") - 1
+        steps += [(row, 3, one) for row, one in zip(after.tolist(), changes, strict=True)]
         steps += [(one.row, 2 if one.after_record else 0, one) for one in found]
         for row, _, step in sorted(steps, key=lambda step: step[:2]):
             if step.pid <= 0:
@@ -229,6 +235,9 @@ class Tasks:
             elif isinstance(step, CommandLine):
                 if known := self._table.processes.get(step.pid):
                     known.argv[:] = step.argv
+            elif isinstance(step, CgroupMove):
+                if known := self._table.processes.get(step.pid):
+                    self._move(known, step.path, row)
             elif isinstance(step, ProcSighting):
                 self._sight(step)
             else:
@@ -287,7 +296,28 @@ class Tasks:
         if thread.process.pid == UNKNOWN and tid > 0 and pid > 0:
             # A switch gives the process of the thread that leaves, but not of the one that comes.
             self._in_workload[label] = self._table.process(pid).adopt(thread).process.in_workload
+            self.cgroups[label] = thread.process.cgroup
         return thread
+
+    def _move(self, process: Process, cgroup: str | None, row: int) -> None:
+        """A first sight of its cgroup holds for its threads' present labels too."""
+        if cgroup is None or cgroup == process.cgroup:
+            return
+        is_first, process.cgroup, workload = process.cgroup is None, cgroup, self._meta.workload
+        process.in_workload |= bool(workload and matching_patterns(cgroup, workload.cgroups))
+        for thread in (one for one in process.threads.values() if self.knows(one.tid)):
+            if is_first:
+                label = self._labels.now[thread.tid]
+                self.cgroups[label], self._in_workload[label] = cgroup, process.in_workload
+            else:
+                self._label(thread, row)
+
+    def process_at(self, block: Block, pid: Pid, time_ns: int) -> Process:
+        """Returns the process that had that id at a time in the present block."""
+        rows = np.searchsorted(block.records.time_ns, [time_ns], "right") - 1
+        return self.labels[int(self.labels_at(np.array([pid]), np.array([pid]), rows)[0])][
+            0
+        ].process
 
     def _label(self, thread: Thread, row: int) -> None:
         self._labels.set(thread.tid, row, len(self.labels), otherwise=len(self.labels))
@@ -295,6 +325,7 @@ class Tasks:
         if thread.exit_ns is None:
             self._ended.pop(thread.tid, None)
         self._in_workload.append(thread.process.in_workload)
+        self.cgroups.append(thread.process.cgroup)
 
     def _follow(self, record: Fork | Comm | Exit, row: int) -> None:
         parent = None
@@ -325,6 +356,7 @@ class Tasks:
             pid, sighting.parent_pid if sighting.is_refresh else NO_PARENT
         )
         process.parent_pid = process.parent_pid or sighting.parent_pid
+        self._move(process, sighting.cgroup, row)
         space = Space() if sighting.is_refresh else self._space_of(pid)
         for mapping in sighting.maps:
             space = self.binaries.mapped(space, mapping, process.in_workload)

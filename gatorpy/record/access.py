@@ -38,9 +38,11 @@ def settle_access(target: Target, machine: Machine, notices: Notices, verb: str)
     rights = probe_rights(min(machine.online))
     if refusal := rights.own_tasks:
         raise GatorpyError(f"can't use perf_event: {refusal.cause}.", refusal.fix)
-    for pid in target.pids:
+    # A process can join a cgroup at any time, which only the whole system's events would see.
+    is_of_all = not target.pids or (target.cgroups and not rights.system)
+    scope = target.scope or (Scope.SYSTEM if is_of_all else Scope.WORKLOAD)
+    for pid in () if target.cgroups and scope is Scope.SYSTEM else target.pids:
         _check_attachable(pid)
-    scope = target.scope or (Scope.WORKLOAD if target.pids else Scope.SYSTEM)
     if scope is Scope.SYSTEM and (refusal := rights.system):
         if target.scope or not target.command:
             other = f"To {verb} only your command, leave out -a."
@@ -66,6 +68,8 @@ def settle_access(target: Target, machine: Machine, notices: Notices, verb: str)
 
 
 def with_process_ids(target: Target) -> Target:
+    if target.cgroups:  # those are processes already, and any may have gone by now
+        return target
     return replace(target, pids=tuple(dict.fromkeys(map(_process_of, target.pids))))
 
 

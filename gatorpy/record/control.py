@@ -118,7 +118,7 @@ class Control:
         async with trio.open_nursery() as tasks:
             tasks.start_soon(self._keep_time)
             tasks.start_soon(self._insist)
-            if workload or self._target.pids:
+            if workload or (self._target.pids and not self._target.cgroups):
                 tasks.start_soon(self._await_exit, workload)
             if self._target.enter_stops:
                 tasks.start_soon(self._await_enter)

@@ -81,7 +81,9 @@ def write_header(
         writer.put(Kind.TRACEPOINT, body)
 
 
-def describe_workload(writer: Writer, pids: list[Pid], workload: Workload | None) -> None:
+def describe_workload(
+    writer: Writer, pids: list[Pid], workload: Workload | None, cgroups: tuple[str, ...]
+) -> None:
     argv = workload.command.argv if workload else processes.command_line(pids[0])
     body = {
         "time_ns": now_ns(),
@@ -90,7 +92,7 @@ def describe_workload(writer: Writer, pids: list[Pid], workload: Workload | None
         "launched": bool(workload),
         "exact_start": bool(workload and workload.exact_start),
     }
-    writer.put(Kind.WORKLOAD, body)
+    writer.put(Kind.WORKLOAD, body | ({"cgroups": cgroups} if cgroups else {}))
 
 
 def describe_cpu(writer: Writer, machine: Machine, number: int, starting: bool) -> None:

@@ -69,6 +69,7 @@ class Target:
     enter_stops: bool = False
     rusage: bool = False
     tids: frozenset[int] = frozenset()  # of `pids`, only these threads and what they start
+    cgroups: tuple[str, ...] = ()  # patterns: whoever is in such a cgroup is the workload
     asks_jvms: bool = False  # to name their compiled code
 
 
@@ -163,4 +164,5 @@ class StatOptions:
     interval_s: float | None = None
     repeat: int = 1
     detail: int = 0
+    by_cgroup: bool = False
     metrics: tuple[str, ...] = ()

@@ -62,6 +62,10 @@ class ProcessTable:
     def was_workloads_thread(self, tid: int, time_ns: int) -> bool:
         return time_ns <= (self._exits_ns.get(tid, -1) or time_ns)
 
+    def workload_processes(self) -> list[Pid]:
+        with self._lock:
+            return list(filter(self.is_in_workload, self._living))
+
     def workload_threads(self) -> list[Tid]:
         with self._lock:
             ours = filter(self.is_in_workload, self._living)

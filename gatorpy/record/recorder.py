@@ -13,6 +13,7 @@ import trio
 
 from gatorpy.formats.ids import Pid
 from gatorpy.formats.stream.framing import Kind
+from gatorpy.formats.stream.roles import Scope
 from gatorpy.linux import own_process
 from gatorpy.record.binaries.snapshot import Snapshot
 from gatorpy.record.control import Control, Signals, Switchable, sync_clocks
@@ -27,6 +28,7 @@ from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.runtimes import node
 from gatorpy.record.sensors.recording import Sensing
 from gatorpy.record.sensors.source import PowerSource
+from gatorpy.record.sensors.usage import UsagePoller
 from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 
@@ -137,9 +139,14 @@ class Recorder:
         writer, notices = self.writer, self.notices
         notices.also_report(lambda notice: writer.put(Kind.NOTICE, asdict(notice)))
         self._target, self._is_system = target, is_system
-        self._sensing = Sensing(source, is_system, writer, self.resources)
+        is_alone = target.scope is Scope.WORKLOAD
+        self._sensing = Sensing(source, is_system, is_alone, writer, self.resources)
         self._marks = Marks(target.command, writer, notices)
-        self.snapshot = Snapshot(writer, self.table, notices, sees_kernel, self.pass_s)
+        self.snapshot = Snapshot(
+            writer, self.table, notices, sees_kernel, target.cgroups, self.pass_s
+        )
+        shared = writer, self.table, self.snapshot.cgroups, notices
+        self._usage = UsagePoller(*shared, self._sensing.describe_quota, is_system)
         self.snapshot.files.is_sparing_disk = self._is_flight
         python, jit, listeners = (
             self.snapshot.python,
@@ -179,12 +186,14 @@ class Recorder:
             with trio.move_on_after(_LONGEST_HOLD_S):
                 await self.snapshot.taken.wait()
                 await self.writer.drained()
+        self._usage.begin(roots[0] if is_held else None)
         await self._sensing.begin()
         control.begin()
         await engine.begin(tasks)
         if not is_held:
             self._start_writing(roots, tasks)
         tasks.start_soon(self._sensing.run, self.pass_s)
+        tasks.start_soon(self._usage.run)
         tasks.start_soon(self.serving.run, engine.cut, self.snapshot)
         tasks.start_soon(show_progress, self._console, control, engine.progress)
 
@@ -202,6 +211,7 @@ class Recorder:
     ) -> Outcome:
         await self._marks.finish()
         exited, lost = engine.workload.exit if engine.workload else None, engine.progress().lost
+        await self._usage.finish(exited)
         await self._sensing.finish(self.notices)
         cpu_s = await end_capture(
             self.writer, self.snapshot, signals, reason, exited, lost, helper_cpu_s

@@ -17,6 +17,7 @@ from gatorpy.commands.report.about import is_time, weight_title
 from gatorpy.commands.report.count_fields import count_field, count_names
 from gatorpy.commands.report.fields import Fields, amount
 from gatorpy.errors import CaptureError, UsageError
+from gatorpy.model.cgroups import matching_patterns
 from gatorpy.model.rows import Json, Row
 from gatorpy.read.selection import matching
 from gatorpy.symbols.source.text import SourceText, candidates, read_source
@@ -257,6 +258,7 @@ class Api:
         is_system, search = given.flag("system"), given.text("search", "").strip().casefold()
         offset, limit = given.whole("offset", 0, _LARGEST, 0), given.whole("limit", 0, 1000, 200)
         ids, end_s = given.numbers("ids", _MOST_LISTED), given.seconds_if_given("end")
+        cgroups = self._session.options.filters.cgroups * given.flag("in_cgroups")
         given.check_all_taken()
         with (store := self._store()).time_lock:
             meta, roster = store.reader.meta, store.history.roster
@@ -271,10 +273,12 @@ class Api:
         if ids is not None:
             wanted = set(ids)
             rows = [row for row in rows if row["id"] in wanted]
+        elif cgroups:
+            rows = [row for row in rows if matching_patterns(row["cgroup"] or "", cgroups)]
         elif meta.workload and not is_system:
             rows = [row for row in rows if row["workload"]]
         if search:
-            keys = ("name", "process", "tid", "pid", "command")
+            keys = ("name", "process", "tid", "pid", "command", "cgroup", "cgroup_name")
             rows = [
                 row
                 for row in rows

@@ -28,7 +28,8 @@ class Options:
     event: str | None = None
     name: str | None = None  # to show in place of the path
     limits: Limits = field(default_factory=Limits)
-    filters: Filters = NO_FILTERS  # only `--frames`, and the phases that the page goes to
+    filters: Filters = NO_FILTERS  # only `--frames`, and what the page selects at first
+    by_cgroup: bool = False
 
 
 class ViewerSession:
@@ -51,6 +52,9 @@ class ViewerSession:
             **{key: [] for key in ("about", "warnings", "clusters")},
             **dict.fromkeys(("has_workload", "has_system", "has_stacks", "has_switches"), False),
             "has_phases": False,
+            "has_cgroups": False,
+            "starts_by_cgroup": options.by_cgroup or bool(options.filters.cgroups),
+            "starts_in_cgroups": bool(options.filters.cgroups),
             "starts_at_slowest": bool(options.filters.during or options.filters.slowest),
             "weights": [
                 {"id": one, "title": weight_title(one, None), "available": False, "why": None}
@@ -109,6 +113,7 @@ class ViewerSession:
             has_stacks=meta.stacks.call_graph.value != "none",
             has_switches=meta.sees_switches and not meta.is_ptrace,
             has_phases=history.has_phases,
+            has_cgroups=len(set(reader.tasks.cgroups) - {None}) > 1,
             clusters=[{"name": one.name, "cpus": one.cpus} for one in history.clusters],
             weights=[
                 {"id": one, "title": weight_title(one, samples.event), "available": not why}

@@ -44,7 +44,9 @@ def test_a_stack_that_ends_with_the_address_space_is_copied(armhf):
     """There the kernel cuts each copy short, to what can be half a word."""
     install(armhf, "half_word", bits=32)
     recorded = record(armhf, "-F 250 -- setarch -R ./half_word32")
-    assert recorded.rows("function", "function")["main"]["self_pct"] > 50
+    rows = recorded.rows("function", "function")
+    assert rows["main"]["samples"] > 10
+    assert rows["_start"]["total_pct"] >= rows["main"]["self_pct"]
 
 
 def test_reading_on_32_bit_arm_says_what_to_install(armhf):

@@ -16,7 +16,7 @@ def test_only_record_offers_the_energy_model():
     [
         ("rep", ["report"]),
         ("record --off", ["--off-cpu"]),
-        ("report --by c", ["cpu", "cluster"]),
+        ("report --by c", ["cgroup", "cpu", "cluster"]),
         ("report cap", ["capture.gpy"]),
     ],
 )

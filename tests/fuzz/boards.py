@@ -21,6 +21,7 @@ _REGS_USER, _STACK_USER = 1 << 12, 1 << 13
 
 def _furnished(made):
     sensors = [("power", "W", None), ("temperature", "C", None), ("frequency_cap", "kHz", 2e6)]
+    sensors += [("load", "%", None), ("throttled", "s", None), ("swap", "B", None)]
     for number, (quantity, unit, normal) in enumerate(sensors):
         about = {"quantity": quantity, "unit": unit, "rate_hz": 100, "normal": normal}
         made.add(-8, "sensor", id=number, name=f"s{number}", is_total=not number, **about)
@@ -29,6 +30,11 @@ def _furnished(made):
             made.add(
                 times[-1], "measures", sensor=number, times_ns=[*map(ns, times)], values=values
             )
+    used = {"peak_rss_bytes": 1 << 27, "minor_faults": 9, "major_faults": 1, "gpu_bytes": 4096}
+    for ms in (4, 24):
+        made.add(ms, "usage", pid=10, rss_bytes=ms << 22, gpu_ns={"bin": ms * 1000}, **used)
+    made.add(2, "cgroup", pid=10, path=b"/system.slice/app.service")
+    made.add(30, "oom_kill", pid=11, name=b"greedy")
     made.add(3, "mark", name="load")
     made.add(21, "mark", name=None)
     made.add(33, "missed", duration_ns=1_000_000, cause="slow")

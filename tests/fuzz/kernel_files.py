@@ -13,10 +13,11 @@ import msgpack
 
 from gatorpy.errors import GatorpyError
 from gatorpy.events.names import EventNames
-from gatorpy.linux import kernel_code, processes, stack_ranges, thread_files
+from gatorpy.linux import cgroups, kernel_code, processes, stack_ranges, thread_files, usage
 from gatorpy.linux.machine import read_machine
-from gatorpy.linux.sensors import choice, health, rapl
+from gatorpy.linux.sensors import choice, devices, health, pi, rapl
 from gatorpy.linux.sensors.model import read_model
+from gatorpy.model.cgroups import cgroup_name, matching_patterns
 from tests.fuzz.texts import check_fits
 from tests.record.sensors import trees
 from tests.support import sysroot
@@ -37,6 +38,7 @@ MACHINE = {
 _IIO, _MODEL = "sys/bus/iio/devices/iio:device0", "sys/kernel/debug/energy_model/cpu0"
 SENSORS = (
     (trees.INA3221 | trees.BATTERY | trees.RAPL | trees.HEALTH)
+    | (trees.PI_5 | trees.RK3588 | trees.ORIN)
     | trees.folder(_IIO, name="x", in_power0_raw=90, in_power_scale=2.5, sampling_frequency=10)
     | trees.folder(_MODEL, cpus="0-1", flags="0x1")
     | trees.folder(f"{_MODEL}/ps:600000", frequency=600_000, power=150_000)
@@ -50,6 +52,10 @@ PROC_FILES = [
     b"230 0x1 0x0 0x7ffc10 0x0 0x0 0x0 0x7ffc08 0x7f1234\n",
     b"1500 20 3\n",
     b"wifi 16384 1 mac80211, Live 0xffff800000a00000 (O)\n",
+    b"Name:\ta\nVmHWM:\t  2048 kB\nVmRSS:\t  1024 kB\n" + STAT,
+    b"2:cpu,cpuacct:/a\n0::/kubepods/pod0123abcd-0000/" + b"ab" * 32 + b" (deleted)\n",
+    trees.fdinfo("amdgpu", gfx=5).encode(),
+    trees.PMIC.format(amps=1).encode(),
 ]
 
 
@@ -84,6 +90,10 @@ def proc_files(data):
     found = [kernel_code.parse_modules(data.decode(errors="replace"))]
     found += [thread_files.parse_times(data), thread_files.parse_blocked(data)]
     found += [thread_files.parse_stat(data)]
+    found += [usage.parse_memory(data, data), cgroups.parse_cgroup(data)]
+    text = data.decode(errors="replace")
+    found += [usage.parse_fdinfo(text), cgroup_name(text), matching_patterns(text, [text[:40]])]
+    assert all(0 <= watts < 1e6 for watts in pi.parse_rails(text).values())
     with (
         mock.patch.object(processes, "read_bytes", lambda _: data),
         mock.patch.object(thread_files, "read_bytes", lambda _: data),
@@ -108,7 +118,7 @@ def machine_files(data):
 def sensors_in(root):
     meter = rapl.find_meter(root)
     sensors = [rail.sensor for rail in choice.find_rails(root)] + [*meter.parts, *meter.others]
-    return sensors + health.find_throttles(root) + health.find_loads(root)
+    return sensors + health.find_throttles(root) + devices.find_devices(root, with_private=True)
 
 
 def sensor_files(data):

@@ -20,14 +20,14 @@ def repeat(step, seconds=SECONDS):
 
 def heavy():
     total = 0
-    for i in range(3000):
+    for i in range(1000, 4000):  # smaller numbers need no allocation
         total += (i & 7) * 3  # heavy's work
     return total
 
 
 def light():
     total = 0
-    for i in range(1000):
+    for i in range(1000, 2000):
         total += (i & 7) * 3
     return total
 

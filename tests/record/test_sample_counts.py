@@ -9,7 +9,9 @@ from tests.support import needs
 from tests.support.stacks import plain_bytes
 
 pytestmark = pytest.mark.slow
-EVENTS = ("-e", "cpu-clock,page-faults")
+# Another test's ptrace sampler wakes at the default rate, and would take every sample of its CPU.
+RATE = ("-F", 1291)
+EVENTS = (*RATE, "-e", "cpu-clock,page-faults")
 FAULTS = 2 * 8000
 
 
@@ -84,7 +86,7 @@ def test_other_processes_still_leave_no_stack_bytes(root_cli, program, flags):
 def test_the_shares_are_those_under_perf_report_group(root_cli, program):
     command = (program("faults_and_spins"), 2, 8000)
     theirs = perfs_columns(root_cli, "--all-user", "--", *command)
-    root_cli("record", "-e", "cpu-clock:u,page-faults:u", "--", *command)
+    root_cli("record", *RATE, "-e", "cpu-clock:u,page-faults:u", "--", *command)
     ours = by_function(root_cli)
     for name in ("faults", "spins"):
         faults = ours[name]["counts"]["page-faults:u"]

@@ -14,7 +14,7 @@ from gatorpy.record.process_table import ProcessTable
 
 @pytest.mark.slow
 def test_requests_for_the_running_threads_share_a_look_that_has_not_begun():
-    kinds, asked_again = [], threading.Event()
+    kinds, asked_again, snapshot = [], threading.Event(), None
 
     def put(kind, _):
         kinds.append(kind)
@@ -23,13 +23,15 @@ def test_requests_for_the_running_threads_share_a_look_that_has_not_begun():
             asked_again.set()
 
     async def record():
+        nonlocal snapshot
+        writer = SimpleNamespace(put=put)
+        snapshot = Snapshot(writer, ProcessTable(), Notices(print), kernel=False)
+        for _ in range(50):
+            snapshot.note_running_threads()
         async with trio.open_nursery() as tasks:
             tasks.start_soon(snapshot.run, [])
             await trio.to_thread.run_sync(asked_again.wait, 60)
             await snapshot.close()
 
-    snapshot = Snapshot(SimpleNamespace(put=put), ProcessTable(), Notices(print), kernel=False)
-    for _ in range(50):
-        snapshot.note_running_threads()
     trio.run(record)
     assert kinds.count(Kind.RUNNING) == 2

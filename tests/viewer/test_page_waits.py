@@ -46,7 +46,8 @@ def test_clicks_alone_find_the_slow_frame_and_its_cause(screen, root_cli, progra
         screen.page.mouse.click(screen.x(middle), box["y"] + box["height"] / 2)
         wait_for(lambda: "woken by indexer" in screen.text("#chain"))
         woken = wait["start_s"] + wait["duration_s"]
-        wait_for(lambda: screen.color("ink") in screen.column("indexer", woken))
+        pixel_s = 1 / (screen.x(1) - screen.x(0))  # the arrow has one on each side of its moment
+        wait_for(lambda: screen.color("ink") in screen.column("indexer", woken - pixel_s / 2))
         screen.click("Follow the chain")
         wait_for(lambda: "by frame_loop" in screen.text("#chain"))
 

@@ -82,14 +82,15 @@ class Shares:
         return list(map(Share._make, shown.T.tolist()))
 
     def add_to_tasks(self, rows: list[Row]) -> None:
-        labels, by_thread = self._reader.tasks.labels, self._query.by == "thread"
-        squares: Counter[int | None] = Counter()
-        of_labels = self._profile.by_label.squares.first(len(labels)).tolist()
-        for (thread, _), own in zip(labels, of_labels, strict=True):
-            squares[public_id(thread.tid if by_thread else thread.process.pid)] += own
+        tasks, key = self._reader.tasks, {"thread": "tid", "cgroup": "cgroup"}.get(self._query.by)
+        squares: Counter[object] = Counter()
+        of_labels = self._profile.by_label.squares.first(len(tasks.labels)).tolist()
+        for (thread, _), cgroup, own in zip(tasks.labels, tasks.cgroups, of_labels, strict=True):
+            number = public_id(thread.tid if key == "tid" else thread.process.pid)
+            squares[cgroup if key == "cgroup" else number] += own
         # The ptrace engine reads each thread's own clocks.
         is_measured = self._reader.meta.is_ptrace and self._query.time is not Time.BLOCKED
-        self._add(rows, [squares[row["tid" if by_thread else "pid"]] for row in rows], is_measured)
+        self._add(rows, [squares[row.get(key or "pid")] for row in rows], is_measured)
 
     def add_to_cpus(self, rows: list[Row]) -> None:
         of_cpus = self._profile.by_cpu.squares.first(max(self._reader.meta.cpus, default=0) + 1)

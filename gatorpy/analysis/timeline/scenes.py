@@ -10,7 +10,7 @@ from gatorpy.analysis.timeline.clocks import Clocks
 from gatorpy.analysis.timeline.counter_rates import CounterRates
 from gatorpy.analysis.timeline.cpu_states import CpuStates
 from gatorpy.analysis.timeline.episodes import Episodes
-from gatorpy.analysis.timeline.sensors import SensorSpans, shown_unit
+from gatorpy.analysis.timeline.sensors import SensorSpans, shown_name, shown_unit
 from gatorpy.analysis.timeline.spans import Levels, inside
 from gatorpy.analysis.timeline.tiling import Tiling
 from gatorpy.arrays.table import Array, Schema
@@ -75,4 +75,4 @@ class Timeline:
         for cpu, counter, spans in self._rates.closed if self._rates else ():
             yield Track("counter", self._reader.meta.counters[counter], "/s", cpu), spans
         for number, sensor, spans in self._sensors.known():
-            yield Track("sensor", sensor.name, shown_unit(sensor), None, number), spans
+            yield Track("sensor", shown_name(sensor), shown_unit(sensor), None, number), spans

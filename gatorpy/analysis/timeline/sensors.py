@@ -9,13 +9,17 @@ import numpy as np
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.spans import Levels
+from gatorpy.analysis.timeline.usage import UsageTracks
+from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.energy import Integrator
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import SensorReading
 from gatorpy.read.metadata import SensorInfo
 
 # A running total says little to the eye, so these become rates.
-_RATE_UNITS = {"energy": "W", "disk": "B/s", "network": "B/s"}
+_RATE_UNITS = {"energy": "W", **dict.fromkeys(("disk", "network", "swap", "bandwidth"), "B/s")}
+_RATE_UNITS |= dict.fromkeys(("busy", "stall", "throttled"), "%")
+_FIRST_OF_PROCESSES = 1 << 20  # as a sensor's number
 _Span = tuple[int, int, float | None]
 
 
@@ -23,13 +27,27 @@ def shown_unit(sensor: SensorInfo) -> str:
     return _RATE_UNITS.get(sensor.quantity, sensor.unit or "")
 
 
+def shown_name(sensor: SensorInfo) -> str:
+    if sensor.quantity == "throttled":
+        return f"{cgroup_name(sensor.name)} held by its quota"
+    return (
+        f"{sensor.name} {sensor.quantity}" if sensor.quantity in ("load", "busy") else sensor.name
+    )
+
+
 class SensorSpans:
     def __init__(self, driver: Driver) -> None:
         # Those that the latest batch ended. Power has no holes, and is NaN where readings failed.
         self.closed: dict[SensorInfo, Levels] = {}
-        self._reader = driver.reader
+        self._reader, self._usage = driver.reader, driver.need(UsageTracks)
         self._integrators: dict[SensorInfo, Integrator] = {}
         self._last: dict[SensorInfo, tuple[int, float | None]] = {}
+
+    @property
+    def sensors(self) -> dict[int, SensorInfo]:
+        """The capture's, and those of the workload's processes, by number."""
+        own = enumerate(self._usage.sensors.values(), _FIRST_OF_PROCESSES)
+        return self._reader.meta.sensors.all | dict(own)
 
     def integrator(self, sensor: SensorInfo) -> Integrator:
         if sensor not in self._integrators:
@@ -38,6 +56,7 @@ class SensorSpans:
 
     def add(self, batch: Batch) -> None:
         readings, found = batch.events_of(SensorReading), defaultdict[SensorInfo, list[_Span]](list)
+        readings += self._usage.latest
         if batch.is_last:
             readings += [
                 SensorReading(self._reader.end_ns, sensor, None)
@@ -56,7 +75,7 @@ class SensorSpans:
 
     def known(self) -> list[tuple[int, SensorInfo, Levels]]:
         """Lists each sensor's number, description and closed spans, leaving out failed readings."""
-        numbers = {sensor: number for number, sensor in self._reader.meta.sensors.all.items()}
+        numbers = {sensor: number for number, sensor in self.sensors.items()}
         own = ((sensor, spans) for sensor, spans in self.closed.items() if sensor in numbers)
         return [(numbers[sensor], sensor, spans[~np.isnan(spans.value)]) for sensor, spans in own]
 
@@ -72,5 +91,6 @@ class SensorSpans:
         self._last[sensor] = time_ns, value
         if is_total and before is not None and value is not None:
             rate = (value - before) * 1e9 / (time_ns - since_ns)
+            rate *= 100 if _RATE_UNITS[sensor.quantity] == "%" else 1
             before = rate if rate >= 0 else None
         return None if before is None else (since_ns, time_ns, before)

@@ -12,12 +12,14 @@ from gatorpy.analysis.query import GROUPINGS, Subject
 from gatorpy.arrays.table import Array, Table
 from gatorpy.commands.diff.code_matching import CodeMatching
 from gatorpy.commands.diff.costs import Costs
+from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.rows import DiffRow
 from gatorpy.read.metadata import CpuInfo
 from gatorpy.read.reader import Reader
 
 # Ids differ between runs, so these groupings match by less than their whole heading.
 _MATCHED_BY: dict[str, tuple[str, ...]] = {"thread": ("name",), "process": ("name",)}
+_MATCHED_BY |= {"cgroup": ("name",)}
 _MATCHED_BY |= {"cpu": ("cpu",), "cluster": ("cluster", "name")}
 _NO_CODE = ("[cut]", "[missing frames]", "[unsampled]")  # these change with the recording
 Stacks = dict[tuple[str, ...], float]
@@ -124,6 +126,8 @@ def _as_fields(by: str, headings: list[tuple[Any, ...]]) -> list[DiffRow]:
 
 def _task_name(reader: Reader, label: int, by: str) -> str:
     thread = reader.tasks.labels[label][0]
+    if by == "cgroup" and thread.process.pid > 0:
+        return cgroup_name(path) if (path := reader.tasks.cgroups[label]) else "[unknown]"
     return thread.name if by == "thread" else thread.process.name
 
 

@@ -43,6 +43,7 @@ _HEADINGS: dict[str, list[tuple[Column, Callable[[Json], str]]]] = {
     "line": [(Column("Line", is_text=True), _line), _FUNCTION],
     "thread": [(Column("Thread", is_text=True), _field("name"))],
     "process": [(Column("Process", is_text=True), _field("name"))],
+    "cgroup": [(Column("Cgroup", is_text=True), _field("name"))],
     "cpu": [(Column("CPU"), _field("cpu"))],
     "cluster": [(Column("Cluster"), _field("cluster")), (Column("Core", True), _field("name"))],
 }

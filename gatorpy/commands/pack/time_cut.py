@@ -26,7 +26,7 @@ from gatorpy.read.tasks import IDLE
 
 _NEAR_NS = 2_000_000_000  # a sensor's or a clock's readings this near are needed at the edges
 _OF_THE_WHOLE_RUN = (Kind.COUNTING, Kind.TOTALS, Kind.PACE)
-_OF_ONE_MOMENT = (Kind.READING, Kind.RUNNING, Kind.PAUSE, Kind.MISSED)
+_OF_ONE_MOMENT = (Kind.READING, Kind.RUNNING, Kind.PAUSE, Kind.MISSED, Kind.OOM_KILL, Kind.USAGE)
 
 
 class _Point(NamedTuple):
@@ -121,7 +121,10 @@ class TimeCut:
         time_ns, last_ns = body.get("time_ns") or 0, self._spans[-1][1]
         if kind in _OF_THE_WHOLE_RUN or (kind in _OF_ONE_MOMENT and not self._holds(time_ns)):
             return None
-        if kind in (Kind.FLUSH, Kind.MARK, Kind.HOTPLUG, Kind.COMMAND) and time_ns > last_ns:
+        if (
+            kind in (Kind.FLUSH, Kind.MARK, Kind.HOTPLUG, Kind.COMMAND, Kind.CGROUP)
+            and time_ns > last_ns
+        ):
             return None
         if kind == Kind.CLOCK and not self._holds(time_ns, _NEAR_NS):
             return None

@@ -14,6 +14,7 @@ from gatorpy.formats.ids import Pid
 from gatorpy.formats.kernel.perf_abi import Record
 from gatorpy.formats.stream.framing import Body, Kind
 from gatorpy.formats.stream.roles import Role
+from gatorpy.model.cgroups import lineage
 from gatorpy.read.batches import Batch
 from gatorpy.read.code_metadata import binary_of
 from gatorpy.read.metadata import EventInfo
@@ -23,7 +24,15 @@ from gatorpy.read.tasks import IDLE, UNKNOWN
 
 _NOBODY = ~np.uint64(0)  # as a pid and a tid
 _NO_TID = 2**31 - 1  # in a frame, where an id can't be -1
-_OF_THE_MACHINE = (Role.SWITCH, Role.SAMPLER_SWITCH, Role.IDLE, Role.FREQUENCY, Role.INTERRUPT)
+_OF_THE_MACHINE: tuple[Role, ...] = (
+    Role.SWITCH,
+    Role.SAMPLER_SWITCH,
+    Role.IDLE,
+    Role.FREQUENCY,
+    Role.INTERRUPT,
+)
+_OF_THE_MACHINE += (Role.DEVICE_LOAD,)
+_OF_A_PROCESS = (Kind.PROCESS, Kind.JIT, Kind.COMMAND, Kind.CGROUP, Kind.USAGE, Kind.OOM_KILL)
 _WAKING = (Role.WAKEUP, Role.WAKER)
 _OF_A_CPU = (
     *(Record.LOST, Record.LOST_SAMPLES, Record.THROTTLE, Record.UNTHROTTLE),
@@ -39,6 +48,8 @@ class WorkloadCut:
         self._reader = self._first = reader
         self._pids: set[Pid] = set()
         self._tids: set[int] = set()
+        self._cgroups: set[str] = set()
+        self._hidden_sensors: set[int] = set()  # of other cgroups' quotas
 
     def finish(self) -> None:
         if not self._first.meta.workload:
@@ -50,6 +61,7 @@ class WorkloadCut:
         others = [thread for thread in threads if not thread.process.in_workload]
         # An id can have been both, one after the other.
         self._pids = {t.process.pid for t in ours} - {t.process.pid for t in others}
+        self._cgroups = {one for thread in ours for one in lineage(thread.process.cgroup or "")}
         self._tids = {thread.tid for thread in ours}
 
     def follow(self, reader: Reader) -> None:
@@ -58,8 +70,13 @@ class WorkloadCut:
     def frame(self, kind: str, body: Body) -> Body | None:
         """Returns the frame's new body, or None to leave it out."""
         if kind not in _KINDS or (
-            kind in (Kind.PROCESS, Kind.JIT, Kind.COMMAND) and body["pid"] not in self._pids
+            kind in _OF_A_PROCESS and body["pid"] and body["pid"] not in self._pids
         ):
+            return None
+        if kind == Kind.SENSOR:
+            is_others = body["quantity"] == "throttled" and body["name"] not in self._cgroups
+            (self._hidden_sensors.add if is_others else self._hidden_sensors.discard)(body["id"])
+        if body.get("id" if kind == Kind.SENSOR else "sensor") in self._hidden_sensors:
             return None
         if kind == Kind.FILE and binary_of(body) not in self._first.tasks.binaries.of_workload:
             return None

@@ -14,6 +14,7 @@ from gatorpy.analysis.totals.critical_path import CriticalPath
 from gatorpy.analysis.totals.interrupt_times import InterruptTimes
 from gatorpy.analysis.totals.phases import Phases
 from gatorpy.analysis.totals.residency import Residency
+from gatorpy.analysis.totals.resources import DEVICES, Resources, Saturation
 from gatorpy.analysis.totals.tick_times import TickTimes
 from gatorpy.analysis.totals.waits import Rivals, Waits
 from gatorpy.formats.stream.roles import Role, Scope
@@ -52,5 +53,10 @@ class Analyses:
         is_timed = (meta.sees_switches or meta.is_ptrace) and not reader.selection.filters.cpus
         has_path = of_tasks and is_timed and query.time is Time.RUNNING
         self.path = driver.need(CriticalPath, query.system, stacks=False) if has_path else None
+        self.resources = given(by_task or for_overview).need(Resources)
+        has_devices = meta.has_role(Role.DEVICE_LOAD) or any(
+            sensor.quantity in DEVICES for sensor in meta.sensors.all.values()
+        )
+        self.saturation = driver.need(Saturation) if has_path and has_devices else None
         blocked = replace(query, time=Time.BLOCKED)
         self.blocked = driver.need(Profiles, blocked) if of_tasks and meta.has_wait_stacks else None

@@ -11,12 +11,14 @@ from gatorpy.model.metrics import METRICS, PERCENT
 from gatorpy.model.rows import Finding, Report, Row
 from gatorpy.read.metadata import CLOCKS, Metadata
 from gatorpy.text.cpu_list import name_cpus
+from gatorpy.text.words import format_size
 
 _MUCH = 0.3  # of the wall time, or of the samples
 _NOTABLE = 0.1
 _SLIGHT = 0.02
 _BRIEF_S = 0.01
 _LONG_ENOUGH_S = 0.05  # to judge a frequency by
+_SWAPPED_BYTES = 4 << 20
 _LONGEST_NAME = 40
 _MOST_EXPLAINED = 3
 _POOR_IPC, _GOOD_IPC = 0.5, 1.5
@@ -40,6 +42,10 @@ _CAP = "a cap on the frequency of "
 def findings(report: Report, meta: Metadata) -> list[Finding]:
     """`report` has an overview. Each finding has a `code` and a `text`."""
     kinds: dict[str, Callable[[Report], Iterator[str]]] = {
+        "oom_kill": _oom_kills,
+        "swapping": _swapping,
+        "quota": _quota,
+        "device_saturated": _saturated,
         "blocked": lambda report: _blocked(report, meta),
         "waited_for_cpu": lambda report: _waited(report, meta),
         "throttled": _throttled,
@@ -63,6 +69,48 @@ def lived(report: Report) -> tuple[float, float]:
     length_s = overview["life_s"] or duration_s
     unknown_s = (overview["wall_time"] or {}).get("unknown_s") or 0
     return length_s, max(0, unknown_s - (duration_s - length_s))
+
+
+def _oom_kills(report: Report) -> Iterator[str]:
+    victims = report["overview"]["memory"]["oom_kills"]
+    for victim in sorted(victims, key=lambda one: not one["in_workload"])[:_MOST_EXPLAINED]:
+        if victim["name"]:
+            whose = "" if victim["in_workload"] or not report["workload"] else ", another process"
+            yield f"The OOM killer ended {_name(victim['name'])} ({victim['pid']}){whose}."
+        elif victim["in_workload"]:
+            yield "The OOM killer ended a process, just as the command died of SIGKILL."
+        else:
+            yield "The OOM killer ended a process. Record as root to see which."
+
+
+def _swapping(report: Report) -> Iterator[str]:
+    memory = report["overview"]["memory"]
+    sizes = [memory["swapped_in_bytes"] or 0, memory["swapped_out_bytes"] or 0]
+    if sum(sizes) >= _SWAPPED_BYTES:
+        said = "The machine was swapping: {} in and {} out".format(*map(format_size, sizes))
+        pct = memory["pressure_pct"].get("memory", 0)
+        yield (
+            f"{said}. Some task waited for memory {pct:.0f}% of the time."
+            if pct >= 1
+            else f"{said}."
+        )
+
+
+def _quota(report: Report) -> Iterator[str]:
+    held_s, (length_s, _) = (report["overview"]["wall_time"] or {}).get("quota_s"), lived(report)
+    if held_s and held_s >= max(_SLIGHT * length_s, _BRIEF_S):
+        yield f"Its cgroup's CPU quota held it for {brief_time(held_s)}. See --by cgroup."
+
+
+def _saturated(report: Report) -> Iterator[str]:
+    length_s, _ = lived(report)
+    times_s = {
+        d["name"]: d["blocked_while_saturated_s"] or 0 for d in report["overview"]["devices"]
+    }
+    least_s = max(_NOTABLE * length_s, _BRIEF_S)
+    if names := [name for name, time_s in times_s.items() if length_s and time_s >= least_s]:
+        name = max(names, key=times_s.__getitem__)
+        yield f"It was blocked for {brief_time(times_s[name])} while {_name(name)} was saturated."
 
 
 def _blocked(report: Report, meta: Metadata) -> Iterator[str]:

@@ -14,6 +14,7 @@ from gatorpy.analysis.profile.shares import AMOUNTS, NO_SHARE, Share, Shares
 from gatorpy.arrays.table import Array, Sums, Table
 from gatorpy.commands.report.analyses import Analyses
 from gatorpy.commands.report.cpu_rows import CpuRows
+from gatorpy.commands.report.resource_rows import device_use, memory_use
 from gatorpy.commands.report.task_rows import task_rows
 from gatorpy.commands.report.wait_rows import path_rows
 from gatorpy.formats.kernel.perf_abi import Flag
@@ -41,6 +42,14 @@ _MACHINE: Final = ("busy_s", "idle_s", "offline_s", "unknown_s")
 _OF_TIME = re.compile(
     r"(?:^|/)(?:(?:cpu|task)-clock|(?:cpu[-_]|ref-)?cycles)(?![\w-])", re.IGNORECASE
 )
+
+
+def _with_quota(times: dict[str, float] | None, threads: ThreadSums) -> dict[str, float] | None:
+    """Splits the wall time's wait for a CPU as the threads' own waits are split."""
+    if not (times and (quota_s := threads["quota_s"])):
+        return times
+    held_s = times["runnable_s"] * quota_s / (quota_s + (threads["runnable_s"] or 0))
+    return times | {"runnable_s": times["runnable_s"] - held_s, "quota_s": held_s}
 
 
 class Overview:
@@ -71,13 +80,18 @@ class Overview:
         machine: Json = {key: total[key] for key in _MACHINE}
         machine["cpus"] = sum(len(row["cpus"]) for row in clusters)
         idle_weight = self._profile.by_label.weight.first(len(self._is_idle))[self._is_idle].sum()
+        threads = self._threads() if self._of_tasks else None
+        quota_s = threads["quota_s"] if threads else None
+        ours = {
+            reader.tasks.labels[label][0].process.pid for label in np.flatnonzero(self._is_ours)
+        }
         kernel, counts = self._kernel(float(idle_weight)), self._profile.counts
         return {
             "subject": "tasks" if self._of_tasks else "machine",
-            "wall_time": times.wall_time() if self._of_tasks else None,
+            "wall_time": _with_quota(times.wall_time(), threads) if threads else None,
             "life_s": analyses.waits.life_s() if self._of_tasks else None,
             "wall_time_notes": analyses.waits.warnings() if self._of_tasks else [],
-            "threads": self._threads() if self._of_tasks else None,
+            "threads": threads,
             "ipc": total.get("ipc") or (counts.whole()["ipc"] if counts else None),
             "kernel_pct": kernel.pct,
             "kernel_low_pct": kernel.low_pct,
@@ -86,9 +100,11 @@ class Overview:
             "clusters": self._clusters(clusters),
             "machine": machine if sees_others and meta.sees_switches else None,
             "others": self._others() if sees_others else None,
-            "waited_behind": self._rivals() if self._of_tasks else None,
+            "waited_behind": self._rivals() if self._of_tasks and not quota_s else None,
             "blocked_in": self._blocked_in() if self._of_tasks else None,
             "critical_path": self._path(),
+            "memory": memory_use(reader, analyses.resources, set(ours)),
+            "devices": device_use(analyses.resources, analyses.saturation),
             "marks": analyses.phases.totals(),
             "quality": {
                 "complete": bool(meta.trailer) and not reader.is_damaged,
@@ -108,10 +124,10 @@ class Overview:
         return path_rows(self._reader, path)[:_LISTED]
 
     def _threads(self) -> ThreadSums:
-        rows = task_rows(self._reader, self._profile, self._analyses, None, by_thread=True)
+        rows = task_rows(self._reader, self._profile, self._analyses, None, "thread")
         timed = [row for row in rows if row["cpu_s"] is not None]
 
-        def total(key: Literal["cpu_s", "runnable_s", "blocked_s"]) -> float | None:
+        def total(key: Literal["cpu_s", "runnable_s", "quota_s", "blocked_s"]) -> float | None:
             values = [row[key] for row in timed]
             return sum(filter(None, values)) if values and None not in values else None
 
@@ -119,6 +135,7 @@ class Overview:
             "count": len(rows),
             "cpu_s": total("cpu_s"),
             "runnable_s": total("runnable_s"),
+            "quota_s": total("quota_s"),
             "blocked_s": total("blocked_s"),
         }
 

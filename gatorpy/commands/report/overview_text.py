@@ -20,10 +20,10 @@ from gatorpy.commands.report.fields import (
 from gatorpy.commands.report.findings import brief_time, lived
 from gatorpy.commands.report.heading import energy_line, legend, title, wrapped
 from gatorpy.commands.report.timings_text import operands
-from gatorpy.model.rows import ClusterUse, OverviewRow, Report
+from gatorpy.model.rows import ClusterUse, DeviceUse, MemoryUse, OverviewRow, Report
 from gatorpy.text.cpu_list import name_cpus
 from gatorpy.text.names import cut, shorten, text_width
-from gatorpy.text.words import count_of, printable
+from gatorpy.text.words import count_of, format_size, printable
 
 _LABEL = 9
 _FEWEST_FUNCTIONS, _MOST_FUNCTIONS = 3, 10
@@ -104,6 +104,8 @@ def _figures(report: Report, width: int) -> Iterator[str]:
         "CPU": _listed(_work(overview, lived(report)[0]), room),
         "Path": _listed(_path(overview), room),
         "Cores": [_listed(parts, room) for parts in clusters if parts],
+        "Memory": _listed(_memory(overview["memory"]), room),
+        "Devices": _listed(map(_device, overview["devices"]), room),
         "Busiest" if overview["subject"] == "machine" else "Others": _others(overview, room),
         "Phases": _listed((f"{p['name']} {brief_time(p['duration_s'])}" for p in phases), room),
         "Energy": energy_line(report),
@@ -123,6 +125,7 @@ def _wall_time(report: Report, room: int) -> list[str]:
         return ["unknown"]
     times = times | {"unknown_s": unknown_s}
     names = {"running_s": "running", "runnable_s": "waiting for a CPU", "blocked_s": "blocked"}
+    names |= {"quota_s": "out of CPU quota"} if "quota_s" in times else {}
     names |= {"unknown_s": "unknown"} if unknown_s >= 0.005 * length_s else {}
     known = {name: times[key] for key, name in names.items() if times[key] is not None}
     brief = [f"{time_s / length_s:.0%} {name}" for name, time_s in known.items()]
@@ -157,6 +160,19 @@ def _work(overview: OverviewRow, length_s: float) -> Iterator[str]:
         yield f"{overview['kernel_pct']:.0f}% {margin(overview, 'kernel')} in the kernel"
         if (idle_pct := overview["idle_samples_pct"] or 0) >= 0.5:
             yield f"besides {idle_pct:.0f}% in its idle loop"
+
+
+def _memory(memory: MemoryUse) -> Iterator[str]:
+    if peak := memory["peak_rss_bytes"]:
+        least = "" if memory["peak_is_final"] else "at least "
+        yield f"peak {least}{format_size(peak)} ({cut(memory['largest'] or '', 20)})"
+        yield f"{memory['minor_faults']:,} minor faults"
+        yield f"{memory['major_faults']:,} major"
+
+
+def _device(device: DeviceUse) -> str:
+    mean = f"{device['mean']:.0f}%" if device["unit"] == "%" else f"{format_size(device['mean'])}/s"
+    return f"{cut(device['name'], 24)} {mean}"
 
 
 def _path(overview: OverviewRow) -> Iterator[str]:

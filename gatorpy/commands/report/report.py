@@ -58,8 +58,10 @@ def _report(reader: Reader, query: Query, view: TreeQuery | bool, analyses: Anal
         rows = code.rows()
         found |= {} if query.time is Time.RUNNING else {"waits": code.waits()}
     elif subject is Subject.TASK:
-        rows = task_rows(reader, profile, analyses, ledger, by == "thread")
+        rows = task_rows(reader, profile, analyses, ledger, by)
         warnings += _why_no_counts(reader, rows) + analyses.waits.warnings()
+        if by == "cgroup" and not any(reader.tasks.cgroups):
+            warnings.append("this capture does not say which cgroup each process was in.")
         rows = with_energy_apart(reader, rows, ledger, query) if ledger else rows
         shares.add_to_tasks(rows)
     else:

@@ -28,7 +28,7 @@ from gatorpy.model.rows import Report, Row
 from gatorpy.text.columns import GAP, MISSING, Column, format_table, percent, seconds, whole
 from gatorpy.text.cpu_list import format_cpu_list
 from gatorpy.text.names import cut, shorten, text_width
-from gatorpy.text.words import count_of
+from gatorpy.text.words import count_of, format_size
 
 _LINES_OF_A_STACK = 3
 _STEP = " < "
@@ -50,15 +50,30 @@ _SWITCHES = number("Switches", whole, "switches")
 _PID = number("PID", str, "pid")
 
 
+def _peak(row: Fields) -> str | None:
+    size = row.get("peak_rss_bytes")
+    return size and f"{'' if row['peak_is_final'] else '≥'}{format_size(size)}"
+
+
+_USAGE = [
+    TableField(Column("Peak RSS"), _peak, str),
+    *(number(f"{kind} faults", whole, f"{kind.lower()}_faults") for kind in ("Minor", "Major")),
+    number("GPU s", seconds, "gpu_s"),
+    number("GPU memory", format_size, "gpu_peak_bytes"),
+]
+
+
 def task_tables(
     report: Report, rows: Sequence[Fields], energy: Sequence[TableField], width: int | None
 ) -> list[str]:
     by_thread = report["by"] == "thread"
     who = [number("TID", str, "tid") if by_thread else _PID, text("Name", "name")]
-    times = [*_seconds("CPU", "Runnable"), BLOCKED]
+    times = [*_seconds("CPU", "Runnable", "Quota"), BLOCKED]
     times += _seconds("Unknown") * any((row.get("unknown_s") or 0) >= 0.0005 for row in rows)
     moves = [_SWITCHES, number("Migrations", whole, "migrations"), *[_PID] * by_thread]
-    lines = tables([], [_SHARE + times, energy, _counts(rows), moves], who, rows, width)
+    lines = tables([], [_SHARE + times, energy, _counts(rows), moves, _USAGE], who, rows, width)
+    if report["by"] == "cgroup":
+        lines += ["", *one_table([text("Name", "name"), text("Cgroup", "cgroup")], rows, width)]
     if woken := [row for row in rows if row.get("wakeup_latency")]:
         lines += ["", "From wake-up to running, in ms, and the worst case's time and waker:"]
         lines += one_table([*_latencies(report["start_ns"] or 0), *who], woken, width)

@@ -1,10 +1,10 @@
-"""The report's rows by thread and by process."""
+"""The report's rows by thread, by process and by cgroup."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from gatorpy.analysis.energy.ledger import APART, Ledger, energy_fields
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.analysis.query import Query
 from gatorpy.analysis.totals.waits import Waits
-from gatorpy.arrays.table import Sums
+from gatorpy.arrays.table import Array, Sums
 from gatorpy.commands.report.analyses import Analyses
+from gatorpy.commands.report.resource_rows import usage_fields
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.metrics import ipc
 from gatorpy.model.rows import Latency, Row
 from gatorpy.model.tasks import NO_PARENT, Process, Thread
@@ -22,9 +24,15 @@ from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import IDLE_TIME
 from gatorpy.read.tasks import IDLE, public_id
 
-Task = Thread | Process
+
+class Cgroup(NamedTuple):
+    path: str | None
+
+
+Task = Thread | Process | Cgroup
 _NO_WAITS: Row = {
     "runnable_s": None,
+    "quota_s": None,
     "blocked_s": None,
     "unknown_s": None,
     "migrations": None,
@@ -33,24 +41,29 @@ _NO_WAITS: Row = {
 
 
 def task_rows(
-    reader: Reader, profile: Profile, analyses: Analyses, ledger: Ledger | None, by_thread: bool
+    reader: Reader, profile: Profile, analyses: Analyses, ledger: Ledger | None, by: str
 ) -> list[Row]:
     cpu_times, exits, waits = analyses.times, analyses.exits, analyses.waits
     ticks = analyses.ticks if reader.meta.is_ptrace else None
 
-    def task_of(thread: Thread) -> Task:
+    by_thread = by == "thread"
+
+    def task_of(thread: Thread, cgroup: str | None = None) -> Task:
+        if by == "cgroup" and thread.process.pid > 0:
+            return Cgroup(cgroup or thread.process.cgroup)
         return thread if by_thread else thread.process
 
     labels, filters = reader.tasks.labels, reader.selection.filters
     is_shown = reader.selection.subject(np.arange(len(labels))) | (not profile.workload_only)
     owners = [
-        task_of(thread) if shown else None
-        for (thread, _), shown in zip(labels, is_shown.tolist(), strict=True)
+        task_of(thread, cgroup) if shown else None
+        for (thread, _), cgroup, shown in zip(labels, reader.tasks.cgroups, is_shown, strict=True)
     ]
 
-    def by_task(sums: Sums) -> Counter[Task]:
+    def by_task(sums: Sums | Array) -> Counter[Task]:
         totals: Counter[Task] = Counter()
-        for task, amount in zip(owners, sums.first(len(labels)).tolist(), strict=True):
+        amounts = sums.first(len(labels)) if isinstance(sums, Sums) else sums
+        for task, amount in zip(owners, amounts.tolist(), strict=True):
             if amount and task:
                 totals[task] += amount
         return totals
@@ -60,6 +73,9 @@ def task_rows(
     cpu_ns, switches, timed = map(by_task, (times.cpu_ns, times.switches, times.slices))
     knows_switches = ticks.knows_waits if ticks else reader.meta.sees_switches
     waited = [by_task(sums) for sums in (ticks or waits).totals()]
+    runnable = (ticks or waits).totals()[:1]
+    held = (analyses.resources.quota_ns(sums.first(len(labels))) for sums in runnable)
+    quota_ns = next((by_task(one) for one in held if one is not None), None)
     life_ns, migrations = by_task(waits.life_ns), by_task(waits.migrations)
     latencies = _latencies(reader, waits, owners)
     joules, seconds = (
@@ -88,6 +104,9 @@ def task_rows(
         if waited and (task in timed or task in life_ns) and _id(task) > 0:
             runnable_ns, blocked_ns = (totals[task] for totals in waited)
             row |= {"runnable_s": runnable_ns / 1e9, "blocked_s": blocked_ns / 1e9}
+            if quota_ns is not None:
+                row["runnable_s"] = (runnable_ns - quota_ns[task]) / 1e9
+                row["quota_s"] = quota_ns[task] / 1e9
             if not ticks:
                 unknown_ns = max(0, life_ns[task] - cpu_ns[task] - runnable_ns - blocked_ns)
                 row |= {"unknown_s": unknown_ns / 1e9, "migrations": migrations[task]}
@@ -103,8 +122,8 @@ def task_rows(
 
     rows: list[Row] = [
         {
-            **_heading(task),
-            **(_life(reader, task) if isinstance(task, Process) else Row()),
+            **_heading(task, by),
+            **(_life(reader, task, analyses) if by == "process" else Row()),
             "samples": samples[task] if reader.meta.sampling else None,
             "self_pct": profile.share(weights[task]),
             "cpu_s": cpu_ns[task] / 1e9 if task in timed or never_ran(task) else None,
@@ -119,8 +138,9 @@ def task_rows(
     return rows
 
 
-def _life(reader: Reader, process: Process) -> Row:
+def _life(reader: Reader, process: Task, analyses: Analyses | None) -> Row:
     """A time is None where the process was there before the recording, or after it."""
+    assert isinstance(process, Process)
     origin_ns, workload = reader.counting.start_ns or 0, reader.meta.workload
     is_launched = bool(workload and workload.launched and process.pid == workload.pids[0])
     born_ns = origin_ns if is_launched else process.fork and process.fork.time_ns
@@ -129,6 +149,7 @@ def _life(reader: Reader, process: Process) -> Row:
         "parent_pid": process.parent_pid if process.parent_pid > 0 else None,
         "start_s": max(0, born_ns - origin_ns) / 1e9 if born_ns else None,
         "end_s": max(0, process.exit_ns - origin_ns) / 1e9 if process.exit_ns else None,
+        **usage_fields(analyses.resources.used.get(process) if analyses else None),
     }
 
 
@@ -138,12 +159,13 @@ def with_energy_apart(reader: Reader, rows: list[Row], ledger: Ledger, query: Qu
         joules, seconds = ledger.apart.of([stand_in])
         if not joules:
             continue
-        row = next((row for row in rows if stand_in == IDLE_TIME and row["pid"] == IDLE), None)
+        idle = (row for row in rows if (row.get("pid", IDLE), row["name"]) == (IDLE, "[idle]"))
+        row = next(idle, None) if stand_in == IDLE_TIME else None
         if not row:
             row = cast(Row, dict.fromkeys(query.heading)) | {"name": reader.lookup.title(stand_in)}
             row |= {"samples": None, "self_pct": None, "cpu_s": None, **_NO_WAITS, "switches": None}
             row |= {"counts": dict.fromkeys(reader.meta.asked), "ipc": None}
-            row |= _life(reader, Process(NO_PARENT)) if query.by == "process" else {}
+            row |= _life(reader, Process(NO_PARENT), None) if query.by == "process" else {}
             row |= {"samples": 0, "self_pct": 0.0} if reader.meta.sampling else {}
             rows = [*rows, row]
         row |= energy_fields(joules, seconds)
@@ -176,10 +198,14 @@ def _split(
 
 
 def _id(task: Task) -> int:
-    return task.tid if isinstance(task, Thread) else task.pid
+    return task.tid if isinstance(task, Thread) else task.pid if isinstance(task, Process) else 1
 
 
-def _heading(task: Task) -> Row:
-    if isinstance(task, Process):
-        return {"pid": public_id(task.pid), "name": task.name}
-    return {"pid": public_id(task.process.pid), "tid": public_id(task.tid), "name": task.name}
+def _heading(task: Task, by: str) -> Row:
+    if isinstance(task, Cgroup):
+        return {"cgroup": task.path, "name": cgroup_name(task.path) if task.path else "[unknown]"}
+    if isinstance(task, Thread):
+        return {"pid": public_id(task.process.pid), "tid": public_id(task.tid), "name": task.name}
+    if by == "cgroup":
+        return {"cgroup": None, "name": task.name}
+    return {"pid": public_id(task.pid), "name": task.name}

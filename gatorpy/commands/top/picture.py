@@ -9,6 +9,7 @@ import numpy as np
 
 from gatorpy.analysis.profile.shares import interval
 from gatorpy.arrays.table import Array
+from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.rows import Json
 from gatorpy.model.tasks import Thread
 from gatorpy.read.metadata import CpuInfo
@@ -124,6 +125,18 @@ class Picture:
         return sorted(
             rows, key=lambda r: (-(r["cpu_pct"] or 0), -(r["self_pct"] or 0), r["thread"].tid)
         )
+
+    def cgroups(self) -> list[Json]:
+        """The rows of `threads`, added up by the cgroup that each is now in."""
+        rows: dict[str | None, Json] = {}
+        for one in self.threads():
+            path = one["thread"].process.cgroup
+            name = cgroup_name(path) if path else "[unknown]"
+            row = rows.setdefault(path, {"cgroup": path, "name": name, "threads": 0})
+            row["threads"] += 1
+            for key in ("cpu_pct", "self_pct"):
+                row[key] = None if one[key] is None else row.get(key, 0) + one[key]
+        return sorted(rows.values(), key=lambda r: (-(r["cpu_pct"] or 0), -(r["self_pct"] or 0)))
 
     def load(self, cpus: list[int]) -> dict[str, float | None]:
         """Shares of those CPUs' time. Whatever is not accounted for is unknown, and not idle."""

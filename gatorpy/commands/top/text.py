@@ -23,7 +23,7 @@ _MOST_WARNING_LINES = 4
 
 @dataclass(frozen=True)
 class View:
-    panel: str = "all"  # or "functions", "threads" or "cpus"
+    panel: str = "all"  # or "functions", "threads", "cpus" or "cgroups"
     thread: Thread | None = None  # whose functions are shown
     own_pct: float | None = None  # of a CPU, for top and its recorder
     status: str = ""
@@ -51,6 +51,8 @@ def draw(picture: Picture, view: View, width: int, height: int) -> list[Line]:
         lines += _functions(picture, view, width, height - len(lines))
     elif view.panel == "cpus":
         lines += _cpus(picture, width, room)
+    elif view.panel == "cgroups":
+        lines += _cgroups(picture, width, room)
     elif view.panel == "threads" or (view.panel == "all" and not picture.event):
         lines += _threads(picture, view, width, room)
     else:
@@ -155,6 +157,25 @@ def _threads(picture: Picture, view: View, width: int, rows: int) -> list[Line]:
         Line(f"{'>' if n == chosen else ' '} {line.text}", line.is_heading, n == chosen)
         for n, line in enumerate(lines)
     ]
+
+
+def _cgroups(picture: Picture, width: int, rows: int) -> list[Line]:
+    columns = [
+        *map(Column, ("CPU", "Share", "Threads")),
+        Column("Name", True),
+        Column("Cgroup", True),
+    ]
+    table = [
+        [
+            percent(r["cpu_pct"]),
+            percent(r["self_pct"]),
+            whole(r["threads"]),
+            r["name"],
+            r["cgroup"] or MISSING,
+        ]
+        for r in picture.cgroups()
+    ]
+    return _table(columns, table, width, rows, {"Cgroup"} if width < _ROOMY else set())
 
 
 def _functions(picture: Picture, view: View, width: int, rows: int) -> list[Line]:

@@ -19,6 +19,7 @@ class Role(str, Enum):
     COUNTER = "counter"
     IDLE = "idle"
     FREQUENCY = "frequency"
+    DEVICE_LOAD = "device_load"  # a devfreq governor's look at its device
     WAKEUP = "wakeup"
     WAKER = "waker"  # the stack at a wake-up
     SLEEP = "sleep"  # a thread's stack as it leaves a CPU
@@ -33,6 +34,7 @@ class Role(str, Enum):
 
 WITH_STACKS = (Role.SAMPLER, Role.EVENT_SAMPLER, Role.SLEEP, Role.WAKER)
 WAKING = "sched:sched_waking"
+DEVFREQ = "devfreq:devfreq_monitor"
 SYSCALL_TRACEPOINTS = ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit")
 SCHEDULER_TRACEPOINTS = {
     "sched:sched_switch": Role.SWITCH,

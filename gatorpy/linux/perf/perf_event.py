@@ -22,8 +22,12 @@ IOC_DISABLE = 0x2401
 IOC_PERIOD = 0x40082404
 IOC_SET_OUTPUT = 0x2405
 IOC_ID = 0x80002407 | ctypes.sizeof(ctypes.c_void_p) << 16  # its size is a pointer's
-_FD_CLOEXEC = 8
+_PID_CGROUP, _FD_CLOEXEC = 4, 8
 _F_SETSIG, _F_SETOWN_EX, _F_OWNER_TID = 10, 15, 0
+
+
+class CgroupFd(int):
+    """A cgroup's open folder, in place of a pid."""
 
 
 @frozen
@@ -109,7 +113,8 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
 def _open(attr: Attr, pid: int, cpu: int, leader: PerfEvent | None) -> int:
     # A writable copy: the kernel writes its own size back when it refuses ours.
     packed = ctypes.create_string_buffer(attr.pack())
-    return syscall("perf_event_open", packed, pid, cpu, leader.fd if leader else -1, _FD_CLOEXEC)
+    flags = _FD_CLOEXEC | _PID_CGROUP * isinstance(pid, CgroupFd)
+    return syscall("perf_event_open", packed, pid, cpu, leader.fd if leader else -1, flags)
 
 
 def deepest_chain() -> int:

@@ -6,7 +6,7 @@ import os
 import re
 
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.linux.sensors import battery, hwmon, iio, rapl
+from gatorpy.linux.sensors import battery, hwmon, iio, pi, rapl
 from gatorpy.linux.sensors.sensor import ENERGY, POWER, Meter, Rail, Sensor
 
 ENTRY_POINTS = "gatorpy.sensors"
@@ -31,7 +31,7 @@ def choose_automatically(root: str) -> Meter | None:
     rails = [rail for rail in found if _is_readable(rail)]
     if not any(map(_is_whole, rails)):
         try:
-            if meter := rapl.find_meter(root):
+            if meter := pi.find_meter(root) or rapl.find_meter(root):
                 return meter
         except GatorpyError:
             if not rails:
@@ -51,6 +51,8 @@ def choose(spec: str, root: str) -> Meter:
 
         sensor = file_sensor(argument)
         return Meter(sensor.name, (sensor,))
+    if kind == "pi":
+        return _pi(argument.strip().lower(), root)
     if kind == "rapl":
         return _rapl(argument.strip().lower(), root)
     if kind in _FINDERS:
@@ -120,6 +122,16 @@ def _rapl(domain: str, root: str) -> Meter:
     return Meter(name, parts, tuple(sensor for sensor in sensors if sensor not in parts))
 
 
+def _pi(rail: str, root: str) -> Meter:
+    meter = pi.find_meter(root)
+    if meter and not rail:
+        return meter
+    sensors = list(meter.parts) if meter else []
+    if not (parts := tuple(one for one in sensors if one.name.lower() == f"pi:{rail}")):
+        raise _missing(f"pi:{rail}".rstrip(":"), sensors)
+    return Meter(parts[0].name, parts)
+
+
 def _missing(spec: str, near: list[Sensor]) -> GatorpyError:
     names = ", ".join(sensor.name for sensor in near)
     cause = f"this machine has no sensor {spec} that gives power or energy."
@@ -131,7 +143,9 @@ def _from_package(kind: str, argument: str, spec: str) -> Meter:
 
     offered = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINTS)}
     if kind not in offered:
-        forms = "auto none model hwmon:NAME iio:NAME battery rapl file:PATH:UNIT cmd:COMMAND:UNIT"
+        forms = (
+            "auto none model hwmon:NAME iio:NAME battery pi rapl file:PATH:UNIT cmd:COMMAND:UNIT"
+        )
         raise UsageError(
             f"--sensor {spec!r} is neither a source nor the label of a rail here.",
             f"The sources are: {', '.join([*forms.split(), *offered])}.",

@@ -1,4 +1,4 @@
-"""What explains a slow board: heat, throttling, and the load on memory, disks and the network."""
+"""What explains a slow board: heat, throttling, and the memory in use."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gatorpy.linux.files import list_directory, read_bytes, read_int, read_text
+from gatorpy.linux.sensors import pi
 from gatorpy.linux.sensors.hwmon import chips
 from gatorpy.linux.sensors.sensor import Sensor, in_number_order, read_number
 from gatorpy.text.cpu_list import name_cpus
@@ -17,19 +18,18 @@ _THROTTLING = re.compile(
     r"(?!.*(fan|blower)).*(processor|cpu|powerclamp|idle|devfreq|gpu|balanced)", re.IGNORECASE
 )
 _CPU_THERMOMETERS = ("coretemp", "k10temp")  # which have no thermal zone
-_SECTOR_BYTES = 512  # whatever the disk's own
 
 
 def find_throttles(root: str) -> list[Sensor]:
-    return [*_thermal(root), *_chips(root), *_caps(root), *_devfreq(root)]
+    flags = pi.find_throttles(root)
+    return [*_thermal(root), *flags, *_chips(root, with_alarm=not flags), *_caps(root)]
 
 
-def find_loads(root: str) -> list[Sensor]:
-    """Finds memory, disk and network sensors. They reveal other people's work, so they belong only
-    in a recording of the whole system."""
+def find_memory(root: str) -> list[Sensor]:
+    """It reveals other people's work, so it belongs only in a recording of the whole system."""
     meminfo = f"{root}/proc/meminfo"
     memory = [Sensor("memory in use", "memory", partial(_used_kib, meminfo), 1024)]
-    return [*memory * os.path.exists(meminfo), *_disks(root), *_interfaces(root)]
+    return memory * os.path.exists(meminfo)
 
 
 def _folders(top: str, prefix: str = "") -> list[tuple[str, str]]:
@@ -54,13 +54,11 @@ def _cooling_state(folder: str) -> float:
     return max(0, read_number(f"{folder}/cur_state"))  # intel_powerclamp rests at -1
 
 
-def _chips(root: str) -> Iterator[Sensor]:
+def _chips(root: str, with_alarm: bool) -> Iterator[Sensor]:
     for name, folder in chips(root):
         if name in _CPU_THERMOMETERS:
             yield Sensor(name, "temperature", partial(read_number, f"{folder}/temp1_input"), 1e-3)
-        # A Raspberry Pi's firmware slows it behind cpufreq's back. Its `get_throttled` file tells
-        # more, but reading that clears flags, and makes newer kernels log a warning.
-        if name == "rpi_volt":
+        if name == "rpi_volt" and with_alarm:  # all that a Pi tells without its mailbox
             alarm = partial(read_number, f"{folder}/in0_lcrit_alarm")
             yield Sensor("under-voltage", "cooling_state", alarm, normal=0)
 
@@ -84,34 +82,6 @@ def _numbers(path: str) -> list[int]:
     return [int(word) for word in re.findall(r"\b[0-9]{1,10}\b", read_text(path))]
 
 
-def _devfreq(root: str) -> Iterator[Sensor]:
-    for name, folder in _folders(f"{root}/sys/class/devfreq"):
-        yield Sensor(name, "device_frequency", partial(read_number, f"{folder}/cur_freq"), 1e-3)
-
-
 def _used_kib(meminfo: str) -> float:
     sizes = dict(line.split()[:2] for line in read_bytes(meminfo).splitlines()[:4])
     return int(sizes[b"MemTotal:"]) - int(sizes[b"MemAvailable:"])
-
-
-def _hardware(top: str) -> list[tuple[str, str]]:
-    """Lists devices, without loop devices and bridges, whose bytes are counted again below them."""
-    return [(name, folder) for name, folder in _folders(top) if os.path.exists(f"{folder}/device")]
-
-
-def _disks(root: str) -> Iterator[Sensor]:
-    for name, folder in _hardware(f"{root}/sys/block"):
-        for what, field in (("read", 2), ("written", 6)):
-            read = partial(_field, f"{folder}/stat", field)
-            yield Sensor(f"{name} {what}", "disk", read, _SECTOR_BYTES)
-
-
-def _field(path: str, index: int) -> float:
-    return int(read_bytes(path).split()[index])
-
-
-def _interfaces(root: str) -> Iterator[Sensor]:
-    for name, folder in _hardware(f"{root}/sys/class/net"):
-        for what, file in (("received", "rx_bytes"), ("sent", "tx_bytes")):
-            read = partial(read_number, f"{folder}/statistics/{file}")
-            yield Sensor(f"{name} {what}", "network", read)

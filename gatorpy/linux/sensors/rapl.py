@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from gatorpy.errors import GatorpyError
-from gatorpy.formats.kernel.perf_abi import TIMES, Attr
 from gatorpy.linux.files import list_directory, read_int, read_text
-from gatorpy.linux.perf.perf_event import ANY, PerfEvent
 from gatorpy.linux.perf.pmus import read_pmus
-from gatorpy.linux.sensors.sensor import ENERGY, Meter, Sensor, in_number_order, read_number
+from gatorpy.linux.sensors.sensor import (
+    ENERGY,
+    Meter,
+    Sensor,
+    in_number_order,
+    pmu_counter,
+    read_number,
+)
 
 # Not intel-rapl-mmio, which shows the same packages again.
 _ZONE = re.compile(r"intel-rapl(:\d+)+")
@@ -62,23 +67,15 @@ def _zone_sensor(zone: str, zones: dict[str, str]) -> Sensor:
 
 
 def _pmu_sensors(root: str) -> Iterator[Sensor]:
-    """The kernel extends these counters to 64 bits. The events stay open until we exit."""
     if not os.path.exists(f"{root}/sys/bus/event_source/devices/power"):
         return
     for pmu in (pmu for pmu in read_pmus(root) if pmu.name == "power"):
         for name, event in pmu.events.items():
-            code = re.fullmatch(r"event=(0x[0-9a-f]+)", event.terms)
-            if not code or event.unit != "Joules":
+            if not re.fullmatch(r"event=0x[0-9a-f]+", event.terms) or event.unit != "Joules":
                 continue
             domain = name.removeprefix("energy-")
             domain = _PMU_DOMAINS.get(domain, domain)
-            attr = Attr(pmu.type, int(code[1], 16), read_format=TIMES)
             for package, cpu in enumerate(sorted(pmu.cpus)[: 1 if domain == "psys" else None]):
                 shown = {"psys": "psys", "package": f"package-{package}"}
-                read = partial(_count, PerfEvent(attr, ANY, cpu))
-                name = shown.get(domain, f"package-{package}/{domain}")
-                yield Sensor(f"rapl:{name}", ENERGY, read, event.scale)
-
-
-def _count(event: PerfEvent) -> float:
-    return event.read_count().value
+                title = shown.get(domain, f"package-{package}/{domain}")
+                yield Sensor(f"rapl:{title}", ENERGY, pmu_counter(pmu, name, cpu), event.scale)

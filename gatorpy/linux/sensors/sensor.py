@@ -5,9 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from gatorpy.formats.kernel.perf_abi import TIMES, Attr
 from gatorpy.frozen import frozen
+
+if TYPE_CHECKING:
+    from gatorpy.linux.perf.pmus import Pmu
 
 POWER, ENERGY = "power", "energy"
 UNITS = {
@@ -20,6 +25,12 @@ UNITS = {
     "memory": "B",
     "disk": "B",
     "network": "B",
+    "swap": "B",
+    "bandwidth": "B",
+    "load": "%",
+    "busy": "s",
+    "stall": "s",
+    "throttled": "s",
 }
 _SLOWEST_HZ, _FASTEST_HZ = 1e-3, 1e9
 
@@ -54,6 +65,7 @@ class Meter:
     parts: tuple[Sensor, ...]  # known to be disjoint, so that their sum is the total
     others: tuple[Sensor, ...] = ()  # recorded, and never added to anything
     remark: str | None = None
+    pace: Callable[[], str | None] = field(default=lambda: None)  # says how fast it really was
 
 
 def read_number(path: str) -> float:
@@ -62,6 +74,16 @@ def read_number(path: str) -> float:
         return float(os.read(fd, 64))
     finally:
         os.close(fd)
+
+
+def pmu_counter(pmu: Pmu, event: str, cpu: int) -> Callable[[], float]:
+    """Opens an uncore event, which stays open until we exit. The kernel extends it to 64 bits."""
+    # Only here, since `Sensor` is imported on any system.
+    from gatorpy.linux.perf.perf_event import ANY, PerfEvent
+
+    code = int(pmu.events[event].terms.removeprefix("event="), 0)
+    counter = PerfEvent(Attr(pmu.type, code, read_format=TIMES), ANY, cpu)
+    return lambda: counter.read_count().value
 
 
 def stated_rate(rate_hz: float) -> float | None:

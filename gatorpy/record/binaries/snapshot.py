@@ -22,6 +22,7 @@ from gatorpy.linux.perf.rights import kallsyms_refusal
 from gatorpy.record.binaries.caching import BinaryCache
 from gatorpy.record.binaries.command_lines import CommandLines
 from gatorpy.record.binaries.files import Files
+from gatorpy.record.cgroups import Cgroups
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
 from gatorpy.record.runtimes.jit_maps import JitMaps
@@ -39,6 +40,7 @@ class Snapshot:
         table: ProcessTable,
         notices: Notices,
         kernel: bool,
+        cgroups: tuple[str, ...] = (),
         pass_s: float | None = None,
     ) -> None:
         self._writer = writer
@@ -52,6 +54,7 @@ class Snapshot:
         self._binary_cache = BinaryCache(self._nice)
         self.files = Files(writer, self._binary_cache, self._is_in_workload)
         self._commands = CommandLines(writer, self.files, self._is_in_workload)
+        self.cgroups = Cgroups(writer, table, cgroups, self.files.do_soon)
         self.jit = JitMaps(writer, self._nice, pass_s)
         self.python = PythonStacks(writer, self._nice, pass_s)
         self._shapes: dict[int, tuple[bytes, ...]] = {}  # of each process, as last written
@@ -196,6 +199,7 @@ class Snapshot:
             return
         self._shapes[pid] = threads[0].shape
         self._table.add(pid, (thread.tid for thread in threads if thread.state not in "ZX"))
+        cgroup = self.cgroups.read(pid)  # which can show that it is the workload's
         self.files.write(mappings)
         self.jit.note_mappings(mappings)
         body = {
@@ -203,6 +207,7 @@ class Snapshot:
             "end_ns": now_ns(),
             "pid": pid,
             "parent_pid": threads[0].parent_pid,
+            "cgroup": cgroup,
             "threads": [(thread.tid, thread.name) for thread in threads],
             "maps": [(m.start, m.end, m.offset, m.inode, m.path) for m in mappings],
         }

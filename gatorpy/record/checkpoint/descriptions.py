@@ -28,6 +28,7 @@ _KEPT: dict[Kind, tuple[tuple[str, ...], int | None]] = {
     Kind.JIT: (("pid",), None),  # `JitMaps` bounds these
     Kind.PYTHON_CODE: (("pid",), None),
     Kind.COMMAND: (("pid",), 1),
+    Kind.USAGE: (("pid",), 1),
     Kind.SENSOR: (("id",), 1),
     Kind.MEASURES: (("sensor",), 1),
     Kind.ENERGY_MODEL: ((), 1),
@@ -93,8 +94,8 @@ class Descriptions:
         return self._ids_with_ip
 
     def forget_code(self, living: Container[int], before_ns: int) -> None:
-        """Drops the JIT maps, Python functions and command lines of processes that have ended."""
-        for by_pid in map(self._kept.__getitem__, (Kind.JIT, Kind.PYTHON_CODE, Kind.COMMAND)):
+        """Drops the JIT maps, Python functions, command lines and usage of ended processes."""
+        for by_pid in (self._kept[kind] for kind, (keys, _) in _KEPT.items() if keys == ("pid",)):
             for subject, kept in list(by_pid.items()):
                 if (last := kept[-1][1])["pid"] not in living and last["time_ns"] < before_ns:
                     del by_pid[subject]

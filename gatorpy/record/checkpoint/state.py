@@ -16,7 +16,7 @@ from gatorpy.record.checkpoint import descriptions
 from gatorpy.record.checkpoint.descriptions import Descriptions, Entry
 from gatorpy.record.checkpoint.tasks import Census, LivingTasks
 
-CHANGES = frozenset((Kind.PROCESS, Kind.COUNTING, Kind.HOTPLUG, Kind.MARK))
+CHANGES = frozenset((Kind.PROCESS, Kind.CGROUP, Kind.COUNTING, Kind.HOTPLUG, Kind.MARK))
 OF_THE_WHOLE_RUN = (Kind.TOTALS, Kind.PACE, Kind.SNAPSHOT_END)
 NOT_KNOWN_OF_A_PART: Body = {"lost": 0, "recorder_cpu_s": None}  # in a trailer
 _ID = struct.Struct("=Q")
@@ -144,6 +144,8 @@ class Checkpoint:
     def _apply(self, kind: Kind, body: Body) -> None:
         if kind is Kind.PROCESS:
             self._tasks.refresh(body)
+        elif kind is Kind.CGROUP:
+            self._tasks.move(body["pid"], body["path"], body["time_ns"])
         elif kind is Kind.COUNTING:
             self.is_counting = body["on"]
         elif kind is Kind.HOTPLUG:

@@ -11,6 +11,7 @@ from gatorpy.formats.kernel.sideband import Comm, Exit, Fork, Mapping, SideBand
 from gatorpy.formats.stream import ticks
 from gatorpy.formats.stream.framing import Body
 from gatorpy.model.tasks import NO_PARENT, Process, TaskTable, Thread, descendants, put_map
+from gatorpy.text.words import decode_name
 
 _MOST_PROCESSES = 1 << 16  # one whose exit was lost would otherwise stay for ever
 _Map = tuple[int, int, int, int, bytes]  # start, end, offset less start, inode, path
@@ -56,11 +57,16 @@ class LivingTasks:
 
     def refresh(self, body: Body) -> None:
         process = self._table.process(body["pid"], body["parent_pid"])
+        self.move(body["pid"], body.get("cgroup"), body["time_ns"])
         for tid, name in body["threads"]:
             process.thread(tid).comm = name
         maps = [(start, end, offset - start, *rest) for start, end, offset, *rest in body["maps"]]
         self._states[process.pid] = _State(sorted(maps), body["end_ns"], body["time_ns"])
         self._keep_to_limit()
+
+    def move(self, pid: Pid, cgroup: bytes | None, time_ns: int) -> None:
+        if cgroup and (process := self._processes.get(pid)):
+            process.cgroup, self._states[pid].changed_ns = decode_name(cgroup), time_ns
 
     def apply(self, record: SideBand) -> None:
         if record.pid <= 0:  # outside our pid namespace
@@ -96,6 +102,7 @@ class LivingTasks:
                 yield times | {
                     "pid": pid,
                     "parent_pid": self._parent_pid(process),
+                    "cgroup": process.cgroup and process.cgroup.encode(),
                     "threads": [(one.tid, one.comm) for one in threads if one.comm is not None],
                     "maps": [
                         (a, b, (a + shift) % 2**64, *rest) for a, b, shift, *rest in state.maps
@@ -135,6 +142,7 @@ class LivingTasks:
     def _forked(self, fork: Fork, seen: Process | None) -> None:
         """`seen` is the same process, if /proc showed it after this fork."""
         process = self._table.apply(fork).process
+        process.cgroup = seen.cgroup if seen else process.cgroup
         for thread in seen.threads.values() if seen else ():
             process.adopt(thread)
         if not seen:

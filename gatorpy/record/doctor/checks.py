@@ -19,9 +19,9 @@ from gatorpy.linux.perf import rights
 from gatorpy.linux.perf.ordering import memory_order
 from gatorpy.linux.perf.rights import Refusal
 from gatorpy.linux.perf.tracefs import Tracefs
-from gatorpy.linux.sensors import choice, rapl
+from gatorpy.linux.sensors import choice, devices, health, pi, rapl
 from gatorpy.linux.sensors.model import read_model
-from gatorpy.linux.sensors.sensor import POWER, UNITS, Meter, Sensor
+from gatorpy.linux.sensors.sensor import ENERGY, POWER, UNITS, Meter, Sensor
 from gatorpy.linux.uevents import CpuUevents
 from gatorpy.record.perf.probing import NO_PMU, Prober
 from gatorpy.record.perf.rings import default_ring_bytes
@@ -39,18 +39,25 @@ def survey_sensors(root: str) -> list[Value]:
     with suppress(GatorpyError):
         default = choice.choose_automatically(root)
     sensors, rows = [rail.sensor for rail in choice.find_rails(root)], []
-    try:
-        if meter := rapl.find_meter(root):
-            sensors += [*meter.parts, *meter.others]
-    except GatorpyError as failure:
-        problem = " ".join((failure.cause, *failure.fixes))
-        rows.append(_row(Sensor("rapl", "energy", float), None) | {"problem": problem})
+    for name, quantity, find in (("pi", POWER, pi.find_meter), ("rapl", ENERGY, rapl.find_meter)):
+        try:
+            if meter := find(root):
+                sensors += [*meter.parts, *meter.others]
+        except GatorpyError as failure:
+            problem = " ".join((failure.cause, *failure.fixes))
+            rows.append(_row(Sensor(name, quantity, float), None) | {"problem": problem})
     tried = zip(sensors, _try(sensors), strict=True)
     rows = [_row(sensor, default) | outcome for sensor, outcome in tried] + rows
     with suppress(GatorpyError):
         read_model(root)
         rows.append(_row(Sensor("model", POWER, float), None) | {"source": "estimated"})
     return rows
+
+
+def survey_devices(root: str) -> list[Value]:
+    """Tries whatever else a recording reads."""
+    sensors = health.find_throttles(root) + devices.find_devices(root, with_private=True)
+    return [_row(one, None) | tried for one, tried in zip(sensors, _try(sensors), strict=True)]
 
 
 def _row(sensor: Sensor, default: Meter | None) -> Value:

@@ -77,7 +77,20 @@ def format_doctor(result: dict[str, Any]) -> list[str]:
             lines.append(printable(f"NO  {check['name']}: {check['cause']}."))
             lines.append(printable(f"      {check['fix']}"))
     lines += ["", *(format_sensors(result["sensors"]) or [_NO_SENSOR])]
+    lines += _devices(result["devices"]) + list(map(printable, result["settings"]))
     return lines + (_self_test(result["self_test"]) if result["self_test"] else [])
+
+
+def _devices(devices: list[dict[str, Any]]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for one in (one for one in devices if not one["problem"]):
+        names.setdefault(one["quantity"].replace("_", " "), []).append(one["name"])
+    rows = [[quantity, ", ".join(some)] for quantity, some in names.items()]
+    rows += [
+        [one["quantity"], f"{one['name']}: {one['problem']}"] for one in devices if one["problem"]
+    ]
+    columns = [Column("Also recorded", is_text=True), Column("", is_text=True)]
+    return ["", *format_table(columns, rows)] if rows else []
 
 
 def _self_test(results: list[dict[str, Any]]) -> list[str]:

@@ -23,13 +23,14 @@ from gatorpy.events.plan import (
 from gatorpy.formats.kernel.registers import chain_mask, kernel_family, unwinding_mask
 from gatorpy.formats.kernel.tracepoint import Tracepoint
 from gatorpy.formats.stream.roles import (
+    DEVFREQ,
     SCHEDULER_TRACEPOINTS,
     SYSCALL_TRACEPOINTS,
     WAKING,
     CallGraph,
     Scope,
 )
-from gatorpy.linux.files import kernel_setting
+from gatorpy.linux.files import kernel_setting, list_directory
 from gatorpy.linux.machine import Machine
 from gatorpy.linux.own_process import in_pid_namespace
 from gatorpy.linux.perf.rights import (
@@ -238,6 +239,8 @@ class Choices:
         found = {name: tracefs.get(name) for name in SCHEDULER_TRACEPOINTS}
         if missing := [name for name, tracepoint in found.items() if not tracepoint]:
             self._notices.add("no_tracepoint", f"this kernel has no {' or '.join(missing)}.")
+        if list_directory("/sys/class/devfreq"):
+            found[DEVFREQ] = tracefs.get(DEVFREQ)
         return {name: tracepoint for name, tracepoint in found.items() if tracepoint}
 
     def _workloads_wakeups(self, tracefs: Tracefs, keep: ExitStack) -> dict[str, Tracepoint]:

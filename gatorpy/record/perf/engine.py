@@ -194,7 +194,7 @@ class PerfEngine:
 
     def _describe_workload(self, pids: list[Pid]) -> None:
         workload = self.workload
-        describe_workload(self._recorder.writer, pids, workload)
+        describe_workload(self._recorder.writer, pids, workload, self._target.cgroups)
         if workload and workload.privileged and self._recording.scope is Scope.WORKLOAD:
             self._recorder.notices.add(
                 "privileged",

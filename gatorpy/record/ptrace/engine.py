@@ -74,7 +74,7 @@ class PtraceEngine:
             await self.events.attach(self._target.pids, self._target.tids)
         for pid in pids:
             self._recorder.table.add_workload(pid)
-        descriptions.describe_workload(self._recorder.writer, pids, command)
+        descriptions.describe_workload(self._recorder.writer, pids, command, self._target.cgroups)
         return pids
 
     async def begin(self, tasks: trio.Nursery) -> None:

@@ -11,7 +11,7 @@ import trio
 
 from gatorpy.errors import GatorpyError
 from gatorpy.formats.stream.framing import Body, Kind
-from gatorpy.linux.sensors import health
+from gatorpy.linux.sensors import devices, health
 from gatorpy.linux.sensors.choice import machine_root
 from gatorpy.linux.sensors.sensor import UNITS, Sensor
 from gatorpy.record.control import Switchable
@@ -22,7 +22,9 @@ from gatorpy.record.sensors.source import Announced, PowerSource, read_now, tota
 from gatorpy.record.writer import Writer
 
 log = logging.getLogger(__name__)
-_HEALTH_HZ = 1.0
+_HEALTH_HZ, _LOAD_HZ = 1.0, 10.0
+_QUICK = ("load", "busy", "bandwidth")
+_OF_OTHERS = ("stall", "swap")
 _WRITE_S = 0.1  # sooner than the flush that passes them, as a rule
 
 
@@ -44,8 +46,14 @@ class Sensing:
     and `finish` just after it stops."""
 
     def __init__(
-        self, source: PowerSource | None, is_system: bool, writer: Writer, resources: ExitStack
+        self,
+        source: PowerSource | None,
+        is_system: bool,
+        is_workload_only: bool,
+        writer: Writer,
+        resources: ExitStack,
     ) -> None:
+        """`is_workload_only` is for where that was asked for, and not just all that is allowed."""
         self._source, self._writer = source, writer
         self._ids = itertools.count()
         self._feeds: dict[Feed, list[int]] = {}
@@ -59,8 +67,12 @@ class Sensing:
             if source.others:
                 self._add(source.others)
         root = machine_root()
-        if slow := health.find_throttles(root) + (health.find_loads(root) if is_system else []):
-            self._add(Poller(slow, _HEALTH_HZ))
+        found = health.find_throttles(root) + (health.find_memory(root) if is_system else [])
+        found += devices.find_devices(root, is_system)
+        found = [one for one in found if not (is_workload_only and one.quantity in _OF_OTHERS)]
+        for is_quick, rate_hz in ((False, _HEALTH_HZ), (True, _LOAD_HZ)):
+            if sensors := [one for one in found if (one.quantity in _QUICK) == is_quick]:
+                self._add(Poller(sensors, rate_hz))
         for feed in self._feeds:
             resources.callback(feed.stop)
 
@@ -88,6 +100,10 @@ class Sensing:
         if self._source:
             self._source.report_problems(notices)
 
+    def describe_quota(self, cgroup: str, number: int | None) -> int:
+        """Describes a sensor of what a cgroup's quota takes. Any thread may call it."""
+        return self._describe(Sensor(cgroup, "throttled", float), None, False, number)
+
     @property
     def _total(self) -> Feed | None:
         return self._source.feed if self._source else None
@@ -95,14 +111,16 @@ class Sensing:
     def _add(self, feed: Feed, is_total: bool = False) -> None:
         self._feeds[feed] = [self._describe(sensor, feed, is_total) for sensor in feed.sensors]
 
-    def _describe(self, sensor: Sensor, feed: Feed, is_total: bool) -> int:
-        number = next(self._ids)
+    def _describe(
+        self, sensor: Sensor, feed: Feed | None, is_total: bool, number: int | None = None
+    ) -> int:
+        number = next(self._ids) if number is None else number
         body = {
             "id": number,
             "name": sensor.name.encode(errors="backslashreplace").decode(),
             "quantity": sensor.quantity,
             "unit": UNITS[sensor.quantity],
-            "rate_hz": feed.rate_hz,
+            "rate_hz": feed and feed.rate_hz,
             "is_total": is_total,
             "normal": sensor.normal,
         }

@@ -125,6 +125,7 @@ class PowerSource:
 
     def __init__(self, name: str, feed: Feed, others: Feed | None = None) -> None:
         self.name, self.feed, self.others = name, feed, others
+        self.pace: Callable[[], str | None] = lambda: None
         self.quantity = feed.sensors[0].quantity
 
     def report_problems(self, notices: Notices) -> None:
@@ -133,6 +134,8 @@ class PowerSource:
             what = "failed at times" if feed.has_read else "gave no reading"
             why = feed.problem or "it did not answer in time"
             notices.add("sensor_failed", f"the sensor {self.name} {what}: {why}.")
+        if pace := self.pace():
+            notices.add("sensor_pace", pace)
         if guesses := sum(odometer.guesses for odometer in feed.odometers if odometer):
             notices.add(
                 "sensor_wrapped",
@@ -165,7 +168,9 @@ def open_source(
     feed = Poller(meter.parts, _limited(rate_hz, meter.parts), _limited(tick_hz, meter.parts))
     log.info("reading %s at %g Hz", meter.name, feed.rate_hz)
     others = Poller(meter.others, _limited(rate_hz, meter.others)) if meter.others else None
-    return PowerSource(meter.name, feed, others)
+    source = PowerSource(meter.name, feed, others)
+    source.pace = meter.pace
+    return source
 
 
 def _limited(rate_hz: float, sensors: Sequence[Sensor]) -> float:

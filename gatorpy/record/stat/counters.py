@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 from collections import defaultdict
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -12,9 +13,10 @@ from gatorpy.formats.ids import Pid
 from gatorpy.formats.kernel.perf_abi import DUMMY, TIMES, Flag
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
+from gatorpy.linux.cgroups import mount_of
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, read_machine
-from gatorpy.linux.perf.perf_event import ANY, Count, PerfEvent
+from gatorpy.linux.perf.perf_event import ANY, CgroupFd, Count, PerfEvent
 from gatorpy.record.notices import Notices
 from gatorpy.record.perf.opening import is_unsupported, open_event
 from gatorpy.record.perf.probing import Prober
@@ -184,7 +186,11 @@ class Counters(AbstractContextManager["Counters"]):
         flags = attr.flags | Flag.INHERIT if tid != ANY else attr.flags
         attr = replace(attr, flags=flags if leader else flags | Flag.DISABLED, read_format=TIMES)
         try:
-            return open_event(attr, tid, cpu, leader)
+            with ExitStack() as folders:
+                if event.cgroup:
+                    folder = os.open(f"{mount_of('perf_event')}{event.cgroup}", os.O_RDONLY)
+                    folders.callback(os.close, folder)
+                return open_event(attr, CgroupFd(folder) if event.cgroup else tid, cpu, leader)
         except OSError as failure:
             if failure.errno == errno.ESRCH or (event is _PRESENCE_EVENT):
                 raise

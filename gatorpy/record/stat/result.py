@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -12,10 +13,12 @@ from gatorpy.events import generic
 from gatorpy.events.estimates import Estimate, mean_of_runs
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
+from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.metrics import ACCESSES, formula_name
 from gatorpy.record.options import Reason, StatOptions
 from gatorpy.record.stat.metrics import cluster_values, metric_values, summary
 from gatorpy.record.stat.runs import Run, Stat, StatInterval
+from gatorpy.text.words import decode_name
 
 Value = dict[str, Any]
 _CACHE = list(map(formula_name, generic.CACHE))
@@ -32,10 +35,10 @@ class Derived:
 
 def derive(rows: Sequence[Estimate], elapsed_s: float, is_workload: bool) -> Iterator[Derived]:
     # Only counts of the same thing, on the same CPUs, may be divided.
-    counts = {(_name(r), r.event.exclusions, r.place, r.only_on): r.value for r in rows}
-    clocks = {r.place: r.value for r in rows if _name(r) in _CLOCKS}
+    counts = {(_name(row), *_setting(row)): row.value for row in rows}
+    clocks = {(r.place, r.event.cgroup): r.value for r in rows if _name(r) in _CLOCKS}
     for row in rows:
-        name, alike = _name(row), (row.event.exclusions, row.place, row.only_on)
+        name, alike = _name(row), _setting(row)
         # The clocks run on whatever is excluded, so only all of the cycles give a frequency.
         is_all = not (row.event.exclusions or row.only_on)
         if row.value is None:
@@ -44,10 +47,14 @@ def derive(rows: Sequence[Estimate], elapsed_s: float, is_workload: bool) -> Ite
             yield Derived("ipc", row.value / cycles, row)
         elif name in _MISSES and (tries := counts.get((_MISSES[name], *alike))):
             yield Derived("miss_pct", 100 * row.value / tries, row)
-        elif name in _CLOCKS and is_workload and elapsed_s:
+        elif name in _CLOCKS and (is_workload or row.event.cgroup) and elapsed_s:
             yield Derived("cpus_used", row.value / 1e9 / elapsed_s, row)
-        elif name == "cycles" and is_all and (time_ns := clocks.get(row.place)):
+        elif name == "cycles" and is_all and (time_ns := clocks.get((row.place, row.event.cgroup))):
             yield Derived("ghz", row.value / time_ns, row)
+
+
+def _setting(row: Estimate) -> tuple[object, ...]:
+    return row.event.exclusions, row.place, row.only_on, row.event.cgroup
 
 
 def _name(row: Estimate) -> str:
@@ -115,6 +122,8 @@ def _counts(rows: list[Estimate], elapsed_s: float, scope: Scope) -> list[Value]
     return [
         {
             "event": row.event.text,
+            "cgroup": row.event.cgroup and decode_name(os.fsencode(row.event.cgroup)),
+            "name": row.event.cgroup and cgroup_name(decode_name(os.fsencode(row.event.cgroup))),
             "cpu": row.place.cpu,
             "cluster": row.place.cluster,
             "cpus": sorted(row.only_on or row.place.cpus),

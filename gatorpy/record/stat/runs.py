@@ -5,13 +5,14 @@ from __future__ import annotations
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 import trio
 
+from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.events import generic
 from gatorpy.events.estimates import Estimate, Place, Status, estimate, sum_of_intervals
 from gatorpy.events.event import Event
@@ -19,7 +20,7 @@ from gatorpy.events.metric_groups import PlannedMetric, pack
 from gatorpy.events.names import EventNames
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
-from gatorpy.linux import own_process
+from gatorpy.linux import cgroups, own_process
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.perf.perf_event import ANY, Count
@@ -139,6 +140,8 @@ class Stat:
                 clock if options.metrics else _DEFAULT_EVENTS.format(clock=clock)
             ]
             typed = self._names.groups([*named, *_DETAILS[: options.detail]])
+        paths = self._cgroups()
+        typed = [[replace(e, cgroup=path) for e in group] for path in paths for group in typed]
         events = [access.limited(event) or event for group in typed for event in group]
         numbered = iter(enumerate(events))
         groups: list[Group] = [[next(numbered) for _ in group] for group in typed]
@@ -146,6 +149,7 @@ class Stat:
         groups = [[member for member in group if member[0] not in ruled_out] for group in groups]
         self.metrics: list[PlannedMetric] = []
         for group in self._metric_groups() if options.metrics else ():
+            group[:] = [replace(event, cgroup=paths[0]) for event in group]
             groups.append(list(enumerate(group, len(events))))
             events += group
         by_cpu = options.split is not Split.NONE
@@ -165,6 +169,17 @@ class Stat:
         if self.metering:
             self.metering.report_problems([run.energy for run in runs], self._notices)
         return runs
+
+    def _cgroups(self) -> Sequence[str | None]:
+        options = self._options
+        if not (options.target.cgroups or options.by_cgroup):
+            return [None]
+        paths = cgroups.countable(options.target.cgroups, options.by_cgroup)
+        if not paths:
+            raise GatorpyError("no cgroup but the root has a process.", "Leave out --by cgroup.")
+        if options.metrics and len(paths) > 1:
+            raise UsageError("-M takes one cgroup at a time.", "Name one with --cgroup.")
+        return paths
 
     def _metric_groups(self) -> list[list[Event]]:
         prober, groups = Prober(self.machine, self._options.target.cpus), []

@@ -33,6 +33,8 @@ def format_stat(result: Value) -> list[str]:
         subject = command if result["scope"] == "workload" else f"the whole system during {command}"
     elif workload:
         subject = f"process {', '.join(map(str, workload['pids']))}"
+    if any(count["cgroup"] for count in result["counts"]):
+        subject = subject.replace("the whole system", "each cgroup and those below it", 1)
     runs = f", mean of {result['runs']} runs" if result["runs"] > 1 else ""
     elapsed = f"{result['elapsed_s']:.6f}" + ("" if spread is None else f" +- {spread:.6f}")
     began = result["started"][:19].replace("T", " ")
@@ -87,7 +89,8 @@ def csv_rows(result: Value) -> list[str]:
     for count in counts:
         derived = next(iter(count["derived"].items()), (None, None))
         fields = (count[name] for name in CSV_HEADER.split(",")[1:-2])
-        writer.writerow(map(_as_text, (time_s, *fields, *derived)))
+        cgroup = filter(None, [count["cgroup"]])
+        writer.writerow(map(_as_text, (time_s, *fields, *derived, *cgroup)))
     for one in result["metrics"]:
         status = "not counted" if one["value"] is None else "counted"
         figures = (one["value"], one["unit"], one["running_pct"], None, status)
@@ -114,7 +117,8 @@ def perf_rows(result: Value, separator: str) -> list[str]:
         )
         ran = [f"{(count['running_s'] or 0) * 1e9:.0f}", f"{running_pct or 0:.2f}"]
         metric = next(([f"{v:.3f}", name] for name, v in count["derived"].items()), ["", ""])
-        cells = [*first, amount, unit, printable(count["event"]), *spread, *ran, *metric]
+        names = filter(None, (count["event"], count["cgroup"]))
+        cells = [*first, amount, unit, *map(printable, names), *spread, *ran, *metric]
         rows.append(separator.replace("\\t", "\t").join(cells))
     for one in (one for one in result["metrics"] if one["value"] is not None):
         first = [f"{result['time_s']:.9f}"] if "time_s" in result else []
@@ -144,6 +148,10 @@ def _table(result: Value, is_system: bool, least_width: int = 0) -> list[str]:
         for count in counts
     ]
     rows += [_energy_row(energy)] if energy else []
+    if any(count["cgroup"] for count in counts):
+        columns.insert(1, Column("Cgroup", is_text=True))
+        for row, name in zip(rows, [*(count["name"] for count in counts), ""], strict=False):
+            row.insert(1, name)
     first = int(not is_split)
     return format_table(columns[first:], [row[first:] for row in rows])
 
@@ -175,7 +183,7 @@ def _amount(count: Value) -> tuple[str, str]:
 
 def _notes(count: Value, is_system: bool) -> str:
     notes = [_DERIVED[name].format(value) for name, value in count["derived"].items()]
-    if is_system and "ghz" in count["derived"]:
+    if is_system and "ghz" in count["derived"] and not count["cgroup"]:
         notes.append("idle time included")
     if count["stddev"] is not None and count["value"]:
         notes.append(f"+- {count['stddev'] / count['value']:.2%}")

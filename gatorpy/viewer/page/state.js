@@ -12,6 +12,7 @@ const DEFAULTS = {
   cpus: /** @type {number[]} */ ([]),
   system: false,
   path: false,
+  cgroups: false,
   weight: "cpu",
   search: "",
   inverted: false,

@@ -1,9 +1,9 @@
 /** The threads that have a lane, and the name and colour of any thread that has been seen. */
 
-import { Asker, address } from "./api.js";
-import { capture, link } from "./capture.js";
+import { Asker, address, get } from "./api.js";
+import { capture, isGrowing, link } from "./capture.js";
 import { find, steady } from "./dom.js";
-import { notify, state, watch } from "./state.js";
+import { adjust, choose, notify, state, watch } from "./state.js";
 import { threadColor } from "./theme.js";
 
 /** @import { Named, Thread } from "./types.js" */
@@ -40,7 +40,26 @@ export function listedThreads() {
   return [...others.values(), ...busiest];
 }
 
+/** Follows the button, and what `--by cgroup` and `--cgroup` ask for. */
+function startCgroups() {
+  const button = find("#by-cgroup");
+  button.addEventListener("click", () => choose({ cgroups: !state.cgroups }));
+  let hasStarted = Boolean(location.hash);
+  watch(async () => {
+    button.hidden = !capture.has_cgroups;
+    button.ariaPressed = String(state.cgroups);
+    const isReady = capture.state === "live" || !isGrowing();
+    if (hasStarted || !(capture.starts_by_cgroup && capture.thread_count && isReady)) return;
+    hasStarted = true;
+    const asked = address("threads", { in_cgroups: true, limit: MOST_LANES });
+    /** @type {{threads: Thread[]}} */
+    const found = capture.starts_in_cgroups ? await get(asked) : { threads: [] };
+    adjust({ cgroups: true, threads: found.threads.map(({ id }) => id).sort((a, b) => a - b) });
+  });
+}
+
 export function startThreads() {
+  startCgroups();
   let listedFor = "";
   /** @type {Asker<{total: number, threads: Thread[]}>} */
   const busiest = new Asker(

@@ -21,6 +21,9 @@
  * @property {boolean} has_stacks
  * @property {boolean} has_switches
  * @property {boolean} has_phases
+ * @property {boolean} has_cgroups
+ * @property {boolean} starts_by_cgroup
+ * @property {boolean} starts_in_cgroups
  * @property {boolean} starts_at_slowest
  * @property {{id: string, title: string, available: boolean, why: string | null}[]} weights
  * @property {{name: string, cpus: number[]}[]} clusters
@@ -45,6 +48,8 @@
  * @property {number} pid
  * @property {string} process
  * @property {string | null} command
+ * @property {string | null} cgroup
+ * @property {string | null} cgroup_name
  * @property {boolean} workload
  */
 /** @typedef {Named & {id: number, cpu_s: number | null}} Thread */

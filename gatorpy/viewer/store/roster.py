@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from gatorpy.arrays.table import Array
+from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.rows import Json
 from gatorpy.model.tasks import Thread
 from gatorpy.read.tasks import Tasks, public_id
@@ -37,7 +38,7 @@ class Roster:
 
     def described(self, number: int) -> Json:
         if not (thread := self.threads.get(number)):
-            unknown = dict.fromkeys(("tid", "pid", "command"))
+            unknown = dict.fromkeys(("tid", "pid", "command", "cgroup", "cgroup_name"))
             return unknown | {"name": "[unknown]", "process": "", "workload": False}
         argv = self._tasks.argv(thread.process)
         return {
@@ -46,6 +47,8 @@ class Roster:
             "pid": public_id(thread.process.pid),
             "process": thread.process.name,
             "command": argv and format_command(argv)[:_LONGEST_COMMAND],
+            "cgroup": thread.process.cgroup,
+            "cgroup_name": thread.process.cgroup and cgroup_name(thread.process.cgroup),
             "workload": thread.process.in_workload,
         }
 

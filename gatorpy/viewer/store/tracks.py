@@ -10,7 +10,7 @@ import numpy as np
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.counter_rates import CounterRates, SampledRates
 from gatorpy.analysis.timeline.cpu_states import CpuStates
-from gatorpy.analysis.timeline.sensors import SensorSpans, shown_unit
+from gatorpy.analysis.timeline.sensors import SensorSpans, shown_name, shown_unit
 from gatorpy.analysis.timeline.spans import Levels, inside
 from gatorpy.arrays.table import Array, Table
 from gatorpy.formats.stream.roles import Role
@@ -22,8 +22,9 @@ from gatorpy.viewer.store.spans import SpanRows, in_row
 RATE_STEP_NS = 5_000_000
 _SAMPLED_STEP_NS = 20_000_000
 _KINDS = {"power": "power", "energy": "power", "temperature": "temperature"}
+_KINDS |= dict.fromkeys(("load", "busy", "bandwidth", "throttled"), "device")
 _TITLES = {"frequency_cap": "frequency cap", "device_frequency": "frequency"}
-_ORDER = ("frequency", "ipc", "power", "temperature", "counter", "sensor")
+_ORDER = ("frequency", "ipc", "power", "temperature", "device", "counter", "sensor")
 _Key = tuple[str, int]  # a kind or a counter's name, and a CPU or a sensor's number
 
 
@@ -101,9 +102,9 @@ class Graphs:
                 own.append((f"counter{place}", "counter", name, "/s", keys))
             for name, kind, title, unit, keys in own:
                 found.append(Graph(f"{name}:{number}", kind, whose + title, unit, number, keys))
-        for number, sensor in meta.sensors.all.items():
+        for number, sensor in self._sensors.sensors.items():
             kind, keys = _KINDS.get(sensor.quantity, "sensor"), self._keys("sensor", [number])
-            title = f"{sensor.name} {_TITLES.get(sensor.quantity, '')}".strip()
+            title = f"{shown_name(sensor)} {_TITLES.get(sensor.quantity, '')}".strip()
             unit = "°C" if kind == "temperature" else shown_unit(sensor)
             found.append(Graph(f"sensor:{number}", kind, title, unit, None, keys))
         return sorted((one for one in found if one.keys), key=lambda one: _ORDER.index(one.kind))

@@ -8,7 +8,7 @@ import pytest
 import gatorpy
 from gatorpy.cli.main import main
 from gatorpy.errors import GatorpyError, UsageError
-from gatorpy.linux.sensors import health
+from gatorpy.linux.sensors import devices, health
 from gatorpy.linux.sensors.bench import parse_reading, split_unit
 from gatorpy.linux.sensors.choice import choose, choose_automatically
 from gatorpy.linux.sensors.model import read_model
@@ -194,7 +194,8 @@ def test_an_abstract_model_is_refused(tmp_path, settings):
 
 def test_what_explains_a_slow_board(tmp_path):
     root = write_tree(tmp_path, HEALTH)
-    found = health.find_throttles(root) + health.find_loads(root)
+    found = health.find_throttles(root) + health.find_memory(root)
+    found += devices.find_devices(root, with_private=True)
     assert {(s.quantity, s.name): (s.read() * s.scale, s.normal) for s in found} == {
         ("temperature", "cpu-thermal"): (81.5, None),
         ("cooling_state", "cpufreq-cpu0"): (2, 0),

@@ -55,3 +55,35 @@ HEALTH = (
     | folder("sys/class/net/eth0/statistics", rx_bytes=11, tx_bytes=22)
     | folder("sys/class/net/lo/statistics", rx_bytes=1, tx_bytes=1)
 )
+
+
+def v3d_stats(render_ns):
+    rows = [f"{queue}\t100\t7\t{ns}" for queue, ns in (("bin", 0), ("render", render_ns))]
+    return "\n".join(["queue\ttimestamp\tjobs\truntime", *rows])
+
+
+def fdinfo(driver, client=3, resident="64 MiB", **engines_ns):
+    keys = {"driver": driver, "client-id": client, "resident-memory": resident}
+    keys |= {f"engine-{name}": f"{ns} ns" for name, ns in engines_ns.items()}
+    return "pos:\t0\n" + "".join(f"drm-{key}:\t{value}\n" for key, value in keys.items())
+
+
+PMIC = """\
+   3V3_SYS_A current(1)=0.10000000A
+  VDD_CORE_A current(7)={amps:.8f}A
+   3V3_SYS_V volt(9)=3.00000000V
+  VDD_CORE_V volt(15)=0.50000000V
+     EXT5V_V volt(24)=5.10000000V
+"""
+_DEVFREQ = "sys/class/devfreq"
+PI_5 = {"proc/device-tree/compatible": "raspberrypi,5-model-b\0brcm,bcm2712\0", "dev/vcio": ""}
+PI_5 |= folder("sys/bus/platform/drivers/v3d/1002000000.v3d", gpu_stats=v3d_stats(0))
+RK3588 = (
+    folder(f"{_DEVFREQ}/fb000000.gpu", cur_freq=300_000_000, load="95@300000000Hz")
+    | folder(f"{_DEVFREQ}/fdab0000.npu", cur_freq=10**9, load="100@1000000000Hz")
+    | folder(f"{_DEVFREQ}/dmc", cur_freq=528_000_000, load="12@528000000Hz")
+    | folder("sys/kernel/debug/rknpu", load="NPU load:  Core0: 61%, Core1:  7%, Core2:  0%,")
+)
+ORIN = folder(f"{_DEVFREQ}/17000000.gpu", cur_freq=624_750_000) | folder(
+    f"{_DEVFREQ}/17000000.gpu/device", load=425
+)

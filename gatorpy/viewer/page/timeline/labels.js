@@ -83,7 +83,7 @@ function selects(row) {
 /** @param {Row} row */
 function aside(row) {
   if (row.kind === "group" && row.cpus.length) return cpuList(row.cpus);
-  if (row.kind === "process") return `${row.threads[0].pid}`;
+  if (row.kind === "process") return row.aside;
   const scale = row.kind === "track" && scaleOf(row.track);
   if (scale) return `0 – ${quantity(scale, row.track.unit)}`;
   if (row.kind === "thread" && row.thread.cpu_s !== null) return duration(row.thread.cpu_s);
@@ -95,11 +95,7 @@ function build(row) {
   const label = make(
     "button",
     { className: "label", title: row.title, onclick: (event) => press(row, event) },
-    make(
-      "span",
-      { className: "clipped" },
-      row.kind === "process" ? row.threads[0].process : row.title,
-    ),
+    make("span", { className: "clipped" }, row.kind === "process" ? row.name : row.title),
     make("span", { className: "aside" }, ""),
   );
   label.dataset.focus = row.key;

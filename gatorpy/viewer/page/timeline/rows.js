@@ -2,6 +2,7 @@
 
 import { capture } from "../capture.js";
 import { counted, whole } from "../format.js";
+import { state } from "../state.js";
 import { listedThreads, MOST_LANES, threads } from "../threads.js";
 
 /** @import { Thread, Track } from "../types.js" */
@@ -11,7 +12,7 @@ import { listedThreads, MOST_LANES, threads } from "../threads.js";
  *   | {kind: "cpu", cpu: number}
  *   | {kind: "track", track: Track}
  *   | {kind: "thread", thread: Thread}
- *   | {kind: "process", threads: Thread[]}
+ *   | {kind: "process", threads: Thread[], name: string, aside: string}
  *   | {kind: "more"}} Content
  * @typedef {Content & {key: string, title: string}} Unplaced
  * @typedef {Unplaced & {top: number, height: number}} Row
@@ -79,18 +80,22 @@ function trackRows(cluster, name) {
 
 /** @returns {Unplaced[]} */
 function threadRows() {
-  /** @type {Map<number, Thread[]>} */
-  const byProcess = new Map();
+  /** @type {Map<number | string | null, Thread[]>} */
+  const families = new Map();
   for (const thread of listedThreads()) {
-    byProcess.set(thread.pid, [...(byProcess.get(thread.pid) ?? []), thread]);
+    const key = state.cgroups ? thread.cgroup : thread.pid;
+    families.set(key, [...(families.get(key) ?? []), thread]);
   }
   /** @type {Unplaced[]} */
   const rows = [];
-  for (const [pid, own] of byProcess) {
-    const title = own[0].command ?? own[0].process;
-    // A heading would only repeat the page's own, or its one thread's name.
-    if (byProcess.size > 1 && pid && (own[0].command || own.length > 1)) {
-      rows.push({ kind: "process", key: `process:${pid}`, title, threads: own });
+  for (const [key, own] of families) {
+    const [{ command, process, cgroup, cgroup_name }] = own;
+    const family = { kind: /** @type {const} */ ("process"), key: `process:${key}`, threads: own };
+    if (state.cgroups) {
+      rows.push({ ...family, title: cgroup ?? "", name: cgroup_name ?? "[unknown]", aside: "" });
+    } else if (families.size > 1 && key && (command || own.length > 1)) {
+      // Otherwise a heading would only repeat the page's own, or its one thread's name.
+      rows.push({ ...family, title: command ?? process, name: process, aside: `${key}` });
     }
     for (const thread of own) {
       rows.push({ kind: "thread", key: `thread:${thread.id}`, title: thread.name, thread });

@@ -165,7 +165,7 @@ export function drawWaits(pen, rows, top) {
     const [to, from] = [lanes.get(thread), lanes.get(waker?.id ?? -1)];
     if (!(to && from)) continue;
     const [tail, tip] = [from, to].map((row) => row.top + row.height / 2 - top);
-    const [x, back] = [xOf(woken), tip + Math.sign(tail - tip) * HEAD * 1.6];
+    const [x, back] = [Math.round(xOf(woken)), tip + Math.sign(tail - tip) * HEAD * 1.6];
     pen.fillStyle = color("ink");
     pen.fillRect(x - 1, Math.min(tail, back), 2, Math.abs(tail - back));
     pen.fill(new Path2D(`M${x} ${tip}L${x - HEAD} ${back}L${x + HEAD} ${back}Z`));
