@@ -1,4 +1,4 @@
-"""A system-wide Linux profiler for ARM boards. `gatorpy.open` is the public Python API."""
+"""A system-wide Linux profiler for ARM boards. This is the public Python API."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ TYPE_CHECKING = False  # importing `typing` would slow every command's start
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    import pyarrow
+
     from gatorpy.api import Capture, StrPath
     from gatorpy.linux.sensors.sensor import Sensor
 
 __version__ = "0.1.0"
-__all__ = ["CaptureError", "Sensor", "open"]
+__all__ = ["CaptureError", "Sensor", "open", "query"]
 
 
 def open(
@@ -27,6 +29,16 @@ def open(
     from gatorpy.api import Capture, checked_places
 
     return Capture(path, checked_places(sysroot, symbols))
+
+
+def query(
+    sql: str, *paths: StrPath, spark: str | None = None, system: bool = False
+) -> pyarrow.Table:
+    """Ask SQL of captures, folders of them and data sets, as `gatorpy query` does. Raises
+    `CaptureError`, and warns of each file that is damaged."""
+    from gatorpy.api import run_query
+
+    return run_query(sql, paths or ("capture.gpy",), spark, system)
 
 
 def __getattr__(name: str) -> type[Sensor]:

@@ -275,6 +275,25 @@ class Capture:
         return reader
 
 
+def run_query(sql: str, paths: Iterable[StrPath], spark: str | None, system: bool) -> Any:
+    from warnings import warn
+
+    from gatorpy.analysis.weighing import Weighing
+    from gatorpy.commands.many import Warnings
+    from gatorpy.commands.query.converted import Conversion
+    from gatorpy.commands.query.data_set import engine_over
+
+    def weigh(path: str) -> Weighing:
+        return Weighing(Reader(path, checked_places(None, ())), Query("function", system))
+
+    conversion, warnings = Conversion(weigh, ascii({"system": True} if system else {})), Warnings()
+    with engine_over([os.fspath(path) for path in paths], spark, conversion, warnings) as engine:
+        table = engine.run(sql).read_all()
+    for text in warnings.texts():
+        warn(text, stacklevel=3)
+    return table
+
+
 def _query(
     by: str,
     inline: bool,

@@ -98,31 +98,50 @@ def put(kind: str, key: str, write: Callable[[BinaryIO], None], size: int | None
     with _writable(os.path.join(base, _SHELF)) as shelf:
         if size:
             _prune(shelf, bound - size)
-        partial = os.path.join(shelf, f"new-{os.urandom(16).hex()}.partial")
-        try:
-            with open(partial, "xb", opener=lambda at, flags: os.open(at, flags, 0o600)) as file:
-                _hand_over(file.fileno())
-                write(file)
-            if os.path.getsize(partial) > bound:
+        with new_entry(shelf, name) as file:
+            write(file)
+            file.flush()
+            if os.fstat(file.fileno()).st_size > bound:
                 raise too_large
-            os.replace(partial, os.path.join(shelf, name))
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(partial)
-            raise
         _prune(shelf, bound, spare=name)
     return os.path.join(base, _SHELF, name)
 
 
+@contextmanager
+def new_entry(shelf: str, name: str) -> Iterator[BinaryIO]:
+    partial = os.path.join(shelf, f"new-{os.urandom(16).hex()}.partial")
+    try:
+        with open(partial, "xb", opener=lambda at, flags: os.open(at, flags, 0o600)) as file:
+            _hand_over(file.fileno())
+            yield file
+        os.replace(partial, os.path.join(shelf, name))
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise
+
+
+@contextmanager
+def own_shelf(name: str) -> Iterator[str]:
+    """A folder that its user prunes. With no cache to write, it lasts only for the block."""
+    import tempfile
+
+    with ExitStack() as stack:
+        shelf = None
+        if (base := folder()) and bound_bytes():
+            with suppress(OSError):
+                shelf = stack.enter_context(_writable(os.path.join(base, name)))
+        is_usable = shelf and os.access(shelf, os.W_OK)
+        yield shelf if shelf and is_usable else stack.enter_context(tempfile.TemporaryDirectory())
+
+
 def _name(kind: str, key: str, size: int | None = None) -> str:
     """Keys that differ only after a NUL get names that differ only in their last digits."""
-    digits = (
-        _digest(key.partition("\0")[0])[: 32 - _VERSION_DIGITS] + _digest(key)[:_VERSION_DIGITS]
-    )
+    digits = digest(key.partition("\0")[0])[: 32 - _VERSION_DIGITS] + digest(key)[:_VERSION_DIGITS]
     return re.sub(r"\W", "-", kind) + f"-{digits}" + ("" if size is None else f".{size}")
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return str(_hashes().sha256(text.encode(errors="backslashreplace")).hexdigest())
 
 

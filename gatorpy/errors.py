@@ -24,3 +24,7 @@ class LaunchError(GatorpyError):
     def __init__(self, status: int, cause: str, *fixes: str) -> None:
         super().__init__(cause, *fixes)
         self.status = status
+
+
+class QueryError(CaptureError):
+    """The SQL is wrong, or its engine failed."""

@@ -10,6 +10,7 @@ COMMANDS = {
     "view": "show a capture in the browser, stored or live",
     "top": "show what is running now",
     "export": "write a capture for another visualiser",
+    "query": "ask SQL of a capture, or of a folder of them",
     "info": "describe a capture",
     "dump": "print a capture's events in time order",
     "pack": "make a capture readable without its binaries",

@@ -6,17 +6,21 @@ import glob
 import os
 import sys
 from argparse import SUPPRESS, Namespace
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from gatorpy.analysis.query import GROUPINGS
-from gatorpy.cli import arguments, reading, terminal
+from gatorpy.cli import arguments, reading, report, terminal
 from gatorpy.commands.diff.text import format_diff, summary
 from gatorpy.commands.report.csv import format_csv
-from gatorpy.errors import UsageError
+from gatorpy.errors import CaptureError, UsageError
+from gatorpy.folders import captures_in, is_folder
 from gatorpy.record.destination import Destination
 from gatorpy.text.columns import table_width
+
+if TYPE_CHECKING:
+    from gatorpy.commands.export.svg import Stacks
 
 
 def parser() -> arguments.Parser:
@@ -60,27 +64,10 @@ def run(given: Namespace) -> int:
         raise UsageError("standard input can't be compared with several runs.", "Save it first.")
     if given.output is not None:
         _check_picture(given.output, [*paths[0], *paths[1]])
-    query, gate = reading.query(given, given.by), given.gate or "cost"
-
-    from gatorpy.commands.diff.comparison import Comparison
-    from gatorpy.commands.diff.runs import compare_runs
-
     opened = given.output and Destination(given.output).replacement(keep_old=False)
     with opened or nullcontext() as picture:
-        sides = [[partial(reading.open_reader, given, path) for path in side] for side in paths]
-        is_one_pair = sum(map(len, paths)) == 2
-        if is_one_pair or picture:  # which is of the first run on each side
-            before, after = (side[0]() for side in sides)
-            comparison = Comparison(before, after, query, given.noise)
-            diff = comparison.result(given.fail_above, gate)
-        if not is_one_pair:
-            diff = compare_runs(sides, query, given.noise, given.fail_above, gate)
-        if picture:
-            from gatorpy.commands.export.svg import write_differential
-
-            old, new, unit = comparison.stacks()
-            title = f"From {before.source.name} to {after.source.name}"
-            write_differential(old, new, title, unit, picture, [summary(diff), *diff["warnings"]])
+        is_rotated = sum(map(len, paths)) > 2 and any(map(_is_rotated, paths))
+        diff = (_of_stretches if is_rotated else _of_runs)(given, paths, picture or None)
     try:
         _show(given, diff)
     except BrokenPipeError:  # which would pass for success, and so must not get past a gate
@@ -91,13 +78,72 @@ def run(given: Namespace) -> int:
     return _tell_gate(diff["gate"]) if diff["gate"] else 0
 
 
+def _of_runs(given: Namespace, paths: list[list[str]], picture: BinaryIO | None) -> dict[str, Any]:
+    query, gate = reading.query(given, given.by), given.gate or "cost"
+
+    from gatorpy.commands.diff.comparison import Comparison
+    from gatorpy.commands.diff.runs import compare_runs
+
+    sides = [[partial(reading.open_reader, given, path) for path in side] for side in paths]
+    is_one_pair = sum(map(len, paths)) == 2
+    if is_one_pair or picture:  # which is of the first run on each side
+        before, after = (side[0]() for side in sides)
+        comparison = Comparison(before, after, query, given.noise)
+        diff = comparison.result(given.fail_above, gate)
+    if not is_one_pair:
+        diff = compare_runs(sides, query, given.noise, given.fail_above, gate)
+    if picture:
+        names = before.source.name, after.source.name
+        _draw(*comparison.stacks(), names, diff, picture)
+    return diff
+
+
+def _of_stretches(
+    given: Namespace, paths: list[list[str]], picture: BinaryIO | None
+) -> dict[str, Any]:
+    from gatorpy.commands.diff.stretches import Stretches
+    from gatorpy.commands.export.merged import MergedStacks
+    from gatorpy.commands.many import Warnings
+    from gatorpy.commands.report.merged import merge
+
+    report.check_can_merge(given)
+    if given.gate == "elapsed":
+        raise UsageError("rotated captures time no run.", "Leave out --gate elapsed.")
+    warnings, table_of = [Warnings(), Warnings()], partial(report.table_of, given)
+    before, after = map(merge, paths, [table_of] * 2, warnings)
+    texts = warnings[0].texts() + warnings[1].texts()
+    diff = Stretches(before, after, given.noise).result(given.fail_above, texts)
+    if picture:
+        sides = [MergedStacks(one, partial(reading.weighing, given), Warnings()) for one in paths]
+        old, new = (side.by_name(1 / side.duration_s) for side in sides)
+        _draw(old, new, sides[0].unit, (given.before, given.after), diff, picture)
+    return diff
+
+
+def _draw(
+    old: Stacks, new: Stacks, unit: str, names: tuple[str, str], diff: dict[str, Any], out: BinaryIO
+) -> None:
+    from gatorpy.commands.export.svg import write_differential
+
+    title = "From {} to {}".format(*names)
+    write_differential(old, new, title, unit, out, [summary(diff), *diff["warnings"]])
+
+
+def _is_rotated(paths: list[str]) -> bool:
+    from gatorpy.read.source.source import Source
+
+    for path in filter(os.path.isfile, paths):
+        with suppress(CaptureError):
+            return "rotation" in next(Source(path).frames()).body
+    return False
+
+
 def _runs(side: str) -> list[str]:
-    if os.path.isdir(side) and not os.path.exists(os.path.join(side, "data")):  # unless perf's
-        if not (found := glob.glob(os.path.join(glob.escape(side), "*.gpy"))):
-            raise UsageError(
-                f"{side} has no captures.", f"Try: gatorpy record --repeat 5 -o {side}"
-            )
-        return sorted(found)
+    if is_folder(side):
+        try:
+            return captures_in(side)
+        except CaptureError as error:
+            raise UsageError(error.cause, f"Try: gatorpy record --repeat 5 -o {side}") from None
     return [side] if os.path.lexists(side) else sorted(glob.glob(side)) or [side]
 
 

@@ -8,15 +8,18 @@ import sys
 from argparse import Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import BinaryIO, cast
 
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.cli.overwriting import check_is_no_capture
 from gatorpy.commands.export.formats import FORMATS
+from gatorpy.commands.many import Warnings
 from gatorpy.errors import GatorpyError, UsageError
+from gatorpy.folders import captures_in, is_folder
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
-from gatorpy.text.words import format_size
+from gatorpy.text.words import count_of, format_size
 
 _CHOICES = f"Choose with --to: {', '.join(FORMATS)}."
 
@@ -45,8 +48,10 @@ def run(given: Namespace) -> int:
     query = reading.query(given)
     if query.idle_power_w and not query.by_energy:
         raise UsageError("--idle-power changes only the energy.", "Add --weight energy.")
-    _check_packages(name)
+    reading.require(name, *FORMATS[name].packages)
     check_is_no_capture(path)
+    if is_folder(given.capture):
+        return _export_folder(given, name, path)
 
     import gzip
 
@@ -74,6 +79,33 @@ def run(given: Namespace) -> int:
     return 0
 
 
+def _export_folder(given: Namespace, name: str, path: str) -> int:
+    if name not in ("svg", "folded", "parquet"):
+        raise UsageError(
+            f"{name} is of one capture, and {given.capture} is a folder.",
+            "A folder can go to svg, folded or parquet.",
+        )
+    captures, warnings = captures_in(given.capture), Warnings()
+    if name == "parquet":
+        from gatorpy.commands.query.data_set import write_data_set
+
+        if path == STANDARD_OUTPUT or os.path.isfile(path):
+            raise UsageError("a folder of captures becomes a folder.", "Name one with -o.")
+        how = reading.conversion(given), warnings, reading.counting_progress()
+        added, known = write_data_set(captures, path, *how)
+        said = f"added {count_of(added, 'capture')} to {path}, which had {known:,} of them."
+    else:
+        from gatorpy.commands.export.merged import MergedStacks
+
+        with _opened(path) as out:
+            stacks = MergedStacks(captures, partial(reading.weighing, given), warnings)
+            (stacks.write_svg if name == "svg" else stacks.write_folded)(out)
+        said = f"merged {count_of(stacks.captures, 'capture')}, in {stacks.whole_unit}."
+    terminal.warn(warnings.texts())
+    terminal.say(said)
+    return 0
+
+
 def _format_of(path: str | None) -> str:
     if path in (None, STANDARD_OUTPUT):
         raise UsageError("no format is named.", _CHOICES, "Or name a file, as in -o flames.svg.")
@@ -88,19 +120,11 @@ def _format_of(path: str | None) -> str:
 
 def _default_path(capture: str, name: str) -> str:
     """Returns a name in the working folder, since the capture's folder may be someone else's."""
-    file_name = os.path.basename(capture if os.path.isfile(capture) else arguments.DEFAULT_CAPTURE)
+    is_named = os.path.isfile(capture) or is_folder(capture)
+    file_name = (
+        os.path.basename(os.path.abspath(capture)) if is_named else arguments.DEFAULT_CAPTURE
+    )
     return file_name.removesuffix(".gpy").removesuffix(".data") + FORMATS[name].endings[0]
-
-
-def _check_packages(name: str) -> None:
-    for package in FORMATS[name].packages:
-        try:
-            importlib.import_module(package)
-        except ImportError:
-            raise GatorpyError(
-                f"{name} needs {package.rpartition('.')[2]}, which is not installed.",
-                "The extra `all` has it. In gatorpy's checkout: pip install '.[all]'",
-            ) from None
 
 
 @contextmanager

@@ -45,7 +45,8 @@ def live_options(given: argparse.Namespace) -> LiveOptions | None:
 
         erase(live.TOKEN_VARIABLE)
         erase(live.TOKEN_FILE_VARIABLE)
-    if not (given.listen or given.live_rate or (_is_pipe(given.output) and not given.last)):
+    is_piped = _is_pipe(given.output) and not (given.last or given.rotate)
+    if not (given.listen or given.live_rate or is_piped):
         return None
     return LiveOptions(given.live_rate or DEFAULT_LIVE_S, given.listen or None, token)
 

@@ -34,7 +34,9 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
         if not argv or argv[0] in ("-h", "--help", "help", "-V", "--version"):
             return _introduce(argv, is_bundle)
         command = _load(argv[0], is_bundle)
-        arguments = command.parser().parse_args(argv[1:])
+        parser = command.parser()
+        parse = parser.parse_intermixed_args if argv[0] == "query" else parser.parse_args
+        arguments = parse(argv[1:])
         vars(arguments).update(fixed or {}, typed=argv[1:])
         if getattr(arguments, "input", None):
             arguments.capture = arguments.input

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 from typing import TYPE_CHECKING
 
-from gatorpy.cli import arguments, reading, terminal
+from gatorpy.cli import arguments, reading, rotation, terminal
 from gatorpy.errors import UsageError
-from gatorpy.formats.stream import compression
 from gatorpy.record.destination import STANDARD_OUTPUT, Destination
 from gatorpy.text.words import format_size
 
@@ -25,6 +24,7 @@ def parser() -> arguments.Parser:
     add("-o", "--output", required=True, metavar="FILE", help="- for standard output")
     codecs, help_text = ("zstd", "zlib", "none"), "default: zstd where it is installed"
     add("--compress", type=arguments.word, choices=codecs, help=help_text)
+    add("--drafts", type=int, help=SUPPRESS)  # for `record --rotate`, with its --keep
     add = parser.add_argument_group("what is kept").add_argument
     reading.add_time(add)
     add("--workload-only", action="store_true", help="leave out every other process")
@@ -35,6 +35,8 @@ def parser() -> arguments.Parser:
 def run(given: Namespace) -> int:
     from gatorpy.commands.pack.packer import Packer, plan_cuts
 
+    if given.drafts is not None:
+        return rotation.pack_drafts(given)
     destination, cuts = Destination(given.output), []
     reader = reading.open_reader(given)
     if given.time or given.workload_only:
@@ -57,17 +59,8 @@ def run(given: Namespace) -> int:
 
 def write(packer: Packer, destination: Destination, codec: str | None, keep_old: bool) -> int:
     """Returns the size."""
-    from gatorpy.formats.stream.spares import Encoder
-
-    codec = codec or compression.best_codec()
-    compress, encoder, size = compression.compressor(codec), Encoder(), 0
     with destination.replacement(keep_old) as file:
-        for frame in packer.frames():
-            body = frame.body
-            if body.get("codec") == "none":
-                body = body | {"codec": codec, "data": compress(body["data"])}
-            size += file.write(encoder.encode(frame.kind, body, frame.sequence))
-    return size
+        return sum(map(file.write, packer.encoded(codec)))
 
 
 def _is_same_file(one: str, other: str) -> bool:

@@ -9,15 +9,19 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from gatorpy.cli import arguments
-from gatorpy.errors import UsageError
+from gatorpy.errors import GatorpyError, UsageError
 from gatorpy.text.words import printable
 
 if TYPE_CHECKING:
     from gatorpy.analysis.query import Query
+    from gatorpy.analysis.weighing import Weighing
     from gatorpy.api import Capture
+    from gatorpy.commands.query.converted import Conversion
     from gatorpy.read.filters import Filters
     from gatorpy.read.reader import Reader
     from gatorpy.symbols.binaries import Places
@@ -43,6 +47,23 @@ def progress(doing: str) -> Callable[[Reader | None], None] | None:
 def fetching_progress() -> Callable[[str | None], None]:
     """Returns a callback that shows downloads at once, since a server can be silent for seconds."""
     return _Line(0).show if _has_terminal() else lambda _: None
+
+
+def counting_progress() -> Callable[[str | None], None]:
+    return _Line(_PATIENCE_S).show if _has_terminal() else lambda _: None
+
+
+def require(what: str, *packages: str) -> None:
+    """Raises unless those packages of an extra are installed."""
+    for package in packages:
+        with suppress(ImportError):
+            if find_spec(package):
+                continue
+        extra = "spark" if package == "pyspark" else "all"
+        raise GatorpyError(
+            f"{what} needs {package.rpartition('.')[2]}, which is not installed.",
+            f"The extra `{extra}` has it. In gatorpy's checkout: pip install '.[{extra}]'",
+        )
 
 
 def _has_terminal() -> bool:
@@ -222,6 +243,26 @@ def open_reader(
     reader.on_progress = None if quiet else progress(doing)
     select_phases(reader)
     return reader
+
+
+def weighing(given: Namespace, path: str) -> Weighing:
+    from gatorpy.analysis.weighing import Weighing
+
+    return Weighing(open_reader(given, path, quiet=True), query(given))
+
+
+def conversion(given: Namespace) -> Conversion:
+    """Its settings come from the flags alone, so that a cached query need not load numpy."""
+    from gatorpy.commands.query.converted import Conversion
+
+    query(given)  # for its refusals
+    parser = arguments.Parser("", "")
+    for add in (add_no_inline, add_weights, add_filters, add_places):
+        add(parser)
+    plain = vars(parser.parse_args([]))
+    names = [name for name in plain if name not in ("quiet", "verbose")]
+    changed = {name: getattr(given, name) for name in names if getattr(given, name) != plain[name]}
+    return Conversion(partial(weighing, given), ascii(changed))
 
 
 def open_capture(given: Namespace, path: str | None = None) -> Capture:

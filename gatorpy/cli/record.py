@@ -20,6 +20,7 @@ from gatorpy.cli import (
     record_view,
     remote,
     repeating,
+    rotation,
     sensors,
     targets,
     terminal,
@@ -87,9 +88,11 @@ def summarise(outcome: Outcome, given: Namespace, is_packed: bool) -> None:
         limited = outcome.has_small_rings
         how = "raise ulimit -l, or use sudo, and add" if limited else "make them larger:"
         details.append(f"The rings were full. To lose less, {how} -m {larger_mib}M")
+    if given.rotate:
+        is_packed = not given.raw and rotation.can_pack()
     if "shown_output" not in given:  # the other end of --remote says it
         details += finishing.contents(given, outcome.is_system, is_packed)
-    if given.output != "-" and os.path.isfile(given.output):
+    if given.output != "-" and (given.rotate or os.path.isfile(given.output)):
         path = "" if given.output == arguments.DEFAULT_CAPTURE else f" {shlex.quote(given.output)}"
         by = " --by thread" if progress.samples is None else ""
         details.append(f"Next: gatorpy report{by}{path}")
@@ -97,7 +100,9 @@ def summarise(outcome: Outcome, given: Namespace, is_packed: bool) -> None:
     where = getattr(given, "shown_output", None) or where
     size_bytes = os.path.getsize(given.output) if is_packed else progress.size_bytes
     kept = f"{format_size(size_bytes)} in {where}"
-    if outcome.kept:
+    if given.rotate:
+        kept = f"a capture for each {given.rotate:g} s in {where}"
+    elif outcome.kept:
         kept = f"and kept the last {outcome.kept.duration_s:.2f} s, {kept}"
     elif given.listen and where == os.devnull:
         kept = "kept in no file"
@@ -177,6 +182,10 @@ def parser() -> arguments.Parser:
         help="fail unless it can be packed, with lines for every process")
     add("--last", type=arguments.positive_duration_s, metavar="T",
         help="keep only the last T, in memory; write it at the end, and on each SIGUSR2")
+    add("--rotate", type=arguments.positive_duration_s, metavar="T",
+        help="write a whole capture for each T, into the folder that -o names")
+    add("--keep", type=arguments.size_bytes, metavar="SIZE",
+        help="with --rotate, delete the oldest captures to stay within this size")
     add("--max-size", type=arguments.size_bytes, metavar="SIZE",
         help="stop at this size; with --last, the memory to use (default: 64M)")
     add("--compress", type=arguments.word, choices=("zstd", "zlib", "none"),
@@ -198,6 +207,7 @@ def parser() -> arguments.Parser:
 
 def run(given: Namespace) -> int:
     _check(given)
+    rotation.check(given)
     flight.check(given)
     if given.repeat > 1:
         return repeating.run(given)
@@ -244,6 +254,7 @@ def _record_here(given: Namespace, target: Target, registers: int) -> Outcome:
 
             assert helper
             options = replace(options, live=following, flight=flight.flight_options(given))
+            options = replace(options, rotation=rotation.rotation_options(given))
             tuning.for_recording()
             return record(options, partial(PtraceEngine, options, helper), _Console(status))
     return _record_with_perf(given, target, registers, following)
@@ -278,6 +289,7 @@ def _record_with_perf(
         max_bytes=given.max_size,
         sensor=sensors.sensor_options(given),
         live=following,
+        rotation=rotation.rotation_options(given),
     )
     with targets.helper_for(options.target) as helper, StatusLine() as status:
         from gatorpy.record.perf.engine import PerfEngine

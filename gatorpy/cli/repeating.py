@@ -29,7 +29,7 @@ def run(given: Namespace) -> int:
         raise UsageError("--repeat writes files.", "Leave out -o -, --listen, --view and --last.")
     if not (given.command or given.duration):
         raise UsageError("--repeat needs a command or --duration.", "Add: -- COMMAND")
-    _make(folder)
+    make_folder(folder, "--repeat")
     options = given.typed[: len(given.typed) - len(given.command)]
     status, is_stopped = 0, False
     for number in range(1, given.repeat + 1):
@@ -50,15 +50,15 @@ def run(given: Namespace) -> int:
     return status
 
 
-def _make(folder: str) -> None:
+def make_folder(folder: str, flag: str) -> None:
     if os.path.isdir(folder):
         return
     try:
-        os.mkdir(folder)
-        give_to_invoking_user(os.open(folder, os.O_RDONLY))
+        os.makedirs(folder)
+        give_to_invoking_user(folder)
     except OSError as failure:
         cause = f"can't make the folder {folder}: {failure.strerror}."
-        raise GatorpyError(cause, "With --repeat, -o names a folder. Choose another.") from None
+        raise GatorpyError(cause, f"With {flag}, -o names a folder. Choose another.") from None
 
 
 def _set_aside_earlier_runs(folder: str) -> None:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, cast
 from gatorpy.analysis.query import GROUPINGS, TIMED_GROUPINGS
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.errors import UsageError
+from gatorpy.folders import captures_in, is_folder
 
 if TYPE_CHECKING:
     from gatorpy.api import Capture
+    from gatorpy.commands.report.call_tree import TreeQuery
     from gatorpy.model.rows import Report
 
 # perf's keys. Of several, the first here decides, since its rows show the most of the others.
@@ -72,8 +74,11 @@ def run(given: Namespace) -> int:
         raise UsageError(
             "this report is of measured times.", "Leave out -e, --wall and the energy."
         )
-    capture = reading.open_capture(given)
-    report = _tree(capture, given) if is_tree else _report(capture, given)
+    if is_folder(given.capture):
+        report = _merged(given, is_tree)
+    else:
+        capture = reading.open_capture(given)
+        report = _tree(capture, given, _graph(given)) if is_tree else _report(capture, given)
     warnings = report["warnings"]
     try:
         if given.json:
@@ -117,13 +122,52 @@ def _report(capture: Capture, given: Namespace) -> dict[str, Any]:
     )
 
 
-def _tree(capture: Capture, given: Namespace) -> dict[str, Any]:
+def _graph(given: Namespace) -> TreeQuery:
+    from gatorpy.commands.report.call_tree import TreeQuery
+
     least = given.percent_limit
     if least is None:
         least = 0 if given.json or given.csv or given.limit == 0 else _PERCENT_LIMIT
-    return capture.call_tree(
-        callers=given.callers, callees=given.callees, percent_limit=least, **_weights(given)
+    return TreeQuery(given.callers, given.callees, least)
+
+
+def _tree(capture: Capture, given: Namespace, graph: TreeQuery) -> dict[str, Any]:
+    return capture.call_tree(**vars(graph), **_weights(given))
+
+
+def table_of(given: Namespace, path: str) -> dict[str, Any]:
+    children = not getattr(given, "no_children", False)
+    capture = reading.open_capture(given, path)
+    return capture.report(
+        given.by or "function", children=children, overview=False, **_weights(given)
     )
+
+
+def check_can_merge(given: Namespace) -> None:
+    from gatorpy.commands.report.merged import MERGED_GROUPINGS
+
+    is_timed = getattr(given, "waits", False) or getattr(given, "critical_path", False)
+    if is_timed or (given.by or "function") not in MERGED_GROUPINGS:
+        raise UsageError(
+            f"a folder is merged by {', '.join(MERGED_GROUPINGS)}, and this is of one capture.",
+            "Name a file in it, or ask the folder in SQL: gatorpy query",
+        )
+
+
+def _merged(given: Namespace, is_tree: bool) -> dict[str, Any]:
+    from gatorpy.commands.many import Warnings
+    from gatorpy.commands.report.merged import merge, merge_graphs
+
+    def report_of(path: str, graph: TreeQuery | None = None) -> dict[str, Any]:
+        if graph:
+            return _tree(reading.open_capture(given, path), given, graph)
+        return table_of(given, path)
+
+    check_can_merge(given)
+    paths, warnings = captures_in(given.capture), Warnings()
+    if is_tree:
+        return dict(merge_graphs(paths, report_of, _graph(given)))
+    return dict(merge(paths, report_of, warnings).report(None, warnings.texts()))
 
 
 def _weights(given: Namespace) -> dict[str, Any]:
@@ -147,6 +191,6 @@ def _text(report: Report, given: Namespace, is_tree: bool) -> tuple[list[str], l
         return format_call_tree(report, given.limit, width), report["warnings"]
     limit = _ROWS if given.limit is None else given.limit
     lines = format_report(report, limit, width)
-    if report["by"] == "process":
+    if report["by"] == "process" and "captures" not in report:
         lines += process_tree(report["rows"], limit or len(report["rows"]), width)
     return lines, report["warnings"]

@@ -322,6 +322,12 @@ class OverviewRow(TypedDict):
     findings: list[Finding]
 
 
+# Of a row by process or by cgroup: those that add up, and then its peaks.
+SUMS: tuple[str, ...] = ("cpu_s", "runnable_s", "quota_s", "blocked_s", "joules", "gpu_s")
+SUMS += ("switches", "migrations", "minor_faults", "major_faults")
+FIGURES = (*SUMS, "peak_rss_bytes", "gpu_peak_bytes")
+
+
 class Report(TypedDict, total=False):
     by: str
     scope: str
@@ -332,6 +338,8 @@ class Report(TypedDict, total=False):
     weight: str | None
     samples: int
     effective_samples: float | None
+    total_weight: float
+    capture: str
     unsampled_pct: float | None
     rows: list[Row]
     throttled: Json | None
@@ -341,6 +349,7 @@ class Report(TypedDict, total=False):
     unnamed: list[Unnamed]
     broken_stacks_pct: float | None
     energy: Energy
+    captures: int  # of a folder
     pruned: int
     waits: list[Wait]
     total: Row

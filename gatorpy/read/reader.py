@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gatorpy import cache
 from gatorpy.errors import CaptureError
 from gatorpy.formats.stream.compression import decompress
 from gatorpy.formats.stream.framing import Frame, Kind
@@ -157,6 +158,12 @@ class Reader:
     def known_end_ns(self) -> int:
         """The end of the capture. One that is cut short is whole only up to its last marker."""
         return self.end_ns if self.meta.trailer else self.flushed_ns
+
+    @property
+    def recording_id(self) -> str:
+        """The same for a recording and its packed copy, once counting has begun."""
+        marks = self.meta.host["hostname"], self.meta.host["kernel"], self.counting.start_ns
+        return cache.digest(ascii(marks))[:16]
 
     @property
     def lost(self) -> int:

@@ -97,6 +97,14 @@ class FlightOptions:
 
 
 @frozen
+class RotationOptions:
+    folder: str
+    interval_s: float
+    keep_bytes: int | None
+    packer: tuple[str, ...]  # the command that packs and publishes the folder's drafts, if any
+
+
+@frozen
 class RecordOptions:
     target: Target
     output: str
@@ -123,6 +131,7 @@ class RecordOptions:
     sensor: SensorOptions = field(default_factory=SensorOptions)
     live: LiveOptions | None = None
     flight: FlightOptions | None = None
+    rotation: RotationOptions | None = None
 
 
 @frozen
@@ -148,6 +157,7 @@ class PtraceOptions:
     sensor: SensorOptions = field(default_factory=SensorOptions)
     live: LiveOptions | None = None
     flight: FlightOptions | None = None
+    rotation: RotationOptions | None = None
 
 
 class Split(Enum):

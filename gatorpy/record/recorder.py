@@ -39,9 +39,15 @@ class Serving:
     def __init__(
         self, options: RecordOptions | PtraceOptions, console: Console, resources: ExitStack
     ) -> None:
-        self._server = self._flight = None
-        self.destination = destination = Destination(options.output)
-        if options.flight:
+        self._server = self._flight = self._rotator = None
+        output = os.devnull if options.rotation else options.output
+        self.destination = destination = Destination(output)
+        if options.rotation:
+            from gatorpy.record.rotation.rotator import Rotator
+
+            self.writer = Writer(destination, options.codec, None)
+            self._rotator = Rotator(options.rotation, self.writer, console, resources)
+        elif options.flight:
             from gatorpy.record.flight.recorder import FlightRecorder
 
             self.writer = writer = Writer(Destination(os.devnull), options.codec, None)
@@ -66,6 +72,8 @@ class Serving:
         async with trio.open_nursery() as tasks:
             if self._flight:
                 tasks.start_soon(self._flight.run, cutter, snapshot.files.keep_now)
+            if self._rotator:
+                tasks.start_soon(self._rotator.run, cutter)
             if self._server:
                 await self._server.run(cutter)
 

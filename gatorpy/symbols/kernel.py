@@ -56,6 +56,18 @@ class KernelSymbols:
         found = find_ranges(self._starts, self._starts + _LONGEST_FUNCTION, addresses)
         return list(map(self._name, found.tolist(), addresses.tolist()))
 
+    def lines_for(self, words: Array) -> bytes:
+        """Returns the part of kallsyms that names whichever of these are addresses."""
+        words = np.unique(words[words >= self._starts[0]]) if len(self._starts) else words[:0]
+        addresses = np.append(words, words - np.uint64(1))  # a caller is named by its call
+        found = find_ranges(self._starts, self._starts + _LONGEST_FUNCTION, addresses)
+        is_kept = np.isin(self._starts, self._starts[found[found >= 0]])
+        lines = {self._line_at(index)[2:] for index in np.flatnonzero(is_kept).tolist()}
+        alike = np.flatnonzero(np.isin(self._ending_keys, self._ending_keys[is_kept])).tolist()
+        is_kept[[index for index in alike if self._line_at(index)[2:] in lines]] = True
+        matches = (_LINE.match(self._kallsyms, at) for at in np.sort(self._places[is_kept]))
+        return b"".join(match[0] + b"\n" for match in matches if match)
+
     def _line(self, last: int) -> tuple[bytes, ...]:
         """The best of those that share an address, given the last of them."""
         if last not in self._lines:

@@ -31,7 +31,7 @@ from gatorpy.model.rows import Heading, Json
 from gatorpy.read.reader import Reader
 
 FLOOR_PCT = 2.0  # one batch of runs can be this much slower than the next, all through
-_GATE_ALARMS = 0.025
+GATE_ALARMS = 0.025
 _TRIMMED = 0.4
 Opener = Callable[[], Reader]
 
@@ -78,7 +78,7 @@ class _Runs:
         old, new = map(_centre, costs)
         margin = self._margin(costs, FALSE_ALARMS / 2)
         is_unknown = any(pair["verdict"] == Verdict.UNKNOWN.value for pair in self._pairs)
-        verdict = Verdict.UNKNOWN if is_unknown else _verdict(old, new, margin)
+        verdict = Verdict.UNKNOWN if is_unknown else verdict_of(old, new, margin)
         has_times = all(pair["elapsed_change_pct"] is not None for pair in self._pairs)
         samples = self._values(self._pairs, "samples")
         return {
@@ -118,17 +118,8 @@ class _Runs:
                 return gate_outcome(limit_pct, "unknown", pair["gate"]["reason"])
         values = self._values(self._pairs, "cost" if gate == "cost" else "duration_s")
         change = math.log(_centre(values[1]) / _centre(values[0]))
-        margin, limit = self._margin(values, _GATE_ALARMS), math.log1p(limit_pct / 100)
-        ends = change - margin, change + margin
-        said = f"{'the total cost' if gate == 'cost' else 'the elapsed time'} changed by"
-        said += f" {to_pct(change):+.1f}%"
-        if ends[0] > limit:
-            result, reason = "fail", f"{said}, which is above {limit_pct:g}% beyond noise"
-        elif ends[1] <= limit:
-            result, reason = "pass", f"{said}, which is not above {limit_pct:g}%"
-        else:
-            result, reason = "close", f"{said}, but noise could hide up to {to_pct(ends[1]):+.1f}%"
-        return gate_outcome(limit_pct, result, reason, ends)
+        what = "the total cost" if gate == "cost" else "the elapsed time"
+        return judged_gate(what, change, self._margin(values, GATE_ALARMS), limit_pct)
 
     def _row(self, found: list[Json | None], wholes: list[Array], grain: float) -> Json:
         first = next(filter(None, found))
@@ -153,7 +144,7 @@ class _Runs:
             least = math.sqrt(grain / max(min(old, new), grain / 2))
             margin = self._margin([c.clip(min=grain / 2) for c in costs], chance, least)
             verdicts = {one[f"{prefix}verdict"] for one in filter(None, found)}
-            verdict = _verdict(max(old, grain / 2), max(new, grain / 2), margin)
+            verdict = verdict_of(max(old, grain / 2), max(new, grain / 2), margin)
             if verdict.is_change and not (old and new):
                 verdict = Verdict.NEW if new else Verdict.GONE
             if Verdict.UNKNOWN.value in verdicts:
@@ -180,7 +171,20 @@ class _Runs:
             squares += float(((winsorized - winsorized.mean()) ** 2).sum())
             freedom, weight = freedom + len(kept) - 1, weight + 1 / len(kept)
         spread = max(math.sqrt(squares / freedom), least_spread)
-        return math.hypot(_student(chance, freedom) * spread * math.sqrt(weight), self._floor)
+        return math.hypot(student(chance, freedom) * spread * math.sqrt(weight), self._floor)
+
+
+def judged_gate(what: str, change: float, margin: float, limit_pct: float) -> Json:
+    """`change` and `margin` are logarithms."""
+    ends, limit = (change - margin, change + margin), math.log1p(limit_pct / 100)
+    said = f"{what} changed by {to_pct(change):+.1f}%"
+    if ends[0] > limit:
+        result, reason = "fail", f"{said}, which is above {limit_pct:g}% beyond noise"
+    elif ends[1] <= limit:
+        result, reason = "pass", f"{said}, which is not above {limit_pct:g}%"
+    else:
+        result, reason = "close", f"{said}, but noise could hide up to {to_pct(ends[1]):+.1f}%"
+    return gate_outcome(limit_pct, result, reason, ends)
 
 
 def _kept(values: Array) -> Array:
@@ -192,13 +196,13 @@ def _centre(values: Array) -> float:
     return float(_kept(values).mean())
 
 
-def _verdict(old: float, new: float, margin: float) -> Verdict:
+def verdict_of(old: float, new: float, margin: float) -> Verdict:
     if abs(math.log(new / old)) <= margin:
         return Verdict.NOISE
     return Verdict.MORE if new > old else Verdict.LESS
 
 
-def _student(chance: float, freedom: int) -> float:
+def student(chance: float, freedom: int) -> float:
     """The value that Student's t exceeds by that chance, by inverting Wallace's approximation."""
     sigmas = -NormalDist().inv_cdf(chance) * (8 * freedom + 3) / (8 * freedom + 1)
     return math.sqrt(freedom * math.expm1(sigmas**2 / freedom))

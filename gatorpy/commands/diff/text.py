@@ -83,14 +83,14 @@ def _elapsed(diff: Json) -> str:
 
 
 def _describe(diff: Json, side: str, width: int | None) -> str:
-    one = diff[side]
+    one, noun = diff[side], "captures" if diff.get("merged") else "runs"
     cost = "no samples"
     if one["cost"]:
         scale, unit = _unit([one])
         per = " a second" if diff["per_second"] else ""
         cost = f"{_amount(one['cost'] / scale)} {unit}".strip()
         cost += f" of {printable(one['weight'])}{per}, {count_of(one['samples'], 'sample')}"
-        cost += f" in {one['runs']} runs" if one["runs"] > 1 else ""
+        cost += f" in {one['runs']} {noun}" if one["runs"] > 1 else ""
     subject = "the whole system" if one["scope"] == "system" else shlex.join(one["argv"] or [])
     text = f"{side.title() + ':':<8}{cost}"
     if not subject:
@@ -143,6 +143,11 @@ def _counts(diff: Json, rows: list[Json], width: int | None) -> list[str]:
 
 
 def _assumptions(diff: Json) -> str:
+    if diff.get("merged"):
+        return (
+            "Costs are for each second recorded. Noise is from the spread of the captures"
+            f" ({diff['confidence_pct']:g}% sure over all rows), plus {diff['floor_pct']:g}%."
+        )
     if any(diff[side]["runs"] > 1 for side in _SIDES):
         return (
             "Costs are the means of the faster runs. Noise is from the spread of the runs"

@@ -114,7 +114,7 @@ class PlainEvents:
             *((-1, event.plain()) for event in batch.events),
             *self._samples.of(batch),
             *_switches(reader, batch),
-            *_tracepoints(reader, batch),
+            *tracepoints(reader, batch),
             *self._samples.sleeps(batch),
             *self._interrupts(batch),
             *_tasks(batch),
@@ -156,7 +156,7 @@ def _switches(reader: Reader, batch: Batch) -> Placed:
         yield row, event
 
 
-def _tracepoints(reader: Reader, batch: Batch) -> Placed:
+def tracepoints(reader: Reader, batch: Batch) -> Placed:
     data = batch.block.words.view("u1")
     for description, records, fields in batch.block.samples(Role.TRACEPOINT):
         known = description.tracepoint.fields if description.tracepoint else {}

@@ -26,7 +26,7 @@ def write(weighing: Weighing, out: BinaryIO) -> None:
     alike, firsts = named_alike(reader, stacks.stack, inline)
     sites, paths = call_paths(reader, stacks.stack[firsts], inline)
     functions, of_sites = numbered(site.function for site in sites)
-    names, of_functions = numbered(map(_escaped, functions))  # two can be escaped alike
+    names, of_functions = numbered(map(escaped, functions))  # two can be escaped alike
     paths, places = paths.renumbered(of_functions[of_sites]).merged()
     weights = Sums()
     weights.add(places[alike], _numbers(weighing, stacks))
@@ -52,5 +52,5 @@ def _numbers(weighing: Weighing, stacks: Table) -> Array:
     return captions.whole_weights(weighing, stacks.weight)
 
 
-def _escaped(name: str) -> bytes:
+def escaped(name: str) -> bytes:
     return _SPACE_BEFORE_NUMBER.sub(r"\\x20", printable(name).replace(";", r"\x3b")).encode()

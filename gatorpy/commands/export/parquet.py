@@ -1,164 +1,64 @@
-"""One Parquet table, with a row for each sample, time slice, count and reading."""
+"""One Parquet table, with a row for each sample, time slice, wait, count, reading and process."""
 
 from __future__ import annotations
 
-import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gatorpy.analysis.profile.call_paths import call_paths
-from gatorpy.analysis.timeline.clocks import Clocks
+from gatorpy.analysis.query import Query, Time
+from gatorpy.analysis.timeline.activity import Activities, waker_of
 from gatorpy.analysis.timeline.episodes import Episode
+from gatorpy.analysis.timeline.phases import Occurrences
 from gatorpy.analysis.timeline.scenes import Timeline, Track
 from gatorpy.analysis.timeline.slices import FILTERED_OUT
-from gatorpy.analysis.timeline.spans import Levels
-from gatorpy.analysis.timeline.tiling import NOBODY, Tiles, state_name
+from gatorpy.analysis.timeline.spans import Levels, inside
+from gatorpy.analysis.timeline.thread_states import State
+from gatorpy.analysis.timeline.tiling import Tiles, state_name
 from gatorpy.analysis.totals.cpu_times import ExitCounts
-from gatorpy.analysis.weighing import Weighing
-from gatorpy.arrays.table import Array, Table
+from gatorpy.analysis.weighing import TaskSamples, Weighing
+from gatorpy.arrays.table import Array, Table, latest_at
+from gatorpy.commands.dump.events import filtered, tracepoints
+from gatorpy.commands.export.parquet_rows import Rows, chosen, column, open_writer
 from gatorpy.commands.export.sample_sums import spooled
+from gatorpy.commands.report.report import plan_report
+from gatorpy.commands.report.wait_rows import stack_names, syscall_names
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.model.rows import FIGURES, Json, Report
+from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
-from gatorpy.read.tasks import public_id
+from gatorpy.read.switches import NOT_COUNTED
+from gatorpy.text.words import format_command
 
 _FRAMES_AT_ONCE = 1 << 17  # each is expanded in memory, and a name can be long
-Columns = dict[str, Any]  # each an Arrow array, or one value for every row
-
-# Spark reads neither unsigned numbers nor nanosecond timestamps. BINARY is a keyword in SQL.
-SCHEMA = pa.schema(
-    {
-        "host": pa.string(),
-        "capture": pa.string(),
-        "type": pa.string(),
-        "time_ns": pa.int64(),
-        "time": pa.timestamp("us", "UTC"),
-        "duration_ns": pa.int64(),
-        "cpu": pa.int32(),
-        "core": pa.string(),
-        "pid": pa.int32(),
-        "tid": pa.int32(),
-        "process": pa.string(),
-        "thread": pa.string(),
-        "in_workload": pa.bool_(),
-        "state": pa.string(),
-        "name": pa.string(),
-        "value": pa.float64(),
-        "unit": pa.string(),
-        "weight": pa.float64(),
-        "samples": pa.int32(),
-        "function": pa.string(),
-        "binary_path": pa.string(),
-        "stack": pa.list_(pa.string()),
-    }
-)
-_TIMES = ("time_ns", "time")
-_GROUP_ROWS, _GROUP_BYTES = 1 << 17, 32 << 20
-_OVERHEAD_BYTES = 16 << 10  # of a table; a live source gives many of a row or two
+_WAITS_AT_ONCE = 1 << 14
 
 
-def open_writer(out: Any) -> Any:
-    return pq.ParquetWriter(
-        out,
-        SCHEMA,
-        compression="zstd",
-        use_dictionary=[f.name for f in SCHEMA if f.name not in _TIMES] + ["stack.list.element"],
-        # Times rise slowly, so their high bytes repeat. Spark reads this since 3.3.
-        column_encoding=dict.fromkeys(_TIMES, "DELTA_BINARY_PACKED"),
+def write(weighing: Weighing, out: BinaryIO) -> Json:
+    """Returns the `host`, `capture` and `day` of every row."""
+    reader, driver = weighing.reader, weighing.driver
+    timeline, exits = driver.need(Timeline, None), driver.need(ExitCounts)
+    reports = [plan_report(driver, Query(by, system=True), False) for by in ("process", "cgroup")]
+    later: list[tuple[Activities, Occurrences]] = []
+    driver.on_start.append(
+        lambda: later.append((driver.need(Activities, stacks=True), driver.need(Occurrences)))
     )
-
-
-class Rows:
-    """A row group holds one type of row, so a query for another skips it unread."""
-
-    def __init__(self, reader: Reader, clocks: Clocks, writer: Any) -> None:
-        self._reader, self._clocks, self._writer = reader, clocks, writer
-        self._waiting: dict[str, list[Any]] = defaultdict(list)
-        self._sizes: dict[str, Array] = defaultdict(lambda: np.zeros(2, np.int64))
-        self._capture: str | None = None
-
-    def add(self, kind: str, times_ns: Array, cpus: Array | int | None, **columns: Any) -> None:
-        if not len(times_ns):
-            return
-        meta, wall_ns = self._reader.meta, self._clocks.wall(times_ns)
-        self._capture = self._capture or self._identity()
-        columns |= {"host": meta.host["hostname"], "capture": self._capture, "type": kind}
-        columns |= {"time_ns": times_ns, "time": None if wall_ns is None else wall_ns // 1000}
-        if cpus is not None:
-            distinct, places = np.unique(np.broadcast_to(cpus, len(times_ns)), return_inverse=True)
-            numbers = distinct.tolist()
-            cores = [meta.cpus[cpu].name if cpu in meta.cpus else None for cpu in numbers]
-            columns["cpu"] = chosen("cpu", list(map(public_id, numbers)), places)
-            columns["core"] = chosen("core", cores, places)
-        arrays = [_array(columns.get(field.name), field.type, len(times_ns)) for field in SCHEMA]
-        table = pa.Table.from_arrays(arrays, schema=SCHEMA)
-        self._waiting[kind].append(table)
-        self._sizes[kind] += (len(table), table.nbytes + _OVERHEAD_BYTES)
-        if (self._sizes[kind] >= (_GROUP_ROWS, _GROUP_BYTES)).any():
-            self._write(kind)
-
-    def threads(self, labels: Array) -> Columns:
-        distinct, places = np.unique(labels, return_inverse=True)
-        rows = [self._thread(label) for label in distinct.tolist()]
-        names = ("pid", "tid", "process", "thread", "in_workload")
-        return {
-            name: chosen(name, [row[n] for row in rows], places) for n, name in enumerate(names)
-        }
-
-    def finish(self) -> None:
-        for kind in list(self._waiting):
-            self._write(kind)
-
-    def _write(self, kind: str) -> None:
-        self._writer.write_table(pa.concat_tables(self._waiting.pop(kind)))
-        del self._sizes[kind]
-
-    def _thread(self, label: int) -> tuple[Any, ...]:
-        if label < 0:
-            return None, None, NOBODY[label], NOBODY[label], None
-        thread, name = self._reader.tasks.labels[label]
-        process = thread.process
-        in_workload = process.in_workload if self._reader.meta.workload else None
-        process_name = name if thread.tid == process.pid else process.name
-        return public_id(process.pid), public_id(thread.tid), process_name, name, in_workload
-
-    def _identity(self) -> str:
-        """The same for every export of one recording, and for its packed copy."""
-        meta, start_ns = self._reader.meta, self._reader.counting.start_ns
-        marks = meta.host["hostname"], meta.host["kernel"], start_ns
-        return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
-
-
-def chosen(name: str, values: Sequence[Any], places: Array) -> Any:
-    return pa.array(values, SCHEMA.field(name).type).take(places)
-
-
-def _array(column: Any, kind: Any, count: int) -> Any:
-    if column is None:
-        return pa.nulls(count, kind)
-    if isinstance(column, np.ndarray):
-        return pa.array(column).cast(kind)
-    return column if isinstance(column, pa.Array) else pa.repeat(pa.scalar(column, kind), count)
-
-
-def write(weighing: Weighing, out: BinaryIO) -> None:
-    reader = weighing.reader
-    timeline, exits = weighing.driver.need(Timeline, None), weighing.driver.need(ExitCounts)
     with spooled() as spool, open_writer(out) as writer:
         rows = Rows(reader, timeline.clocks, writer)
-        for _, weighted in weighing:
-            spool.add(weighted)
+        for batch, weighted in weighing:
+            spool.add(weighted, _counts(weighing, batch, weighted))
             for cpu, slices in timeline.slices.by_cpu.items():
                 _add_slices(reader, rows, cpu, slices)
             for track, spans in timeline.series.items():
                 _add_series(reader, rows, track, spans)
             _add_episodes(rows, timeline.episodes.closed)
+            _add_waits(weighing, rows, later[0][0])
+            _add_calls(reader, rows, later[0][1])
+            _add_tracepoints(reader, rows, batch)
         if reader.meta.scope is Scope.WORKLOAD:
             _add_totals(weighing, rows, exits)
         for samples in spool:
@@ -166,9 +66,30 @@ def write(weighing: Weighing, out: BinaryIO) -> None:
             edges = [0, *map(int, _steps(depths // _FRAMES_AT_ONCE)), len(samples)]
             for start, end in pairwise(edges):
                 _add_samples(weighing, rows, samples[start:end])
-        rows.finish()
+        for report in reports:
+            _add_tasks(reader, rows, report())
         about = {"filters": reader.selection.filters.typed(), "warnings": weighing.warnings()}
+        _add_capture(reader, rows, about["warnings"])
+        rows.finish()
         writer.add_key_value_metadata({"gatorpy": json.dumps(about)})
+    return rows.identity
+
+
+def _counts(weighing: Weighing, batch: Batch, rows: TaskSamples) -> Array:
+    """Returns what each counter rose by, for the rows that are samples of running threads."""
+    taken, query = batch.samples, weighing.query
+    if query.time is not Time.RUNNING or query.by_energy or not len(taken):
+        return np.full((len(rows), batch.sample_counts.shape[1]), NOT_COUNTED)
+    found = latest_at(taken.cpu + 1, taken.time_ns, rows.cpu + 1, rows.time_ns)
+    is_own = (found >= 0) & (taken.time_ns[found] == rows.time_ns) & (rows["count"] > 0)
+    return np.where(is_own[:, np.newaxis], batch.sample_counts[found], NOT_COUNTED)
+
+
+def _count_maps(names: list[str], counts: Array) -> Any:
+    is_known = counts != NOT_COUNTED
+    offsets = np.append(0, np.cumsum(is_known.sum(axis=1))).astype(np.int32)
+    keys = pa.array(names, pa.string()).take(np.nonzero(is_known)[1])
+    return pa.MapArray.from_arrays(offsets, keys, counts[is_known])
 
 
 def _steps(values: Array) -> Array:
@@ -195,6 +116,100 @@ def _add_samples(weighing: Weighing, rows: Rows, samples: Table) -> None:
         function=chosen("function", [name for name, _ in owners], places),
         binary_path=chosen("binary_path", [binary for _, binary in owners], places),
         stack=pa.ListArray.from_arrays(offsets, names).take(places),
+        counts=_count_maps(reader.meta.sample_counters, samples.counts),
+    )
+
+
+def _add_waits(weighing: Weighing, rows: Rows, activities: Activities) -> None:
+    reader, spans = weighing.reader, activities.closed
+    if activities.why_not():
+        return
+    spans = spans[(spans.state == State.BLOCKED) & reader.selection.labels(spans.label)]
+    spans = inside(spans, reader.windows)
+    for start in range(0, len(spans), _WAITS_AT_ONCE):
+        waits = spans[start : start + _WAITS_AT_ONCE]
+        stacks, of_stacks = np.unique(waits.stack, return_inverse=True)
+        wakers, of_wakers = np.unique(waits.waker, return_inverse=True)
+        tids, names = zip(*(waker_of(reader, one) for one in wakers.tolist()), strict=True)
+        rows.add(
+            "wait",
+            waits.start_ns,
+            None,
+            **rows.threads(waits.label),
+            duration_ns=waits.end_ns - waits.start_ns,
+            stack=chosen("stack", stack_names(reader, stacks, weighing.query.inline), of_stacks),
+            syscall=column("syscall", syscall_names(reader, waits))
+            if reader.meta.has_wait_stacks
+            else None,
+            waker_tid=chosen("waker_tid", tids, of_wakers),
+            waker=chosen("waker", names, of_wakers),
+        )
+
+
+def _add_calls(reader: Reader, rows: Rows, phases: Occurrences) -> None:
+    calls = phases.closed[phases.closed.label >= 0]
+    calls = inside(calls[reader.selection.labels(calls.label)], reader.windows)
+    lengths = {"duration_ns": calls.end_ns - calls.start_ns}
+    names = chosen("name", phases.names, calls.name)
+    rows.add("call", calls.start_ns, None, **rows.threads(calls.label), **lengths, name=names)
+
+
+def _add_tracepoints(reader: Reader, rows: Rows, batch: Batch) -> None:
+    if not (placed := filtered(reader, batch, list(tracepoints(reader, batch)))):
+        return
+    events = [event for _, event in placed]
+    tids = np.array([-1 if one["tid"] is None else one["tid"] for one in events])
+    fields = [one["fields"].items() for one in events]
+    # Spark has no unsigned numbers.
+    numbers = [{k: (v + 2**63) % 2**64 - 2**63 for k, v in f if type(v) is int} for f in fields]
+    rows.add(
+        "tracepoint",
+        np.array([one["time_ns"] for one in events]),
+        np.array([-1 if one["cpu"] is None else one["cpu"] for one in events]),
+        **rows.threads(reader.tasks.labels_of(tids, np.array([row for row, _ in placed]))),
+        name=column("name", [one["event"] for one in events]),
+        numbers=column("numbers", numbers),
+        texts=column("texts", [{k: v for k, v in f if type(v) is str} for f in fields]),
+    )
+
+
+def _add_tasks(reader: Reader, rows: Rows, report: Report) -> None:
+    """Adds the rows of `report --system`, by process or by cgroup."""
+    tasks: list[Any] = report["rows"]
+    if (start_ns := report["start_ns"]) is None:
+        return
+    figures = [{key: one[key] for key in FIGURES if one.get(key) is not None} for one in tasks]
+    columns: dict[str, list[Any]] = {
+        "counts": [{k: n for k, n in one["counts"].items() if n is not None} for one in tasks],
+        "figures": figures,
+    }
+    if report["by"] == "process":
+        latest = {thread.process.pid: n for n, (thread, _) in enumerate(reader.tasks.labels)}
+        labels = np.array([latest.get(one["pid"], 0) for one in tasks], np.int64)
+        known = rows.threads(labels) if reader.tasks.labels else {}
+        columns["process"], columns["pid"] = ([one[k] for one in tasks] for k in ("name", "pid"))
+        columns["name"] = [one.get("argv") and format_command(one["argv"]) for one in tasks]
+        others = {key: known.get(key) for key in ("in_workload", "cgroup")}
+    else:
+        columns["cgroup"], columns["name"] = ([t[k] for t in tasks] for k in ("name", "cgroup"))
+        others = {}
+    times_ns = np.array([start_ns + round((one.get("start_s") or 0) * 1e9) for one in tasks])
+    made = {name: column(name, values) for name, values in columns.items()}
+    rows.add(report["by"], times_ns, None, **made, **others)
+
+
+def _add_capture(reader: Reader, rows: Rows, warnings: list[str]) -> None:
+    meta = reader.meta
+    texts: Json = {key: meta.host[key] for key in ("kernel", "model", "machine")}
+    texts["command"] = meta.workload and format_command(meta.workload.argv)
+    texts["warnings"] = "\n".join(warnings)
+    rows.add(
+        "capture",
+        np.array([reader.counting.start_ns or 0]),
+        None,
+        duration_ns=reader.windows.between(0, reader.end_ns),
+        texts=column("texts", [{key: str(text) for key, text in texts.items() if text}]),
+        numbers=column("numbers", [{"cpus": len(meta.cpus), "lost": reader.lost}]),
     )
 
 

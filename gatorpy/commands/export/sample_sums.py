@@ -11,7 +11,7 @@ import numpy as np
 
 from gatorpy.analysis.profile.weights import Weighted
 from gatorpy.analysis.weighing import Weighing
-from gatorpy.arrays.table import Table, empty_table, joined
+from gatorpy.arrays.table import Array, Table, empty_table, joined
 
 _ROW = np.dtype(
     [
@@ -28,19 +28,24 @@ class Spool:
     """Keeps samples on disk, since a JIT's names can come after its samples."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+        self._file, self._row = file, _ROW
 
-    def add(self, samples: Weighted) -> None:
-        rows = np.empty(len(samples), _ROW)
-        for name in _ROW.names or ():
-            rows[name] = samples[name]
+    def add(self, samples: Weighted, counts: Array | None = None) -> None:
+        """`counts` has the same columns each time."""
+        if not len(samples):
+            return
+        if counts is not None:
+            self._row = np.dtype([*_ROW.descr, ("counts", "i8", counts.shape[1:])])
+        rows = np.empty(len(samples), self._row)
+        for name in self._row.names or ():
+            rows[name] = counts if name == "counts" else samples[name]
         self._file.write(rows.tobytes())
 
     def __iter__(self) -> Iterator[Table]:
         self._file.seek(0)
-        while data := self._file.read(_ROWS_AT_ONCE * _ROW.itemsize):
-            rows = np.frombuffer(data, _ROW)
-            whole = (name for name in _ROW.names or () if name != "weight")
+        while data := self._file.read(_ROWS_AT_ONCE * self._row.itemsize):
+            rows = np.frombuffer(data, self._row)
+            whole = (name for name in self._row.names or () if name != "weight")
             yield Table(weight=rows["weight"], **{n: rows[n].astype(np.int64) for n in whole})
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,8 +31,16 @@ _CHANGES = {
     "over double": "#e8872b",
 }
 _LIBRARY = re.compile(r"\.so(\.[\d.]+)?$|^\[vdso\]$")
-_PROCESS = "a process"
+PROCESS = "a process"
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"))
+
+
+class Caption(NamedTuple):
+    weight: str
+    unit: str
+    title: str
+    warnings: list[str]
+    kinds: dict[str, str]  # of each binary that is no program or library
 
 
 def write(weighing: Weighing, out: BinaryIO) -> None:
@@ -40,11 +48,16 @@ def write(weighing: Weighing, out: BinaryIO) -> None:
 
 
 def graph_of(weighing: Weighing, rows: Table) -> FlameGraph:
-    sites, paths = _paths(weighing, rows)
+    name, title = captions.weight_name(weighing), captions.title(weighing)
+    about = Caption(name, weighing.unit, title, captions.warnings(weighing), binary_kinds(weighing))
+    return draw(*_paths(weighing, rows), rows.weight, about)
+
+
+def draw(sites: list[Site], paths: Paths, weights: Array, about: Caption) -> FlameGraph:
     keys, paths = _in_order([(one.function, one.binary, one.is_inlined) for one in sites], paths)
-    tree, weights = FlameTree(paths), rows.weight
+    tree = FlameTree(paths)
     totals, own = tree.totals(weights), tree.own(weights)
-    amount = _amounts(weighing.unit, captions.weight_name(weighing))
+    amount = _amounts(about.unit, about.weight)
 
     def share(weight: float) -> str:
         return _percent(weight / totals[ROOT])
@@ -52,7 +65,6 @@ def graph_of(weighing: Weighing, rows: Table) -> FlameGraph:
     functions, of_keys = numbered(key[:2] for key in keys)
     places = paths.renumbered(of_keys).outermost()
     overall = sums(of_keys[paths.steps[places]], weights[paths.owners[places]], len(functions))
-    kind_of = _kinds(weighing)
 
     def name(step: int) -> Name:
         function, binary, is_inlined = keys[step]
@@ -66,13 +78,13 @@ def graph_of(weighing: Weighing, rows: Table) -> FlameGraph:
         text += f", self {share(own[node])}"
         if share(everywhere := overall[of_keys[step]]) != share(totals[node]):
             text += f"; {share(everywhere)} in the whole graph"
-        return kind_of(keys[step][1]), text
+        binary = keys[step][1]
+        return about.kinds.get(binary, "library" if _LIBRARY.search(binary) else "program"), text
 
     names, boxes, is_whole = _boxes(tree, totals, name, describe)
-    caption = f"Width is {captions.weight_name(weighing)}, with each caller above what it calls."
+    caption = f"Width is {about.weight}, with each caller above what it calls."
     legend = {kind: fill for kind, fill in _KINDS.items() if any(b.kind == kind for b in boxes)}
-    title, warnings = captions.title(weighing), captions.warnings(weighing)
-    return FlameGraph(title, caption, warnings, legend, names, boxes, is_whole)
+    return FlameGraph(about.title, caption, about.warnings, legend, names, boxes, is_whole)
 
 
 def write_differential(
@@ -113,7 +125,7 @@ def _paths(weighing: Weighing, rows: Table) -> tuple[list[Site], Paths]:
     processes, numbers = numbered(thread.process.name for thread, _ in reader.tasks.labels)
     if len(np.unique(numbers[rows.label])) > 1:
         paths = paths.under(len(sites) + numbers[rows.label])
-        sites += [Site(process, _PROCESS) for process in processes]
+        sites += [Site(process, PROCESS) for process in processes]
     return sites, paths
 
 
@@ -143,13 +155,12 @@ def _boxes(
     return names, boxes, len(kept) == len(laid_out)
 
 
-def _kinds(weighing: Weighing) -> Callable[[str], str]:
+def binary_kinds(weighing: Weighing) -> dict[str, str]:
     reader = weighing.reader
     frames = np.flatnonzero(np.array(reader.stacks.frame_binaries) == KERNEL)
     in_kernel = np.unique(reader.names.functions_of(frames)).tolist()
-    known = dict.fromkeys([_PROCESS, *map(reader.lookup.title, range(FIRST_BINARY))], "other")
-    known |= {reader.names.functions[function][1]: "kernel" for function in in_kernel}
-    return lambda binary: known.get(binary, "library" if _LIBRARY.search(binary) else "program")
+    known = dict.fromkeys([PROCESS, *map(reader.lookup.title, range(FIRST_BINARY))], "other")
+    return known | {reader.names.functions[function][1]: "kernel" for function in in_kernel}
 
 
 def _amounts(unit: str, counted: str) -> Callable[[float], str]:

@@ -16,8 +16,10 @@ from gatorpy.commands.pack.time_cut import TimeCut
 from gatorpy.commands.pack.workload_cut import WorkloadCut
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import Record, Sample
+from gatorpy.formats.stream import compression
 from gatorpy.formats.stream.framing import Body, Frame, Kind
 from gatorpy.formats.stream.roles import WITH_STACKS, CallGraph, Role, Scope
+from gatorpy.formats.stream.spares import Encoder
 from gatorpy.formats.stream.ticks import FLAGS_AT, TickFlag
 from gatorpy.read.batches import Batch
 from gatorpy.read.filters import Filters, ShownFrames
@@ -80,6 +82,15 @@ class Packer:
         # A tick's registers are part of what it records. Otherwise they served only to unwind.
         self._dropped = Sample.STACK_USER | (0 if reader.meta.is_ptrace else Sample.REGS_USER)
 
+    def encoded(self, codec: str | None) -> Iterator[bytes]:
+        codec = codec or compression.best_codec()
+        compress, encoder = compression.compressor(codec), Encoder()
+        for frame in self.frames():
+            body = frame.body
+            if body.get("codec") == "none":
+                body = body | {"codec": codec, "data": compress(body["data"])}
+            yield encoder.encode(frame.kind, body, frame.sequence)
+
     def frames(self) -> Iterator[Frame]:
         """The `data` of those that it makes is not compressed."""
         header = self._reader.header | {"packed": True}
@@ -89,6 +100,7 @@ class Packer:
         opening = [f for cut in self._cuts if isinstance(cut, TimeCut) for f in cut.opening()]
         held = [(kind, kept, 0) for kind, body in opening if (kept := self._hidden(kind, body))]
         reader, held_bytes, trailer = self._reader, 0, None
+        is_whole = True  # all of the capture is held
         waiting: list[_Held] = []  # for the batch that has the records among them
         for step in reader.steps(eagerly=reader.source.is_stream, with_all_markers=True):
             if isinstance(step, Batch):
@@ -105,12 +117,13 @@ class Packer:
             # Names come before the records that need them, and are cheaper asked for in bulk.
             if held_bytes >= BATCH_BYTES:
                 yield from self._release(held)
+                is_whole = False
                 held, held_bytes = [], 0
         for text in self._reader.unwinding_warnings():  # which no later reader can come upon
             notice = {"time_ns": self._reader.end_ns, "code": "unwinding", "text": text}
             held.append((Kind.NOTICE.value, notice, self._faults()))
         held += [(trailer.kind, trailer.body, self._faults())] if trailer else []
-        yield from self._release(held)
+        yield from self._release(self._with_few_symbols(held) if is_whole else held)
         if self._reader.on_progress:
             self._reader.on_progress(None)
 
@@ -128,6 +141,16 @@ class Packer:
         if body and frame.kind == Kind.PYTHON_STACKS:  # the chains have its frames now
             return body | {"codec": "none", "data": msgpack.packb([])}
         return None if frame.kind in (Kind.NAMES, Kind.PYTHON_CODE) else body  # named anew
+
+    def _with_few_symbols(self, held: list[_Held]) -> list[_Held]:
+        """Keeps only the kernel's symbols that some word of a record falls in."""
+        places = [place for place, (kind, *_) in enumerate(held) if kind == Kind.KALLSYMS]
+        if not places or self._faults() or self._reader.meta.code.kallsyms_gaps:
+            return held
+        data = b"".join(body["data"] for kind, body, _ in held if kind == Kind.DATA)
+        lines = self._reader.lookup.kernel.lines_for(np.frombuffer(data, _U))
+        few = (Kind.KALLSYMS.value, {"codec": "none", "data": lines}, 0)
+        return [*held[: places[0]], few, *(f for f in held[places[0] :] if f[0] != Kind.KALLSYMS)]
 
     def _hidden(self, kind: str, body: Body) -> Body | None:
         return self._hider.frame(kind, body) if self._hider else body

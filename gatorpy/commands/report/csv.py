@@ -22,9 +22,13 @@ def format_csv(rows: Iterable[dict[str, Any]], empty: Iterable[str] = ()) -> Ite
         for name in row:
             families.setdefault(name.partition(".")[0], {})[name] = None
     names = [n for key, own in families.items() for n in own if n != key or len(own) == 1]
-    yield ",".join(map(_cell, names or empty))
+    yield csv_line(names or empty)
     for row in flat:
-        yield ",".join(_cell(row.get(name)) for name in names)
+        yield csv_line(map(row.get, names))
+
+
+def csv_line(values: Iterable[object]) -> str:
+    return ",".join(map(_cell, values))
 
 
 def _flattened(row: dict[str, Any], prefix: str) -> Iterator[tuple[str, object]]:

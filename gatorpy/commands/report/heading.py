@@ -37,6 +37,7 @@ def title(report: Fields, width: int | None, what: str | None = None) -> str:
     length = "" if report["duration_s"] is None else f" in {report['duration_s']:.3f} s"
     filters = printable(f" ({' '.join(report['filters'])})") if report["filters"] else ""
     conditions = f" ({', '.join(report['conditions'])})" if report["conditions"] else ""
+    length += f" of {count_of(report['captures'], 'capture')}" if "captures" in report else ""
     rest = f"{filters}: {samples}{length}{conditions}"
     if not width:
         return subject + rest

@@ -30,8 +30,9 @@ def records_between(
     end_ns: int,
     ids_with_ip: Container[int],
     with_later_loss: bool = False,
+    only: Container[int] | None = None,
 ) -> bytes:
-    """The records from `start_ns` to just before `end_ns`."""
+    """The records from `start_ns` to just before `end_ns`, or `only` the samples with those ids."""
     words, kept, at = memoryview(data).cast("Q"), [], 0
     while at < len(words):
         kind, _, size = HEADER.unpack_from(data, 8 * at)
@@ -39,7 +40,10 @@ def records_between(
         if not at < end <= len(words):
             break
         time_at = at + 3 + (words[at + 1] in ids_with_ip) if kind == _SAMPLE else end - 2
-        if start_ns <= words[time_at] < (FOREVER if with_later_loss and kind == _LOST else end_ns):
+        until_ns = FOREVER if with_later_loss and kind == _LOST else end_ns
+        if start_ns <= words[time_at] < until_ns and (
+            only is None or (kind == _SAMPLE and words[at + 1] in only)
+        ):
             kept.append(words[at:end])
         at = end
     return b"".join(kept)

@@ -1,0 +1,1 @@
+"""`gatorpy query`: SQL over captures, by DuckDB or Spark."""

@@ -1,0 +1,1 @@
+"""`--rotate`: a whole capture for each interval, in a folder of bounded size."""
