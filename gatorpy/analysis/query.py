@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
+
+from gatorpy.frozen import frozen
 
 
 class Subject(Enum):
@@ -55,7 +56,7 @@ class Time(Enum):
     WALL = "wall-time"
 
 
-@dataclass(frozen=True)
+@frozen
 class Query:
     by: str
     system: bool = False

@@ -53,6 +53,8 @@ def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | No
             logging.basicConfig(level=logging.INFO, format="gatorpy: %(message)s")
         if argv[0] in _SUMMING_UP:
             _prepare_to_sum_up()
+        elif argv[0] in ("top", "view", "dump"):
+            tuning.for_endless_reading()
         status: int = command.run(arguments)
         if sys.stdout:
             sys.stdout.flush()

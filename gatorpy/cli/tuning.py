@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 _LEAST_SWITCH_INTERVAL_S, _MOST_SWITCH_INTERVAL_S = 0.0005, 0.005
+_RELEASE_S = 5
 
 
 def before_imports() -> None:
@@ -24,6 +25,23 @@ def before_numpy() -> None:
 def for_reading() -> None:
     gc.set_threshold(50_000)  # rows and names are many, and make no cycles
     _reuse_memory(block_bytes=32 << 20, kept_bytes=256 << 20)  # the first is glibc's most
+
+
+def for_endless_reading() -> None:
+    """Small blocks that last come to lie among each batch's buffers. glibc's heap then grows,
+    mostly free, and by itself gives back only its top."""
+    if sys.platform == "linux":
+        import threading
+
+        from gatorpy.linux.syscalls import release_free_memory
+
+        def release() -> None:
+            while True:
+                time.sleep(_RELEASE_S)
+                release_free_memory()
+
+        with suppress(RuntimeError):  # there is no thread to be had
+            threading.Thread(target=release, daemon=True).start()
 
 
 def for_recording() -> None:

@@ -71,6 +71,11 @@ def reuse_memory(block_bytes: int, kept_bytes: int) -> None:
         _libc.mallopt(_M_TRIM_THRESHOLD, kept_bytes)
 
 
+def release_free_memory() -> None:
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
 def current_cpu() -> int:
     return int(_libc.sched_getcpu())
 

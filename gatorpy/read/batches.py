@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from gatorpy.arrays.table import Array, Table, empty_table, merged
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import Record
 from gatorpy.formats.stream.roles import Role
+from gatorpy.frozen import frozen
 from gatorpy.read.events import SideEvent
 from gatorpy.read.interrupts import InterruptDecoder
 from gatorpy.read.metadata import Metadata
@@ -42,7 +42,7 @@ NOT_IDLE = -1
 _LEAVING_IDLE = 0xFFFFFFFF
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     block: Block
     samples: Samples

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gatorpy.formats.ids import Pid, Tid
 from gatorpy.formats.stream.framing import Body, Kind
+from gatorpy.frozen import frozen
 from gatorpy.read.metadata import SensorInfo, SensorMetadata
 from gatorpy.read.values import cpu_number, number, optional, sensor_value, task_id
 from gatorpy.text.words import decode_name
@@ -17,7 +17,7 @@ _USED = ("rss_bytes", "peak_rss_bytes", "minor_faults", "major_faults")
 _CLOCKS = ("monotonic_ns", "boottime_ns", "realtime_ns")
 
 
-@dataclass(frozen=True)
+@frozen
 class SideEvent:
     TYPE: ClassVar[str]
     time_ns: int
@@ -27,27 +27,27 @@ class SideEvent:
         return {"type": self.TYPE, **vars(self)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Counting(SideEvent):
     TYPE = "counting"
     on: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Hotplug(SideEvent):
     TYPE = "hotplug"
     cpu: int
     online: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class FrequencyReading(SideEvent):
     TYPE = "frequency"
     cpu: int
     khz: int
 
 
-@dataclass(frozen=True)
+@frozen
 class CounterReading(SideEvent):
     TYPE = "counter"
     cpu: int
@@ -56,14 +56,14 @@ class CounterReading(SideEvent):
     counts: dict[str, int] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Pause(SideEvent):
     TYPE = "pause"
     duration_ns: int
     tid: Tid
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark(SideEvent):
     """The workload began a phase, or with no name, ended one."""
 
@@ -71,14 +71,14 @@ class Mark(SideEvent):
     name: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class MissedSpan(SideEvent):
     TYPE = "missed"
     duration_ns: int
     cause: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ClockReading(SideEvent):
     TYPE = "clock"
     monotonic_ns: int
@@ -86,19 +86,19 @@ class ClockReading(SideEvent):
     realtime_ns: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Suspend(SideEvent):
     TYPE = "suspend"
     duration_ns: int
 
 
-@dataclass(frozen=True)
+@frozen
 class ClockStep(SideEvent):
     TYPE = "clock_step"
     step_ns: int
 
 
-@dataclass(frozen=True)
+@frozen
 class SensorReading(SideEvent):
     TYPE = "sensor"
     sensor: SensorInfo
@@ -109,7 +109,7 @@ class SensorReading(SideEvent):
         return {"type": self.TYPE, "time_ns": self.time_ns, **about, "value": self.value}
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage(SideEvent):
     """What a process of the workload has used so far."""
 
@@ -124,7 +124,7 @@ class Usage(SideEvent):
     is_final: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class OomKill(SideEvent):
     TYPE = "oom_kill"
     pid: Pid | None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
+
+from gatorpy.frozen import frozen
 
 
 class ShownFrames(Enum):
@@ -16,7 +17,7 @@ class ShownFrames(Enum):
     ALL = "all"  # only for `pack`, which must name both kinds
 
 
-@dataclass(frozen=True)
+@frozen
 class Filters:
     """Which part of a capture to look at. One that is empty lets everything through."""
 

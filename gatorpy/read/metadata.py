@@ -15,6 +15,7 @@ from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.formats.stream.framing import Body
 from gatorpy.formats.stream.limits import MAX_COUNTS, MAX_SAMPLE_COUNTERS, over_limit
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
+from gatorpy.frozen import frozen
 from gatorpy.read.code_metadata import CodeMetadata
 from gatorpy.read.values import (
     amount,
@@ -55,7 +56,7 @@ def _cgroup_path(value: bytes) -> str:
     return decode_name(value[:_LONGEST_PATH])
 
 
-@dataclass(frozen=True)
+@frozen
 class SensorInfo:
     name: str
     quantity: str
@@ -92,7 +93,7 @@ class SensorMetadata:
                 self.model |= dict.fromkeys(map(cpu_number, domain["cpus"]), states)
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuInfo:
     cpu: int
     name: str | None = None
@@ -106,7 +107,7 @@ class CpuInfo:
         return self.idle_states[number] if number < len(self.idle_states) else f"state{number}"
 
 
-@dataclass(frozen=True)
+@frozen
 class EventInfo:
     """Describes one event on one CPU."""
 
@@ -124,7 +125,7 @@ class EventInfo:
         return role == self.role or role in self.also
 
 
-@dataclass(frozen=True)
+@frozen
 class ProcessSnapshot:
     time_ns: int
     end_ns: int
@@ -136,21 +137,21 @@ class ProcessSnapshot:
     cgroup: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandLine:
     time_ns: int
     pid: Pid
     argv: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class CgroupMove:
     time_ns: int
     pid: Pid
     path: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RunningScan:
     time_ns: int
     end_ns: int
@@ -158,7 +159,7 @@ class RunningScan:
     complete: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkloadInfo:
     pids: list[Pid]
     argv: list[str]
@@ -167,7 +168,7 @@ class WorkloadInfo:
     cgroups: tuple[str, ...] = ()  # patterns: whoever is in such a cgroup is in it too
 
 
-@dataclass(frozen=True)
+@frozen
 class StackSettings:
     call_graph: CallGraph = CallGraph.NONE
     max_stack: int = USUAL_CHAIN_FRAMES  # where the kernel's walk stops
@@ -175,7 +176,7 @@ class StackSettings:
     scan: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Trailer:
     reason: str | None
     lost: int

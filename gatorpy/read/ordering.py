@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -14,6 +13,7 @@ from gatorpy.arrays.table import Array, groups
 from gatorpy.formats.kernel.perf_abi import Attr, Record, Sample
 from gatorpy.formats.stream.limits import MAX_HELD_BYTES, MAX_NUMBER, over_limit
 from gatorpy.formats.stream.roles import WITH_STACKS
+from gatorpy.frozen import frozen
 from gatorpy.read.metadata import EventInfo, Metadata
 from gatorpy.read.records import (
     SampleFields,
@@ -59,7 +59,7 @@ class EventIndex:
         return self._roles[role]
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     """Records in time order."""
 

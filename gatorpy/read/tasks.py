@@ -7,7 +7,6 @@ one cgroup.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from gatorpy.arrays.table import Array, latest, ranked
 from gatorpy.formats.ids import Label, Pid, Tid
 from gatorpy.formats.kernel.sideband import Comm, Exit, Fork, Mapping, SideBand
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.frozen import frozen
 from gatorpy.model.cgroups import matching_patterns
 from gatorpy.model.tasks import NO_PARENT, Process, TaskTable, Thread, descendants
 from gatorpy.read.metadata import CgroupMove, CommandLine, Metadata, ProcessSnapshot
@@ -40,7 +40,7 @@ BEFORE = -1  # the row of whatever was so before a block began
 Placed = tuple[int, SideBand]  # with its row
 
 
-@dataclass(frozen=True)
+@frozen
 class ProcSighting:
     """What holds for a process from `row` on."""
 

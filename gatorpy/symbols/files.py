@@ -7,8 +7,9 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import IO
+
+from gatorpy.frozen import frozen
 
 _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
 _SMALLEST_ELF = 52
@@ -26,7 +27,7 @@ class Changed(OSError):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class File:
     """A regular file as it was when first seen. It is opened anew for each use."""
 
@@ -76,7 +77,7 @@ class File:
             raise Changed(self.path)
 
 
-@dataclass(frozen=True)
+@frozen
 class Image:
     """A file that is held in memory."""
 

@@ -7,9 +7,9 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 
+from gatorpy.frozen import frozen
 from gatorpy.symbols.debuginfod import Debuginfod
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File
@@ -22,7 +22,7 @@ _DEBUG_SUFFIXES = ("", ".debug", ".dbg", ".sym", ".unstripped")
 _NOT_BINARY = re.compile(r"\.([acdho]|cc|cmake|cmd|[ch]pp|dwo|html|js|json|pyc?|rlib|rmeta|rs)$")
 
 
-@dataclass(frozen=True)
+@frozen
 class Places:
     """--sysroot, and each --symbols. Share one among binaries: it lists each folder only once."""
 

@@ -6,11 +6,12 @@ import os
 import posixpath
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 
 from gatorpy import cache
 from gatorpy.formats.elf import read_debug_link
+from gatorpy.frozen import frozen
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File, Image, NotRegular, read
 from gatorpy.symbols.places import Places, comparable, inside
@@ -23,7 +24,7 @@ _LONGEST_PATH = 4096
 _TIME_GRAINS_NS = (1, 100, 1000, 10**9)
 
 
-@dataclass(frozen=True)
+@frozen
 class Binary:
     """Identifies a file as it was when it ran. With no `size`, the recorder could not see it."""
 

@@ -10,10 +10,10 @@ import socket
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from gatorpy.errors import GatorpyError
+from gatorpy.frozen import frozen
 
 _LOOPBACK = "127.0.0.1"
 _FORWARD = '<!doctype html><meta charset="utf-8"><meta http-equiv="refresh" content="0; url={}">'
@@ -44,7 +44,7 @@ def open_page(url: str) -> tempfile.TemporaryDirectory[str]:
     return folder
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     listener: socket.socket
     token: str

@@ -7,10 +7,11 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gatorpy.commands.report.about import about, machine, weight_title
 from gatorpy.errors import GatorpyError
+from gatorpy.frozen import frozen
 from gatorpy.model.rows import Json
 from gatorpy.read.filters import NO_FILTERS, Filters
 from gatorpy.symbols.binaries import Places
@@ -21,7 +22,7 @@ from gatorpy.viewer.store.store import Limits, Store
 _JUDGING_S = 5  # how often a stream's names and stacks are judged
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     places: Places
     sources: Sequence[str]

@@ -19,7 +19,7 @@ DOCUMENTED = re.findall(r"(?s)-- [^\n]*\n(.*?);", (CHECKOUT / "docs/fleet.md").r
 def minute(host, heavy_ms, light_ms, start_ms=0):
     """The workload runs app+0x10 and then app+0x20, and cron runs for 10 ms."""
     made = board()
-    made.header["host"]["hostname"], made.header["rotation"] = host, 1
+    made.header["hostname"], made.header["rotation"] = host, 1
     made.clock(0)
     made.add(-1, "cgroup", pid=10, path=b"/app.service")
     run(made, 10, 1, 1 + heavy_ms, 0x10)
@@ -31,7 +31,7 @@ def minute(host, heavy_ms, light_ms, start_ms=0):
     made.add(25, "mark", name=None)
     made.fire(8, "tracepoint", 2 << 16 | 19, -7, b"key", tid=10, tail=b"a\0")
     made.add(9, "usage", pid=10, rss_bytes=5, peak_rss_bytes=9, minor_faults=0, major_faults=0)
-    made.header["host"]["kernel"] = f"6.{start_ms}"  # so that each is another recording
+    made.header["kernel"] = f"6.{start_ms}"  # so that each is another recording
     return made.bytes()
 
 
@@ -75,7 +75,7 @@ def test_each_table_has_its_rows(fleet):
     sql = "SELECT time_ns, duration_ns, waker FROM waits WHERE tid = 10 AND waker_tid = 20"
     assert ask(fleet, sql, one) == [(ns(31), 28_000_000, "cron")]
     assert ask(fleet, "SELECT path, flags, process FROM open", one) == [("a", -7, "app")]
-    sql = "SELECT round(sum(value * duration_ns) / 1e9, 3) FROM sensors"
+    sql = "SELECT round(sum(value * duration_ns) / 1e9, 3) FROM sensors WHERE name = 'rail'"
     assert ask(fleet, sql, one) == [(0.2,)]
     shown = fleet("query", "--csv", "SELECT name, duration_ns FROM phases", one).stdout
     assert shown == "name,duration_ns\n'=load,20000000\n"

@@ -12,7 +12,7 @@ from tests.support.cli import CHECKOUT, finish, wait_for
 from tests.support.stacks import plain_bytes
 
 pytestmark = pytest.mark.slow
-ROTATE = ("record", "--rotate", "400ms", "-o", "out")
+ROTATE = ("record", "--rotate", "500ms", "-o", "out")
 
 
 def captures(cli):
@@ -23,14 +23,16 @@ def reports(cli, by):
     return [gatorpy.open(path).report(by, overview=False) for path in captures(cli)]
 
 
-@pytest.mark.parametrize("flags", ["-a", "--workload-only", "--engine ptrace"])
+@pytest.mark.parametrize(
+    "flags", ["-a -e cpu-clock", "--workload-only -e cpu-clock", "--engine ptrace"]
+)
 def test_the_captures_add_up_to_the_workloads_cpu_time_and_each_reads_alone(
     root_cli, program, flags
 ):
     built = root_cli.folder / "split"
     built.write_bytes(program("split").read_bytes())
     built.chmod(0o755)
-    root_cli(*ROTATE, *flags.split(), "--sample", "cpu-clock", "--", built, 2)
+    root_cli(*ROTATE, *flags.split(), "--", built, 2)
     built.unlink()
     assert sorted(os.listdir(root_cli.folder / "out")) == [p.name for p in captures(root_cli)]
     name = rf"{re.escape(os.uname().nodename.replace('.', '_'))}-\d{{8}}T\d{{6}}\.\d{{3}}Z\.gpy"

@@ -48,7 +48,8 @@ def by_gatorpy(bench: Bench, recipe: Recipe) -> Capture:
     recipe = _within_reach(bench, recipe)
     path, workload = _places(bench, recipe, "gpy")
     if not path.exists():
-        own = ("--raw", "--workload-only", "--compress", "zstd", "--sensor", "none")
+        own = ["--workload-only", "--compress", "zstd", "--sensor", "none"]
+        own += ["--raw"] * (recipe.call_graph == "dwarf")  # so that both tools must unwind
         bench.gatorpy("record", *own, *recipe.options, "-o", "new.gpy", "--", *workload)
         _keep(bench.folder / "new.gpy", path)
     if not (count := path.with_suffix(".gpy.count")).exists():

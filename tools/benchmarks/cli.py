@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import alarms, ptrace, reading, recording, view
+from . import alarms, answers, fleet, ptrace, reading, recording, view
 from .bench import Bench, BenchError
 
 # What comes before a hyphen names the group.
@@ -17,14 +17,20 @@ MEASURES = {
     "record-spinning": recording.spinning,
     "record-python": recording.python,
     "record-true": recording.start_and_end,
-    "record-default": recording.by_default,
+    "record-one-core": recording.one_core,
     "record-memory": recording.memory,
+    "answer-programs": answers.programs,
+    "answer-chromium": answers.chromium,
+    "answer-libraries": answers.libraries,
     "read-flat": reading.flat,
     "read-totals": reading.totals,
     "read-folded": reading.folded,
     "read-dwarf": reading.dwarf,
+    "read-switches": reading.switches,
     "read-tenfold": reading.tenfold,
     "read-help": reading.start,
+    "fleet-always-on": fleet.always_on,
+    "fleet-queries": fleet.queries,
     "view": view.large,
     "diff": alarms.gate,
     "ptrace-rate": ptrace.one_busy_thread,

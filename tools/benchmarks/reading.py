@@ -14,8 +14,8 @@ from .bench import GATORPY, Bench, BenchError, Command
 from .captures import Capture, Recipe, by_gatorpy, by_perf
 from .figures import Figure, compared
 
-_LARGE = Recipe(1_500_000, period_ns=20_000, call_graph="fp")
-_TENFOLD = Recipe(15_000_000, period_ns=20_000, call_graph="fp")
+_LARGE = Recipe(700_000, period_ns=20_000, call_graph="fp")
+_TENFOLD = Recipe(7_000_000, period_ns=20_000, call_graph="fp")
 _DWARF = Recipe(20_000, period_ns=250_000, call_graph="dwarf")
 # The two tools spell some of the C library's names differently, so only these are compared.
 _OWN_FUNCTION = re.compile(r"step_\d+|serve|finish")
@@ -23,13 +23,13 @@ _DRIFT = 0.05  # between two runs of the program, besides the sampling error
 
 
 def flat(bench: Bench) -> Iterator[Figure]:
-    """self shares of 1.5 million samples, against perf report --no-children"""
-    yield from _reports(bench, _LARGE, children=False, at_most=1.0)
+    """self shares of 700,000 samples, against perf report --no-children"""
+    yield from _reports(bench, _LARGE, children=False, at_most=0.5)
 
 
 def totals(bench: Bench) -> Iterator[Figure]:
     """self and total shares of the same, against perf report --children"""
-    yield from _reports(bench, _LARGE, children=True, at_most=0.25)
+    yield from _reports(bench, _LARGE, children=True, at_most=0.1)
 
 
 def dwarf(bench: Bench) -> Iterator[Figure]:
@@ -38,7 +38,7 @@ def dwarf(bench: Bench) -> Iterator[Figure]:
 
 
 def folded(bench: Bench) -> Iterator[Figure]:
-    """folded stacks of 1.5 million samples, against perf script, which has yet to fold them"""
+    """folded stacks of 700,000 samples, against perf script, which has yet to fold them"""
     ours, theirs = by_gatorpy(bench, _LARGE), by_perf(bench, _LARGE)
     export = (*GATORPY, "export", ours.path, "--to", "folded", "--no-inline", "-o", "-")
     leaves: Counter[str] = Counter()
@@ -52,8 +52,16 @@ def folded(bench: Bench) -> Iterator[Figure]:
     yield from compared(*bench.in_turn(export, script), wall=0.33)
 
 
+def switches(bench: Bench) -> Iterator[Figure]:
+    """self and total shares of one perf.data, with a million samples of sched_switch"""
+    words = ("-q", "-a", "-g", "-m", "64M", "-e", "sched:sched_switch", "-o", "switches.data")
+    bench.run("perf", "record", *words, "--", bench.build("pingpong"), 1_000_000)
+    both = Capture(bench.folder / "switches.data", 1_000_000)
+    yield from compared(*bench.in_turn(_report(both, True), _perf_report(both, True)), wall=0.25)
+
+
 def tenfold(bench: Bench) -> Iterator[Figure]:
-    """self and total shares of 15 million samples, against those of 1.5 million; one run"""
+    """self and total shares of 7 million samples, against those of 700,000; one run"""
     large, small = by_gatorpy(bench, _TENFOLD), by_gatorpy(bench, _LARGE)
     yield Figure("samples, ratio", "\N{MULTIPLICATION SIGN}", [large.samples / small.samples])
     with large.path.open("rb") as file:  # into the page cache

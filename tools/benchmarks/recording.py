@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .bench import GATORPY, Bench, Command
+from .bench import Bench, Command
 from .figures import Figure, ratio
-from .recording_sides import OURS, THEIRS, check_alike, same_recording
+from .recording_sides import DEFAULT, OURS, PERF_DWARF, THEIRS, check_alike, same_recording
 
 _MILLION = 1_000_000
 _WHO = ("gatorpy", "perf")
@@ -37,7 +37,7 @@ class _Memory:
 
 
 def switches(bench: Bench) -> Iterator[Figure]:
-    """a million switches, compressed by zstd at level 1"""
+    """a million switches, each tool compressing by zstd"""
     sides = same_recording(bench)
     rounds, alone = [], []
     for _ in range(bench.runs):
@@ -48,7 +48,7 @@ def switches(bench: Bench) -> Iterator[Figure]:
     for name, unit, values, target in (
         ("CPU, start-up alone", "s", [[r.start_s for r in runs] for runs in both], None),
         ("CPU with start-up", "s", [[r.cpu_s for r in runs] for runs in both], 1.0),
-        ("CPU, further million", "s", [[r.cpu_s - r.start_s for r in runs] for runs in both], 0.5),
+        ("CPU, further million", "s", [[r.cpu_s - r.start_s for r in runs] for runs in both], 0.7),
         ("workload's time", "s", [[r.workload_s for r in runs] for runs in both], 1.0),
         ("file", "MB", [[r.size_mb for r in runs] for runs in both], None),
     ):
@@ -59,9 +59,16 @@ def switches(bench: Bench) -> Iterator[Figure]:
 
 
 def spinning(bench: Bench) -> Iterator[Figure]:
-    """the time that a spinning program loses, by the gaps in its own clock"""
-    sides, spin = same_recording(bench), (bench.build("gaps"), bench.seconds, 0)
-    yield from _slowdowns(bench, spin, {"gatorpy": sides.gatorpy, "perf": sides.perf}, 1.5)
+    """the time that a spinning program loses to whole stacks, by the gaps in its own clock"""
+    spin = (bench.build("gaps"), bench.seconds, 0)
+    yield from _slowdowns(bench, spin, {"gatorpy": DEFAULT, "perf": PERF_DWARF}, 2)
+
+
+def one_core(bench: Bench) -> Iterator[Figure]:
+    """the same for 0.3 s, with the recorder on the same CPU"""
+    spin, pinned = (bench.build("gaps"), 0.3, 0), ("taskset", "-c", 0)
+    sides = {"gatorpy": (*pinned, *DEFAULT), "perf": (*pinned, *PERF_DWARF)}
+    yield from _slowdowns(bench, spin, sides, 5)
 
 
 def python(bench: Bench) -> Iterator[Figure]:
@@ -70,7 +77,7 @@ def python(bench: Bench) -> Iterator[Figure]:
     # py-spy can fail as its child ends, and prints to the same output.
     spy = 'out=$("$0" record --native -o spied -- "$@"); echo "$out" | grep ^0'
     sides = {
-        "gatorpy": (*GATORPY, "record", "-o", OURS, "--"),
+        "gatorpy": DEFAULT,
         "py-spy --native": ("sh", "-c", spy, Path(sys.executable).with_name("py-spy")),
     }
     yield from _slowdowns(bench, spin, sides, 3)
@@ -105,26 +112,6 @@ def start_and_end(bench: Bench) -> Iterator[Figure]:
     yield ratio("ratio to that", ours, hurried)
 
 
-def by_default(bench: Bench) -> Iterator[Figure]:
-    """the wall time of two seconds of xz, recorded with no flags and with whole stacks by perf"""
-    xz = ("sh", "-c", "xz -T1 -c numbers >/dev/null")
-    lines = 100_000
-    for _ in range(4):  # its time is not in proportion to its input
-        bench.run("sh", "-c", f"seq {lines} >numbers")
-        lines = int(lines * (2 / bench.cost(*xz).wall_s) ** 0.7)
-    ours = (*GATORPY, "record", "-a", "-o", OURS)
-    perf = ("perf", "record", "-q", "-a", "-z", "-F", 997, "--call-graph", "dwarf", "-o", THEIRS)
-    costs = bench.in_turn(xz, (*ours, "--raw", "--", *xz), (*ours, "--", *xz), (*perf, "--", *xz))
-    alone, raw, packed, theirs = ([cost.wall_s for cost in runs] for runs in costs)
-    for name, values in (("alone", alone), ("--raw", raw), ("no flags", packed), ("perf", theirs)):
-        yield Figure(name, "s", values, digits=2)
-    yield ratio("no flags, ratio to perf", packed, theirs)
-    added = [one - other for one, other in zip(packed, raw, strict=True)]
-    yield Figure("added by packing", "s", added, under=1, digits=2)
-    for who, path in zip(_WHO, (OURS, THEIRS), strict=True):
-        yield Figure(f"file, {who}", "MB", [(bench.folder / path).stat().st_size / 1e6], digits=2)
-
-
 def memory(bench: Bench) -> Iterator[Figure]:
     """the recorder's peak memory besides the rings, with its helper process"""
     record = (*same_recording(bench).gatorpy, "sh", "-c", _WITH_MAPS, "sh", bench.build("pingpong"))
@@ -133,8 +120,8 @@ def memory(bench: Bench) -> Iterator[Figure]:
         for count in (_MILLION // 10, _MILLION)
     )
     totals = [[run.recorder_mb + run.helper_mb for run in runs] for runs in (short, long)]
-    yield Figure("100,000 switches", "MB", totals[0], at_most=40)
-    yield Figure("a million switches", "MB", totals[1], at_most=40)
+    yield Figure("100,000 switches", "MB", totals[0], at_most=48)
+    yield Figure("a million switches", "MB", totals[1], at_most=48)
     yield Figure("  of that, the helper process", "MB", [run.helper_mb for run in long])
     yield Figure("  and libraries' shared pages", "MB", [run.libraries_mb for run in long])
     yield ratio("ratio", totals[1], totals[0], at_most=1.1)

@@ -9,6 +9,21 @@ from dataclasses import dataclass
 from .bench import GATORPY, Bench, BenchError, Command
 
 OURS, THEIRS = "recorded.gpy", "recorded.data"
+DEFAULT = (*GATORPY, "record", "-o", OURS, "--")
+PERF_DWARF = (
+    "perf",
+    "record",
+    "-q",
+    "-a",
+    "-z",
+    "-F",
+    997,
+    "--call-graph",
+    "dwarf",
+    "-o",
+    THEIRS,
+    "--",
+)
 _OPENED = re.compile(r"opened (\S+) as (\w+)")
 _MOST_UNLIKE = 0.1  # the rest of the machine is recorded too
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
@@ -12,6 +10,7 @@ from gatorpy.analysis.timeline.slices import Slices, TimeSlices
 from gatorpy.analysis.timeline.spans import Spans, counted, cut
 from gatorpy.arrays.table import Array, Table, empty_table, joined
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.frozen import frozen
 from gatorpy.read.batches import Batch
 from gatorpy.read.samples import RUNNING
 from gatorpy.read.tables import Samples
@@ -28,7 +27,7 @@ class Pieces(Slices):
     interval: Array
 
 
-@dataclass(frozen=True)
+@frozen
 class Stretch:
     """What happened in some intervals."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +11,7 @@ import numpy as np
 from gatorpy.arrays.hashes import hash_runs, mix
 from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.table import Array, Table, ragged, ranked
+from gatorpy.frozen import frozen
 from gatorpy.read.reader import Reader
 from gatorpy.symbols.source.lines import SourceLine
 
@@ -53,7 +53,7 @@ class Site(NamedTuple):
     is_inlined: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Paths:
     """Path n is the next `lengths[n]` of `steps`, which are small whole numbers."""
 

@@ -8,7 +8,7 @@ the floor, for whatever two captures can't show.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from statistics import NormalDist
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from gatorpy.arrays.table import Array
 from gatorpy.commands.diff.over_time import Course
+from gatorpy.frozen import frozen
 
 FALSE_ALARMS = 0.01  # the chance that sampling gets any row flagged, among however many
 _FLOORS_OF_DRIFT = 5  # a greater change in all rows is taken to be the program's
@@ -47,7 +48,7 @@ _UP = (Verdict.MORE, Verdict.NEW, Verdict.SHARE_UP)
 _DOWN = (Verdict.LESS, Verdict.GONE, Verdict.SHARE_DOWN)
 
 
-@dataclass(frozen=True)
+@frozen
 class Side:
     """The rows of one capture, and its whole."""
 
@@ -72,7 +73,7 @@ class Side:
         return replace(self, costs=np.array([self.cost]), row_squares=np.array([self.squares]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Judgement:
     verdicts: list[Verdict]
     margins: Array  # how far a row must move from the drift to be flagged

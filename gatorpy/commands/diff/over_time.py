@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gatorpy.arrays.table import Array
+from gatorpy.frozen import frozen
 
 _WINDOWS = 5
 _WINDOW_SAMPLES = 10
@@ -16,7 +15,7 @@ _CAUTION = 1.75  # an estimate from 20 waves is too low by more than this once i
 _LEAST_SCATTER = 0.25
 
 
-@dataclass(frozen=True)
+@frozen
 class Course:
     unsteadiness: Array  # how far the share's logarithm strays, beyond sampling
     scatter: Array  # the variance of sampling, as a part of what independent samples would have

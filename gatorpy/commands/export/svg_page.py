@@ -6,11 +6,11 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
 from typing import BinaryIO, NamedTuple
 
+from gatorpy.frozen import frozen
 from gatorpy.text.names import cut, shorten
 from gatorpy.text.words import printable
 
@@ -57,7 +57,7 @@ class Box(NamedTuple):
     figures: str
 
 
-@dataclass(frozen=True)
+@frozen
 class FlameGraph:
     title: str
     caption: str

@@ -35,6 +35,7 @@ _NAMES_IN_A_FRAME = 2000
 _WORDS_IN_A_FRAME = 1 << 17
 _SIZE_SHIFT = _U(51)  # a header's top bits are the record's size in bytes
 _BARE_WORDS = 5  # of a sample: its header, id, ip, task and time, and no room for a chain
+_THOROUGH_BYTES = 8 << 20  # so that a large capture is not kept waiting for a tenth of its size
 _NEEDED, _NAMED = 1, 2
 _FRAME_BYTES = 256  # what a held frame is reckoned to cost besides its data
 
@@ -84,10 +85,12 @@ class Packer:
 
     def encoded(self, codec: str | None) -> Iterator[bytes]:
         codec = codec or compression.best_codec()
-        compress, encoder = compression.compressor(codec), Encoder()
+        compressors = [compression.compressor(codec, is_thorough) for is_thorough in (False, True)]
+        encoder, size = Encoder(compresses=codec != "none"), 0
         for frame in self.frames():
             body = frame.body
             if body.get("codec") == "none":
+                compress = compressors[(size := size + len(body["data"])) < _THOROUGH_BYTES]
                 body = body | {"codec": codec, "data": compress(body["data"])}
             yield encoder.encode(frame.kind, body, frame.sequence)
 

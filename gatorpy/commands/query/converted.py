@@ -63,15 +63,11 @@ def converted(
         if on_progress:
             on_progress(None)
     entries = [(path, entry) for path, entry in found.items() if entry]
-    kept = {
-        entry.capture: (path, entry) for path, entry in sorted(entries, key=lambda e: e[1].size)
-    }
-    for path, entry in entries:
-        if (chosen := kept[entry.capture][0]) == path:
-            warnings.add(path, entry.warnings)
-        else:
-            warnings.add(path, [f"it is left out, as the same recording as {chosen}."])
-    return [entry for path, entry in entries if kept[entry.capture][0] == path]
+    largest_first = sorted(entries, key=lambda pair: -pair[1].size)
+    kept = {path for path, entry in largest_first if warnings.is_new(path, entry.capture)}
+    for path, entry in (pair for pair in entries if pair[0] in kept):
+        warnings.add(path, entry.warnings)
+    return [entry for path, entry in entries if path in kept]
 
 
 def _each(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -14,13 +13,14 @@ from gatorpy.analysis.profile.function_search import find_function
 from gatorpy.analysis.profile.shares import AMOUNTS, Shares
 from gatorpy.analysis.query import Query, Time
 from gatorpy.arrays.table import Array, Table, ragged
+from gatorpy.frozen import frozen
 from gatorpy.model.rows import Row
 from gatorpy.read.reader import Reader
 
 _AMOUNTS = [*AMOUNTS, "samples"]
 
 
-@dataclass(frozen=True)
+@frozen
 class TreeQuery:
     """Which tree is asked for."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from gatorpy.frozen import frozen
 from gatorpy.model.rows import Report
 from gatorpy.text.columns import GAP, MISSING, Column, format_table, percent, seconds, whole
 from gatorpy.text.names import text_width
@@ -16,7 +16,7 @@ Fields = Mapping[str, Any]  # a row of any kind, whose fields a table looks up b
 _ROOM_FOR_NAME, _ROOM_FOR_TEXT = 26, 12
 
 
-@dataclass(frozen=True)
+@frozen
 class TableField:
     column: Column
     value: Callable[[Fields], Any]

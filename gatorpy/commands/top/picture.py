@@ -9,6 +9,7 @@ import numpy as np
 
 from gatorpy.analysis.profile.shares import interval
 from gatorpy.arrays.table import Array
+from gatorpy.frozen import frozen
 from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.rows import Json
 from gatorpy.model.tasks import Thread
@@ -50,7 +51,7 @@ class Interval:
             self.add_code(key, sums)
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuNow:
     info: CpuInfo
     is_online: bool
@@ -58,7 +59,7 @@ class CpuNow:
     khz_is_doubted: bool  # records were lost since, and a change may have been among them
 
 
-@dataclass(frozen=True)
+@frozen
 class Picture:
     window: Interval
     time_s: float  # of its end, since counting began

@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 import textwrap
 from collections import defaultdict
-from dataclasses import dataclass
 
 from gatorpy.commands.top.picture import BUSY, IDLE, OFFLINE, CpuNow, Picture
+from gatorpy.frozen import frozen
 from gatorpy.model.tasks import Thread
 from gatorpy.read.tasks import public_id
 from gatorpy.text.columns import MISSING, Column, format_table, percent, whole
@@ -21,7 +21,7 @@ _LEAST_ROWS = 3  # of a table, with its heading
 _MOST_WARNING_LINES = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     panel: str = "all"  # or "functions", "threads", "cpus" or "cgroups"
     thread: Thread | None = None  # whose functions are shown
@@ -29,7 +29,7 @@ class View:
     status: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     text: str
     is_heading: bool = False

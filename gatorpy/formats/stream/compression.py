@@ -28,14 +28,15 @@ def best_codec() -> str:
     return "zstd" if zstd_module() else "zlib"
 
 
-def compressor(codec: str) -> Callable[[bytes], bytes]:
+def compressor(codec: str, is_thorough: bool = False) -> Callable[[bytes], bytes]:
+    """Beside a workload speed matters most. A thorough one is six times as slow."""
     if codec == "none":
         return bytes
     if codec == "zlib":
-        return lambda data: zlib.compress(data, 1)
+        return lambda data: zlib.compress(data, 6 if is_thorough else 1)
     if not zstd_module():
         raise GatorpyError("zstd is not installed.", INSTALL_ZSTD, "Or use --compress zlib.")
-    state = zstd_module().ZstdCompressor(1)
+    state = zstd_module().ZstdCompressor(6 if is_thorough else -1)
     return lambda data: state.compress(data, state.FLUSH_FRAME)
 
 

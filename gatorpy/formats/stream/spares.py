@@ -13,10 +13,15 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
+import msgpack
+
+from gatorpy.errors import CaptureError
+from gatorpy.formats.stream.compression import compressor, decompress
 from gatorpy.formats.stream.framing import Body, Frame, Kind, encode
+from gatorpy.formats.stream.limits import unpack
 from gatorpy.frozen import frozen
 
-KEY = "spares"
+KEY, COMPRESSED_KEY = "spares", "zlib_spares"
 NEAREST_BYTES = 8 << 10  # from a frame to its copy, so that one bad sector can't take both
 REACH_BYTES = 32 << 10  # the first frame that starts this far on has the copy, if none before has
 SYMBOLS = (Kind.KALLSYMS, Kind.VDSO, Kind.VDSO_32, Kind.NAMES)
@@ -32,7 +37,8 @@ class Lost(Frame):
 class Encoder:
     """Numbers the frames of one capture."""
 
-    def __init__(self) -> None:
+    def __init__(self, compresses: bool = False) -> None:
+        self._compress = compressor("zlib", is_thorough=True) if compresses else None
         self._sequence = self._position = 0
         self._copies: deque[tuple[int, _Copy]] = deque()  # each with where its frame ends
 
@@ -41,6 +47,8 @@ class Encoder:
         sent = body = _without_spares(body)
         if copies := self._due(is_last=kind == Kind.TRAILER):
             sent = body | {KEY: (sequence, copies)}
+            if self._compress:
+                sent = body | {COMPRESSED_KEY: self._compress(msgpack.packb(sent[KEY]))}
         frame = encode(kind, sequence, sent)
         self._sequence, self._position = sequence + 1, self._position + len(frame)
         is_bulk = kind in SYMBOLS or (kind == Kind.DATA and body.get("ring") != "sideband")
@@ -68,7 +76,8 @@ class Repairer:
 
     def feed(self, frame: Frame, start: int) -> Iterator[Frame]:
         """`start` counts the bytes of the sound frames before it."""
-        plain = replace(frame, body=_without_spares(frame.body)) if KEY in frame.body else frame
+        body = _without_spares(frame.body)
+        plain = frame if body is frame.body else replace(frame, body=body)
         if frame.sequence < self._next_in:  # another capture has begun
             yield from self.finish()
             self._next_out = frame.sequence
@@ -103,12 +112,15 @@ class Repairer:
 
 
 def _without_spares(body: Body) -> Body:
-    return {key: value for key, value in body.items() if key != KEY} if KEY in body else body
+    if KEY in body or COMPRESSED_KEY in body:
+        return {key: value for key, value in body.items() if key not in (KEY, COMPRESSED_KEY)}
+    return body
 
 
 def _copies(carrier: Frame) -> Iterator[Frame]:
-    with suppress(KeyError, TypeError, ValueError):
-        sequence, copies = carrier.body[KEY]
+    with suppress(KeyError, TypeError, ValueError, CaptureError):
+        body = carrier.body
+        sequence, copies = body.get(KEY) or unpack(decompress("zlib", body[COMPRESSED_KEY]))
         # A program that passed the key on unread may have numbered the frames anew.
         for number, kind, body in copies if sequence == carrier.sequence else ():
             if type(number) is int and number < carrier.sequence and isinstance(kind, str):

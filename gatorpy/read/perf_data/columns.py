@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from gatorpy.arrays.table import Array
 from gatorpy.formats.kernel.perf_abi import Record, Sample
+from gatorpy.frozen import frozen
 from gatorpy.read.perf_data.metadata import PerfMetadata
 from gatorpy.read.perf_data.walk import RecordRun, Tool
 from gatorpy.read.records import low_half, record_words
@@ -23,7 +23,7 @@ _OFF_CPU_NS = -(2**32)  # perf record --off-cpu dates its sums of waits from her
 _SPAN_SLACK_NS = 60 * 10**9
 
 
-@dataclass(frozen=True)
+@frozen
 class Columns:
     words: Array
     start: Array

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
 
 from gatorpy.formats.kernel.perf_abi import EventType, Flag, ReadFormat, Sample, Software
 from gatorpy.formats.stream.limits import MAX_SAMPLE_COUNTERS
+from gatorpy.frozen import frozen
 
 SMALLEST_ATTR_BYTES = 64
 ENABLE_ON_EXEC = 1 << 12
@@ -37,7 +37,7 @@ _GENERIC: dict[tuple[int, int], str] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class PerfDataEvent:
     """The fields of `perf_event_attr` that matter to a reader."""
 

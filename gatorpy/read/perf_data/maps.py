@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
 
 from gatorpy.formats.kernel.perf_abi import Misc, Record
+from gatorpy.frozen import frozen
 from gatorpy.read.perf_data.walk import HEADER
 
 MMAP = 1
@@ -16,7 +16,7 @@ _INODE = struct.Struct("<IIQQ")
 _IDENTITY_BYTES = _INODE.size + 8  # with the protection and flags
 
 
-@dataclass(frozen=True)
+@frozen
 class MappedFile:
     """Numbers that the record lacks are 0."""
 
@@ -31,7 +31,7 @@ class MappedFile:
         return self.path.startswith(b"/") and not self.path.startswith(b"//")
 
 
-@dataclass(frozen=True)
+@frozen
 class Map:
     pid: int
     tid: int

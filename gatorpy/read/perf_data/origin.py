@@ -11,10 +11,10 @@ import struct
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from gatorpy.formats.elf import read_build_id
+from gatorpy.frozen import frozen
 from gatorpy.read.perf_data.maps import MappedFile
 from gatorpy.symbols.files import Damaged, File, read
 from gatorpy.symbols.search import Binary
@@ -24,7 +24,7 @@ _MAX_JIT_BYTES = 32 << 20
 _GET_GENERATION = 0x8000_7601 | struct.calcsize("l") << 16  # FS_IOC_GETVERSION
 
 
-@dataclass(frozen=True)
+@frozen
 class _FileHere:
     binary: Binary
     changed_ns: int  # by the inode's time, which can't be set back as the contents' can
@@ -34,7 +34,7 @@ class _FileHere:
     has_same_device: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     hostname: str | None
     kernel: str | None

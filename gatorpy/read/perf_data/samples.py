@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gatorpy.arrays.hashes import mix
@@ -11,6 +9,7 @@ from gatorpy.arrays.series import Series
 from gatorpy.arrays.table import Array, ragged
 from gatorpy.formats.kernel.perf_abi import Flag, Misc, Record, Sample
 from gatorpy.formats.stream.roles import Role
+from gatorpy.frozen import frozen
 from gatorpy.read.perf_data.columns import Columns
 from gatorpy.read.perf_data.events import PerfDataEvent
 from gatorpy.read.records import Layout, field_spans, low_half, read_layout, record_words
@@ -24,7 +23,7 @@ _READ_ID = 1 << 2
 _MAX_WORDS = 0xFFFF // 8
 
 
-@dataclass(frozen=True)
+@frozen
 class RewrittenSamples:
     words: Array  # the records, end to end
     lengths: Array  # in words

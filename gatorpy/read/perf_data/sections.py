@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from gatorpy.frozen import frozen
 from gatorpy.read.perf_data.events import SMALLEST_ATTR_BYTES
 from gatorpy.read.perf_data.metadata import MAX_EVENTS, MAX_IDS, Feature, PerfMetadata
 
@@ -18,7 +18,7 @@ _MAX_FEATURE_BYTES = 64 << 20
 Read = Callable[[int, int], bytes]  # by size and offset; shorter where the file ends
 
 
-@dataclass(frozen=True)
+@frozen
 class Sections:
     data_start: int
     data_end: int

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -15,6 +14,7 @@ from gatorpy.arrays.table import Array
 from gatorpy.errors import CaptureError
 from gatorpy.formats.stream.compression import INSTALL_ZSTD, zstd_module
 from gatorpy.formats.stream.limits import over_limit
+from gatorpy.frozen import frozen
 from gatorpy.read.records import find_records, low_half, record_words
 
 HEADER = struct.Struct("<IHH")
@@ -72,7 +72,7 @@ class Tool(IntEnum):
     COMPRESSED2 = 83
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordRun:
     """Records end to end, each of whole words: the kernel's types, and ends of rounds."""
 
@@ -80,7 +80,7 @@ class RecordRun:
     starts: Array  # in bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolRecord:
     type: int
     data: bytes

@@ -5,19 +5,19 @@ from __future__ import annotations
 import posixpath
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from gatorpy.arrays.table import Array, groups, ragged, ranked
+from gatorpy.frozen import frozen
 from gatorpy.read.spaces import FIRST_BINARY, KERNEL, PYTHON
 from gatorpy.read.stacks.lookup import Lookup
 from gatorpy.read.stacks.stacks import Stacks
 from gatorpy.symbols.source.lines import SourceLine
 
 
-@dataclass(frozen=True)
+@frozen
 class NamedStack:
     names: list[str]  # leaf first
     inlined: list[int]  # places among the names

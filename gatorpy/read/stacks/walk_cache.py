@@ -8,13 +8,13 @@ threads can share a walk; and a leaf counts only for its way up, so that instruc
 from __future__ import annotations
 
 from array import array
-from dataclasses import dataclass
 
 import numpy as np
 
 from gatorpy.arrays.hashes import mix, salts
 from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.table import Array, Table, rows_at
+from gatorpy.frozen import frozen
 from gatorpy.symbols.unwind.machines import ADDRESS_BITS, ARM, abi_of
 from gatorpy.symbols.unwind.threads import MOST_WORDS, Footprints
 from gatorpy.symbols.unwind.walk import Threads
@@ -29,7 +29,7 @@ _CACHED_COPIES = 1024  # so many stay in a core's cache from one step to the nex
 _HEEDED = _U(~((1 << min(ADDRESS_BITS)) - 16) % (1 << 64))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Copies:
     """The stack copies of some samples of a block."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -156,11 +157,20 @@ class PerfEngine:
         self._hotplug.finish()
         self.events.finish()
         if not self._recording.calls:  # uprobes can be removed only after their events
-            self._probes.close()  # a wait in the kernel, which the snapshot's work can overlap
+            self._close_probes()
         if self.workload:
             self.workload.on_pause = None
             await self._recorder.control.end(self.workload)
         return 0.0
+
+    def _close_probes(self) -> None:
+        """The kernel waits out a grace period for each tracepoint, and packing can go on meanwhile.
+        Python waits for the thread before it exits."""
+        probes = self._probes.pop_all()
+        try:
+            threading.Thread(target=probes.close).start()
+        except RuntimeError:  # there is no thread to be had
+            probes.close()
 
     def conclude(self, outcome: Outcome) -> Outcome:
         return replace(

@@ -17,6 +17,7 @@ from gatorpy import cache
 from gatorpy.symbols.files import File
 
 _KIND = "line-index"
+_LEAST_KEPT_BYTES = 32 << 10  # a smaller file is indexed sooner than its index is stored
 
 
 def serve() -> None:
@@ -30,7 +31,8 @@ def serve() -> None:
 def _table(file: File, key: str) -> Any:
     symbolic = importlib.import_module("symbolic")
     key = f"{key} {symbolic.SYMCACHE_LATEST_VERSION}"
-    if kept := cache.find(_KIND, key):
+    is_worth_keeping = file.size >= _LEAST_KEPT_BYTES
+    if kept := is_worth_keeping and cache.find(_KIND, key):
         with suppress(symbolic.SymbolicError, UnicodeError):
             return symbolic.SymCache.open(kept)
     # Only here, since they import numpy, which takes longer than a lookup in a cached index.
@@ -48,7 +50,8 @@ def _table(file: File, key: str) -> Any:
                 by_descriptor if os.path.exists(by_descriptor) else file.path
             )
         table = next(archive.iter_objects()).make_symcache()
-    cache.store(_KIND, key, table.dump_into)
+    if is_worth_keeping:
+        cache.store(_KIND, key, table.dump_into)
     return table
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+from gatorpy.frozen import frozen
 from gatorpy.symbols.files import Changed, Damaged, File, NotRegular
 from gatorpy.symbols.places import inside
 from gatorpy.text.words import decode_name, format_size
@@ -18,7 +18,7 @@ _FAT_STEP_NS = 2_000_000_000  # it rounds a file's time up to a multiple of this
 _ABSENT = "it is not on this machine; give its folder with --source DIR"
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceText:
     path: str | None = None  # where it was found
     lines: Sequence[str] = ()

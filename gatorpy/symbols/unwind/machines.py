@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gatorpy.arrays.table import Array
+from gatorpy.frozen import frozen
 
 THUMB_FP = 7
 
 
-@dataclass(frozen=True)
+@frozen
 class Architecture:
     name: str
     word: int

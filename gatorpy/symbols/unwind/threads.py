@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 
 import numpy as np
 
 from gatorpy.arrays.table import Array
+from gatorpy.frozen import frozen
 from gatorpy.symbols.unwind.machines import Architecture
 
 # From threads' indices and an address for each: the binary, or -1 where no code is mapped, and
@@ -44,7 +44,7 @@ class Footprints:
         return code, stack
 
 
-@dataclass(frozen=True)
+@frozen
 class Threads:
     """Stopped threads, all of one ABI."""
 
@@ -81,7 +81,7 @@ class Link(IntEnum):
     ROOT = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Walks:
     """The middle three have an item for each frame, and the others one for each thread."""
 

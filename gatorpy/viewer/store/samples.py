@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gatorpy.analysis.timeline.activity import Activities
 from gatorpy.analysis.timeline.spans import FOREVER
 from gatorpy.arrays.table import Array, Sums, Table, joined
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.frozen import frozen
 from gatorpy.read.batches import Batch
 from gatorpy.read.spaces import OTHERS
 from gatorpy.viewer.store.roster import Roster
@@ -32,7 +33,7 @@ _RESTARTED = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """What is selected. Empty sets leave nothing out."""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.formats.stream.framing import Frame
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.frozen import frozen
 from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
 from gatorpy.read.samples import Depth
@@ -49,7 +50,7 @@ class LateUnwinding(Reader):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     """Limits on what is kept of a stream."""
 

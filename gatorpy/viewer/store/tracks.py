@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from gatorpy.analysis.timeline.sensors import SensorSpans, shown_name, shown_uni
 from gatorpy.analysis.timeline.spans import Levels, inside
 from gatorpy.arrays.table import Array, Table
 from gatorpy.formats.stream.roles import Role
+from gatorpy.frozen import frozen
 from gatorpy.read.metadata import Metadata
 from gatorpy.text.cpu_list import name_cpus
 from gatorpy.viewer.store.pixels import levels
@@ -28,13 +28,13 @@ _ORDER = ("frequency", "ipc", "power", "temperature", "device", "counter", "sens
 _Key = tuple[str, int]  # a kind or a counter's name, and a CPU or a sensor's number
 
 
-@dataclass(frozen=True)
+@frozen
 class Cluster:
     name: str
     cpus: list[int]
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph:
     id: str
     kind: str
