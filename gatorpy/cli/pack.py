@@ -33,10 +33,10 @@ def parser() -> arguments.Parser:
 
 
 def run(given: Namespace) -> int:
-    from gatorpy.commands.pack.packer import Packer, plan_cuts
-
     if given.drafts is not None:
         return rotation.pack_drafts(given)
+    from gatorpy.commands.pack.packer import Packer, plan_cuts
+
     destination, cuts = Destination(given.output), []
     reader = reading.open_reader(given)
     if given.time or given.workload_only:

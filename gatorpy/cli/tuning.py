@@ -30,7 +30,9 @@ def for_reading() -> None:
 def for_endless_reading() -> None:
     """Small blocks that last come to lie among each batch's buffers. glibc's heap then grows,
     mostly free, and by itself gives back only its top."""
-    if sys.platform == "linux":
+    if sys.platform != "linux":
+        return
+    with suppress(ImportError, RuntimeError):  # reading must not depend on it, or on a thread
         import threading
 
         from gatorpy.linux.syscalls import release_free_memory
@@ -40,8 +42,7 @@ def for_endless_reading() -> None:
                 time.sleep(_RELEASE_S)
                 release_free_memory()
 
-        with suppress(RuntimeError):  # there is no thread to be had
-            threading.Thread(target=release, daemon=True).start()
+        threading.Thread(target=release, daemon=True).start()
 
 
 def for_recording() -> None:

@@ -46,7 +46,7 @@ class Warnings:
 
     def check_any(self, count: int) -> None:
         if not count:
-            raise self._errors[0][1]
+            raise self._errors.pop(0)[1]
 
     def each(self, paths: list[str], read: Callable[[str], _T]) -> Iterator[tuple[str, _T]]:
         """Yields what could be read, and raises if that is nothing."""

@@ -58,7 +58,9 @@ class KernelSymbols:
 
     def lines_for(self, words: Array) -> bytes:
         """Returns the part of kallsyms that names whichever of these are addresses."""
-        words = np.unique(words[words >= self._starts[0]]) if len(self._starts) else words[:0]
+        if not len(self._starts):
+            return b""
+        words = np.unique(words[words >= self._starts[0]])
         addresses = np.append(words, words - np.uint64(1))  # a caller is named by its call
         found = find_ranges(self._starts, self._starts + _LONGEST_FUNCTION, addresses)
         is_kept = np.isin(self._starts, self._starts[found[found >= 0]])

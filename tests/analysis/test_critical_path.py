@@ -55,6 +55,21 @@ def test_a_chain_ends_in_unknown_at_a_loss():
     assert path(made, time=(0, 0.044)) == {"app": 24, "worker": 20}
 
 
+def test_a_chain_goes_on_past_one_switch_that_the_kernel_left_out():
+    made = Traced(length=100)
+    made.header["starts_late"] = True
+    made.process(20, b"cron")
+    made.running({0: [10]})
+    made.wake(20, 11, by=10)
+    made.sleep(20, 10, 11, READ)
+    made.switch(40, 11, 20, state=0)
+    made.switch(42, 11, 20, state=0)
+    made.switch(43, 20, 11)
+    made.wake(60, 10, by=11)
+    made.sleep(60, 11, 10, READ)
+    assert path(made) == {"app": 60, "worker": 38, "[unknown]": 2}
+
+
 def test_work_that_nobody_waited_for_is_not_on_the_path():
     made = Traced((0, 1))
     made.header["starts_late"] = True

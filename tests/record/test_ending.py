@@ -88,7 +88,7 @@ def test_a_command_that_ignores_sigterm_is_killed(cli):
 
 @pytest.mark.slow
 def test_max_size_stops_the_run_cleanly(cli, program):
-    flags = ("--max-size", "2M", "--compress", "none", "-e", "page-faults", "-c", 10)
+    flags = ("--max-size", "2M", "--raw", "--compress", "none", "-e", "page-faults", "-c", 10)
     said = cli(*QUICK, *flags, "--", program("tally"), 10**10).stderr
     assert "--max-size" in said
     assert cli.json("info")["complete"]

@@ -38,6 +38,7 @@ def test_hundreds_of_5_ms_processes_carry_their_own_names_and_symbols(each_cli, 
 
 def test_a_program_that_is_rebuilt_is_not_named_from_the_new_build(cli, program):
     cli = cli.with_env(GATORPY_CACHE_DIR=str(cli.folder / "cache"), GATORPY_CACHE_SIZE="0")
+    cli = cli.with_env(HOME=str(cli.folder))  # or perf's cache may have the first build
     shutil.copy(program("split"), cli.folder / "app")
     cli("record", "--raw", "--workload-only", "--", "./app", 0.2)
     shutil.copy(program("family"), cli.folder / "app")

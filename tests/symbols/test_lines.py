@@ -65,8 +65,9 @@ def only_programs(monkeypatch, folder, *names):
     monkeypatch.setenv("PATH", str(folder / "bin"))
 
 
-def test_symbolic_reads_the_dwarf_once_for_each_build(app, tmp_path, monkeypatch):
-    binary, at = app
+def test_symbolic_reads_the_dwarf_once_for_each_build(tmp_path, monkeypatch):
+    padding = "-Wl,-z,max-page-size=65536,-z,separate-code"  # a small file's index is not kept
+    binary, at = compiled(tmp_path / "app", "-no-pie", padding, compiler="g++")
     only_programs(monkeypatch, tmp_path)
     monkeypatch.chdir(put(tmp_path / "json.py", b"raise SystemExit(1)").parent)
     monkeypatch.syspath_prepend("")

@@ -15,18 +15,20 @@ from .figures import Figure, ratio
 
 _ALWAYS_ON = (*GATORPY, "record", "-a", "-g", "-F", 19)
 _SQL = "SELECT function, sum(weight) FROM samples GROUP BY function ORDER BY 2 DESC LIMIT 20"
-_INTERVAL_S, _DAY_S = 600, 86_400
+_INTERVAL_S, _DAY_S = 300, 86_400
 
 
 def always_on(bench: Bench) -> Iterator[Figure]:
-    """the always-on setting on this machine as it is, for one interval of ten minutes; one run"""
+    """the always-on setting on this machine as it is, for one interval of five minutes; one run"""
     words = ("--rotate", _INTERVAL_S, "--duration", _INTERVAL_S - 1, "-o", "always")
     cost = bench.cost(*_ALWAYS_ON, *words)
     size_mb = sum(path.stat().st_size for path in (bench.folder / "always").iterdir()) / 1e6
-    sql = "SELECT count(*) / 599 AS rate FROM slices"
+    sql = f"SELECT count(*) / {_INTERVAL_S} AS rate FROM slices"
     [row] = json.loads(bench.gatorpy("query", "--json", sql, "always"))["rows"]
     yield Figure("switches a second", "", [row["rate"]], digits=0)
-    yield Figure("CPU, with start and packing", "%", [cost.cpu_s / 5.99], under=1, digits=2)
+    yield Figure(
+        "CPU, with start and packing", "%", [100 * cost.cpu_s / cost.wall_s], under=1, digits=2
+    )
     yield Figure("a day's captures", "MB", [size_mb * _DAY_S / _INTERVAL_S], digits=0)
 
 

@@ -72,7 +72,7 @@ def write(weighing: Weighing, out: BinaryIO) -> Json:
         _add_capture(reader, rows, about["warnings"])
         rows.finish()
         writer.add_key_value_metadata({"gatorpy": json.dumps(about)})
-    return rows.identity
+    return rows.identity or rows.identify()
 
 
 def _counts(weighing: Weighing, batch: Batch, rows: TaskSamples) -> Array:
@@ -199,13 +199,15 @@ def _add_tasks(reader: Reader, rows: Rows, report: Report) -> None:
 
 
 def _add_capture(reader: Reader, rows: Rows, warnings: list[str]) -> None:
-    meta = reader.meta
+    meta, start_ns = reader.meta, reader.counting.start_ns
+    if start_ns is None:
+        return
     texts: Json = {key: meta.host[key] for key in ("kernel", "model", "machine")}
     texts["command"] = meta.workload and format_command(meta.workload.argv)
     texts["warnings"] = "\n".join(warnings)
     rows.add(
         "capture",
-        np.array([reader.counting.start_ns or 0]),
+        np.array([start_ns]),
         None,
         duration_ns=reader.windows.between(0, reader.end_ns),
         texts=column("texts", [{key: str(text) for key, text in texts.items() if text}]),

@@ -87,7 +87,7 @@ class Rows:
         if not len(times_ns):
             return
         meta, wall_ns = self._reader.meta, self._clocks.wall(times_ns)
-        self.identity = self.identity or self._identity()
+        self.identity = self.identity or self.identify()
         columns |= self.identity | {"type": kind}
         columns |= {"time_ns": times_ns, "time": None if wall_ns is None else wall_ns // 1000}
         if cpus is not None:
@@ -129,7 +129,7 @@ class Rows:
         ids, path = map(public_id, (process.pid, thread.tid)), self._reader.tasks.cgroups[label]
         return *ids, process_name, name, in_workload, path and cgroup_name(path)
 
-    def _identity(self) -> dict[str, str | None]:
+    def identify(self) -> dict[str, str | None]:
         host, start_ns = self._reader.meta.host, self._reader.counting.start_ns
         wall_ns = self._clocks.wall(np.array([start_ns or 0]))
         day = None if wall_ns is None else str(wall_ns.astype("M8[ns]").astype("M8[D]")[0])

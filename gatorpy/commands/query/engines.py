@@ -14,7 +14,6 @@ from gatorpy.commands.query import tables
 from gatorpy.commands.query.tables import ROWS, VIEWS, View
 from gatorpy.errors import CaptureError, QueryError
 
-_MEMORY = "768MB"  # it spills the rest to disk
 _ROWS_AT_ONCE = 1 << 14
 _LONGEST_CAUSE = 400
 _SEE = "See the tables and their columns with: gatorpy query"
@@ -61,7 +60,7 @@ class DuckDb(Engine):
 
         self.failure = duckdb.Error
         spill = resources.enter_context(tempfile.TemporaryDirectory())
-        settings: dict[str, Any] = {"memory_limit": _MEMORY, "temp_directory": spill}
+        settings: dict[str, Any] = {"temp_directory": spill}
         settings |= {"autoinstall_known_extensions": False, "enable_external_file_cache": False}
         self._connection = resources.enter_context(duckdb.connect(config=settings))
         self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

@@ -238,7 +238,9 @@ class Source:
             fix = f"A capture is private to whoever made it. Try: sudo chown $USER {self.name}"
             raise CaptureError(f"can't read {self.name}: permission denied.", fix) from None
         except OSError as failure:
-            raise CaptureError(f"can't read {self.name}: {failure.strerror}.") from None
+            fix = "Name a capture in it. Only report, diff, export and query take a folder."
+            fixes = [fix] * os.path.isdir(self.path)
+            raise CaptureError(f"can't read {self.name}: {failure.strerror}.", *fixes) from None
 
     def _foreign(self, start: bytes) -> CaptureError:
         hints = [hint for magic, hint in _FOREIGN.items() if start.startswith(magic)]

@@ -17,8 +17,11 @@ from gatorpy.record.rotation.folder import Folder
 from gatorpy.record.rotation.splitter import Splitter
 from gatorpy.record.writer import Writer
 
-# Runs the packer for each line, and once more when the recorder has gone, even by SIGKILL.
-_PACKING = 'trap "" INT TERM HUP; while read -r _; do "$@" </dev/null; done; exec "$@"'
+# Runs the packer once for all the bytes that have come, and again when the recorder has gone, even
+# by SIGKILL.
+_PACKING = """trap "" INT TERM HUP
+while [ -n "$(dd bs=65536 count=1 2>/dev/null)" ]; do "$@" </dev/null; done; exec "$@"
+"""
 
 
 class Rotator:
@@ -44,6 +47,9 @@ class Rotator:
             assert self._packer.stdin
             os.set_blocking(self._packer.stdin.fileno(), False)
         writer.listeners.append(self._add)
+        with suppress(OSError):
+            if self._folder.closed_drafts():  # from an earlier run
+                self._publish()
 
     async def run(self, cutter: Cutter) -> None:
         start_s, interval_s = trio.current_time(), self._options.interval_s
@@ -83,8 +89,11 @@ class Rotator:
             os.close(fd)
             if not os.path.getsize(path):
                 os.unlink(path)
+        self._publish()
+
+    def _publish(self) -> None:
         if self._packer and self._packer.stdin and self._packer.poll() is None:
-            self._packer.stdin.write(b"\n")
+            self._packer.stdin.write(b".")
         else:
             for draft in self._folder.closed_drafts():
                 self._folder.publish(draft)

@@ -148,8 +148,7 @@ class Stat:
         ruled_out = self._rule_out(groups)
         groups = [[member for member in group if member[0] not in ruled_out] for group in groups]
         self.metrics: list[PlannedMetric] = []
-        for group in self._metric_groups() if options.metrics else ():
-            group[:] = [replace(event, cgroup=paths[0]) for event in group]
+        for group in self._metric_groups(paths[0]) if options.metrics else ():
             groups.append(list(enumerate(group, len(events))))
             events += group
         by_cpu = options.split is not Split.NONE
@@ -181,10 +180,14 @@ class Stat:
             raise UsageError("-M takes one cgroup at a time.", "Name one with --cgroup.")
         return paths
 
-    def _metric_groups(self) -> list[list[Event]]:
+    def _metric_groups(self, cgroup: str | None) -> list[list[Event]]:
         prober, groups = Prober(self.machine, self._options.target.cpus), []
         asked = named_metrics(self._options.metrics)
-        for cpu, planned in prober.metric_events(asked, self._names, self._access.limited).items():
+
+        def usable(event: Event) -> Event | None:
+            return self._access.limited(replace(event, cgroup=cgroup))
+
+        for cpu, planned in prober.metric_events(asked, self._names, usable).items():
             own, planned = pack(planned, partial(prober.fits, cpu=cpu))
             self.metrics += planned
             groups += [list(group.values()) for group in own]

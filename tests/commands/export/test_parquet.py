@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 import gatorpy
-from gatorpy.commands.export import parquet
+from gatorpy.commands.export import parquet_rows
 from gatorpy.read import reader
 from tests.commands.export import captures, timelines
 from tests.commands.export.timelines import FIXTURES, TURNS, WALL_S
@@ -164,7 +164,7 @@ def test_a_jit_map_that_comes_last_names_the_samples(export, query, tmp_path, mo
 
 def test_row_groups_hold_one_type_and_only_what_spark_reads(export, query, board, monkeypatch):
     monkeypatch.setattr(reader, "BATCH_BYTES", 0)
-    monkeypatch.setattr(parquet, "_GROUP_ROWS", 4)
+    monkeypatch.setattr(parquet_rows, "_GROUP_ROWS", 4)
     path = export(board, "parquet")
     ranges = f"SELECT stats_min_value, stats_max_value FROM parquet_metadata('{path}')"
     groups = query(path, f"{ranges} WHERE path_in_schema = 'type'")
