@@ -183,13 +183,18 @@ class Snapshot:
 
     def _write_changes(self, since_ns: int) -> None:
         self._refresh_is_due = False
-        written, self._shapes = self._shapes, {}
-        for pid in processes.with_descendants([0])[1:]:  # parents first
-            process = processes.read_process(pid)
-            if process and process.shape == written.get(pid):
-                self._shapes[pid] = process.shape
-            else:
-                self._write_process(pid, since_ns=since_ns)
+        # The workload's come first, since a slow board takes seconds over the rest.
+        for pid in self._table.workload_processes():
+            self._write_if_changed(pid, since_ns)
+        pids = processes.with_descendants([0])[1:]  # parents first
+        self._shapes = {pid: self._shapes[pid] for pid in pids if pid in self._shapes}
+        for pid in pids:
+            self._write_if_changed(pid, since_ns)
+
+    def _write_if_changed(self, pid: Pid, since_ns: int) -> None:
+        process = processes.read_process(pid)
+        if not process or process.shape != self._shapes.get(pid):
+            self._write_process(pid, since_ns=since_ns)
 
     def _write_process(self, pid: Pid, **extra: int) -> None:
         began_ns = now_ns()
