@@ -33,6 +33,7 @@ from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 
 _LONGEST_HOLD_S = 2.0  # for a crowded machine, a hung file system or a stalled reader
+_ALWAYS_ON_S, _LAZY_PASS_S = 60, 0.8  # a kill must cost less than a second
 
 
 class Serving:
@@ -138,6 +139,9 @@ class Recorder:
         self.notices = Notices(console.notice)
         self._call_graph = options.call_graph
         self.pass_s = options.live.pass_s if options.live else None
+        # On an idle machine, most of a recording's cost is that of waking up.
+        is_always_on = options.rotation and options.rotation.interval_s >= _ALWAYS_ON_S
+        self.drain_s = self.pass_s or (_LAZY_PASS_S if is_always_on else None)
         self._console, self._is_flight = console, bool(options.flight)
 
     def prepare(
@@ -161,6 +165,8 @@ class Recorder:
             self.snapshot.jit,
             self.snapshot.files.on_workload_file,
         )
+        if self.drain_s != self.pass_s:
+            jit.poll_s = _LAZY_PASS_S
         if self._call_graph.copies_whole_stacks:  # Python frames are found by unwinding
             python.is_wanted = lambda: self.control.counting
             listeners.append(python.note_file)

@@ -115,7 +115,7 @@ class PerfEngine:
         sizes.on_change = self._resize_copies
         keeps_everyone = not is_system or options.call_graph is CallGraph.DWARF
         copies = StackCopies(os.uname().machine, table, sizes, keeps_everyone)
-        self._drain = Drain(writer, table, notices, copies, recorder.pass_s)
+        self._drain = Drain(writer, table, notices, copies, recorder.drain_s)
         self.events = Cpus(options, recording, machine, table, self._drain, sizes, writer, notices)
         self._hotplug = Hotplug(self.events, notices, with_pulses=not access.rights.system)
         self._block, self._blocking = options.block, Blocking(self._drain, writer, notices)

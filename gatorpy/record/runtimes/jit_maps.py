@@ -41,7 +41,7 @@ class JitMaps:
     """Most recordings have no such process, and so no thread. The `note` methods never block."""
 
     def __init__(self, writer: Writer, nice: int, pass_s: float | None = None) -> None:
-        self._poll_s = min(_POLL_S, pass_s or _POLL_S)
+        self.poll_s = min(_POLL_S, pass_s or _POLL_S)
         self._writer = writer
         self._nice = nice
         self._lock = threading.Lock()
@@ -174,7 +174,7 @@ class JitMaps:
 
     def _take_changes(self) -> bool:
         """Waits until the maps are due to be read. Returns False at the end of the recording."""
-        poll_s = _QUICK_POLL_S if now_ns() < self._grown_ns + _QUICK_NS else self._poll_s
+        poll_s = _QUICK_POLL_S if now_ns() < self._grown_ns + _QUICK_NS else self.poll_s
         due_s = None if self._read_ns is None else time.monotonic() + poll_s
         with suppress(queue.Empty):
             while due_s is None or time.monotonic() < due_s:
