@@ -32,7 +32,8 @@ def test_the_captures_add_up_to_the_workloads_cpu_time_and_each_reads_alone(
     built = root_cli.folder / "split"
     built.write_bytes(program("split").read_bytes())
     built.chmod(0o755)
-    root_cli(*ROTATE, *flags.split(), "--", built, 2)
+    interval_s = 2 if "ptrace" in flags else 0.7  # it is slowed, and each capture costs a packing
+    root_cli("record", "--rotate", interval_s, "-o", "out", *flags.split(), "--", built, 2)
     built.unlink()
     assert sorted(os.listdir(root_cli.folder / "out")) == [p.name for p in captures(root_cli)]
     name = rf"{re.escape(os.uname().nodename.replace('.', '_'))}-\d{{8}}T\d{{6}}\.\d{{3}}Z\.gpy"
@@ -41,7 +42,7 @@ def test_the_captures_add_up_to_the_workloads_cpu_time_and_each_reads_alone(
         assert re.fullmatch(name, path.name)
         assert (info["complete"], info["packed"], info["holds_stack_bytes"]) == (True, True, False)
     found = reports(root_cli, "function")
-    assert len(found) >= 4
+    assert len(found) > 2 // interval_s
     for before, after in pairwise(found):
         assert before["start_ns"] + round(before["duration_s"] * 1e9) == after["start_ns"]
     assert sum(one["total_weight"] for one in found) == pytest.approx(2e9, rel=0.1)

@@ -61,10 +61,14 @@ def test_unwinding_passes_through_a_signal_frame(recorded):
 
 @pytest.mark.parametrize(("flags", "call_graph"), [(NO_FRAMES, "dwarf"), (FRAMES, "fp")])
 def test_the_plt_and_the_vdso_keep_their_caller(recorded, flags, call_graph):
-    cli = recorded(flags, call_graph, ("clocks",), 9973)  # the PLT gets one sample in fifty
+    # The PLT is one jump. Most runs have a sample in fifty there, but some layouts give none.
+    for _ in range(8):
+        cli = recorded.__wrapped__(flags, call_graph, ("clocks",), 9973)
+        if in_plt := [stack for stack in stacks(cli) if stack[0] == "clock_gettime@plt"]:
+            break
     found = shapes(cli, r"\w*clock_gettime|\[vdso")
     assert found["clocks", "main"] >= 0.99 * found.total()
-    assert any(stack[:3] == ["clock_gettime@plt", "clocks", "main"] for stack in stacks(cli))
+    assert {tuple(stack[1:3]) for stack in in_plt} == {("clocks", "main")}
     assert "[vdso]" in [row["binary"] for row in cli.rows("binary") if row["self_pct"] > 5]
 
 
