@@ -46,7 +46,7 @@ def find_events(
 def pack(
     planned: list[PlannedMetric], fits: Callable[[list[Event]], bool]
 ) -> tuple[list[Group], list[PlannedMetric]]:
-    """Keeps each formula's events in one group, since groups take turns at the counters. Returns
+    """Keeps each formula's events in one group, since groups are multiplexed. Returns
     the groups, and the metrics with the events of their own group."""
     groups: list[Group] = []
     placed = {one.metric.name: one for one in planned}

@@ -144,6 +144,7 @@ class Feed:
             self.problem, self.has_ended = str(failure), True
 
     def run(self) -> None:
+        """Each kind of feed has its own loop, which runs on that thread."""
         raise NotImplementedError
 
     def nudge(self) -> None:
