@@ -25,6 +25,13 @@ def test_calls_and_their_waits_are_seen_on_a_cpu_that_has_come_back(big_little):
 
 
 @pytest.mark.thorough
+def test_calls_are_still_timed_after_a_thread_has_ended_before_linux_6_12(big_little):
+    install(big_little, "joins")
+    capture = record(big_little, "-F 0 --time-calls step@./joins -- sh -c './joins; :'").capture
+    assert [row["count"] for row in capture.report("phase")["rows"]] == [40]
+
+
+@pytest.mark.thorough
 def test_a_32_bit_programs_system_calls_have_their_own_names(compat):
     install(compat, "ping", bits=32)
     rows = record(compat, "-F 0 --syscalls -- ./ping32 30 pipe").rows("syscall", "name")

@@ -51,10 +51,10 @@ def test_the_pipe_benchmark_is_recorded_whole_in_under_60_mb(root_cli, program):
 @pytest.mark.slow
 def test_a_ring_too_small_reports_its_loss_everywhere_with_the_flag_that_helps(each_cli, program):
     faults = 5000
-    script = f"read go; {program('tally')} {faults}"
+    script = f"echo; read go; {program('tally')} {faults}"
     flags = ("--workload-only", "-m", "4K", *EVERY_FAULT)
     with each_cli.start("record", *flags, "--", "sh", "-c", script, stdin=PIPE) as recorder:
-        watching.await_frame(recorder, each_cli.folder)
+        recorder.stdout.readline()  # until then, the recorder may still hold it at its exec
         recorder.send_signal(signal.SIGSTOP)  # so that the ring overflows on any machine
         print(file=recorder.stdin, flush=True)
         recorder.stdout.readline()

@@ -190,6 +190,20 @@ def test_timing_calls_changes_nothing_that_the_program_does(root_cli):
     )
 
 
+@pytest.mark.parametrize("scope", [(), ("--workload-only",)], ids=str)
+def test_calls_are_still_timed_after_a_thread_has_ended(root_cli, program, scope):
+    built = program("joins", "-O2")
+    root_cli("record", *scope, "--time-calls", f"step@{built}", "--", "sh", "-c", f"{built}; :")
+    assert [row["count"] for row in root_cli.rows("phase")] == [40]
+
+
+def test_a_function_of_one_instruction_is_refused(root_cli, program):
+    done = root_cli(
+        "record", "--time-calls", "only_jumps", "--", program("joins", "-O2"), status=125
+    )
+    assert "its first instruction leaves it" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -3,13 +3,15 @@ whatever those threads start. They belong to the tasks, so hotplug does not touc
 
 from __future__ import annotations
 
+import errno
+import os
 from collections import defaultdict
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from itertools import groupby
 
 from gatorpy.events.plan import CpuPlan, Planned
-from gatorpy.formats.kernel.perf_abi import DUMMY, Flag
+from gatorpy.formats.kernel.perf_abi import DUMMY, EventType, Flag, Sample
 from gatorpy.formats.stream.framing import Body
 from gatorpy.formats.stream.roles import Role
 from gatorpy.frozen import frozen
@@ -23,6 +25,10 @@ from gatorpy.record.perf.probing import Shortfalls
 from gatorpy.record.writer import Writer
 
 _GROUPS_PER_DRAIN = 128  # switching thousands of threads takes long enough to fill a ring
+# The kernel swaps no set of events that has an inherited one whose samples read it.
+_NEVER_SWAPPED = replace(
+    DUMMY, flags=DUMMY.flags | Flag.INHERIT, sample_type=Sample.TID | Sample.READ
+)
 
 
 @frozen
@@ -94,6 +100,7 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
                     members = open_members(planned.members, event, tid, cpu, stack)
                     opened.append(_Opened(planned, tid, cpu, event, [m.name for m, _ in members]))
             self._prevent_cloning(tid, opened, stack)
+            self._keep_uprobes(tid, opened, stack)
             self._resources.enter_context(stack.pop_all())
         self._opened += opened
 
@@ -172,6 +179,22 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
             with suppress(OSError):
                 stack.enter_context(open_event(hardware.planned.attr, tid, hardware.cpu))
             break
+
+    def _keep_uprobes(self, tid: int, opened: list[_Opened], stack: ExitStack) -> None:
+        """The kernel takes a process's uprobes out once no event names one of its live threads.
+        After two threads have swapped events, the end of either would bring that about."""
+        uprobes = [one.planned for one in opened if one.planned.role in (Role.CALL, Role.RETURN)]
+        if not uprobes:
+            return
+        try:
+            stack.enter_context(open_event(_NEVER_SWAPPED, tid, ANY))
+        except OSError as failure:
+            if failure.errno != errno.EINVAL:
+                raise
+            # Before Linux 6.12, only a CPU's event keeps them in. It does so even while disabled.
+            for tracepoint in {planned.attr.config for planned in uprobes}:
+                idle = replace(DUMMY, type=EventType.TRACEPOINT, config=tracepoint)
+                stack.enter_context(open_event(idle, ANY, min(os.sched_getaffinity(0))))
 
 
 def _variant(planned: Planned) -> tuple[int, bool]:

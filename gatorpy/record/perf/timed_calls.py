@@ -34,7 +34,11 @@ def timed_calls(
         with ExitStack() as files:
             path, fd, code, entries = _find(name, binary, target, files)
             try:
-                exits = [find_exits(code, entry) for entry in entries]
+                # Two probes on one instruction fire in either order.
+                every = {entry: find_exits(code, entry) for entry in entries}
+                if not (entries := {at for at in entries if at not in every[at].addresses}):
+                    raise ValueError("its first instruction leaves it")
+                exits = [every[entry] for entry in entries]
                 ends = {code.offset(at) for found in exits for at in found.addresses}
                 if not ends:
                     raise ValueError("it never returns")

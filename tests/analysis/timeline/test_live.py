@@ -146,11 +146,12 @@ def test_who_is_running_is_read_again_after_a_loss(cli, program):
         pid = int(recorder.stdout.readline())
         wait_for(lambda: watching.status(pid, "State").startswith("S"))
 
-    script = f"read go; {program('tally')} 5000 >&2; echo $$; while read go; do echo $$; done"
+    script = f"echo; read go; {program('tally')} 5000 >&2; echo $$; while read go; do echo $$; done"
     # From before its exec: a ring that it filled and then left would hide the rest of the run.
     pinned = cli.under("taskset", "-c", min(os.sched_getaffinity(0)))
     flags = ("--workload-only", "-m", "4K", "-e", "page-faults", "-c", 1)
     with pinned.start("record", *flags, "--", "sh", "-c", script, stdin=PIPE) as recorder:
+        recorder.stdout.readline()  # until then, the recorder may still hold it at its exec
         watching.await_frame(recorder, cli.folder)
         recorder.send_signal(signal.SIGSTOP)  # so that the ring overflows
         prod()
