@@ -89,8 +89,20 @@ def test_a_cgroup_is_a_filter_of_reports_top_and_the_viewer(services, tmp_path):
     assert report["samples"] == 20
     assert "quota" in {finding["code"] for finding in report["overview"]["findings"]}
     assert gatorpy.open(services).filtered(cgroup="web").report()["samples"] == 60
-    assert re.search(r"75\.0% .*web\.service", cli("top", services, "--by", "cgroup").stdout)
+    top = cli("top", services, "--by", "cgroup").stdout
+    assert re.search(r"60\.0% +75\.0% +1\.20 +1 +web\.service", top)
+    assert re.search(r"20\.0% +25\.0% +0\.40 +1 +docker", top)
     with viewing(services) as ask:
         found = ask("threads", system=1)["threads"]
     names = {thread["tid"]: thread["cgroup_name"] for thread in found}
     assert (names[10], names[20]) == ("web.service", "docker 0123456789ab")
+
+
+@pytest.mark.parametrize(("start", "end"), [(0.01, 0.07), (0.02, 0.021)])
+def test_the_viewer_tells_a_quota_from_other_waits(services, start, end):
+    with viewing(services) as ask:
+        ids = {thread["tid"]: thread["id"] for thread in ask("threads", system=1)["threads"]}
+        both = f"{ids[10]},{ids[20]}"
+        free, held = ask("timeline", start=start, end=end, width=2, threads=both)["threads"]
+    assert (held["quota"], held["runnable"]) == ([75, 75], [25, 25])
+    assert "quota" not in free

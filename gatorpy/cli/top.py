@@ -147,13 +147,15 @@ def _show(given: Namespace, reader: Reader, is_screen: bool, cost_pct: _Cost) ->
 
     query = Query("function", given.system, given.children, given.event)
     count = math.ceil((given.window or _WINDOW_S) / given.delay - 1e-9)
-    pictures = Window(reader, query, round(given.delay * 1e9), count).pictures()
-    is_live = reader.source.is_stream
+    window = Window(reader, query, round(given.delay * 1e9), count)
+    pictures, is_live = window.pictures(), reader.source.is_stream
     if not (is_screen and is_live):  # only somebody who is waiting needs to see a pause
         pictures = (picture for picture in pictures if picture.is_counting or picture.is_last)
     pictures, view = islice(pictures, given.count), View(given.view)
+    window.prepare_for(view.panel)
     if is_screen:
-        return show_on_screen(pictures, view, None if is_live else given.delay, cost_pct)
+        pace_s = None if is_live else given.delay
+        return show_on_screen(pictures, view, pace_s, cost_pct, window.prepare_for)
     return show_plainly(pictures, view, cost_pct)
 
 

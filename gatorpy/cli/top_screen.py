@@ -38,7 +38,11 @@ def show_plainly(pictures: Iterator[Picture], view: View, cost_pct: _Cost) -> bo
 
 
 def show_on_screen(
-    pictures: Iterator[Picture], view: View, pace_s: float | None, cost_pct: _Cost
+    pictures: Iterator[Picture],
+    view: View,
+    pace_s: float | None,
+    cost_pct: _Cost,
+    on_panel: Callable[[str], None],
 ) -> bool:
     """Shows the pictures. With `pace_s` they are a replay, and each is shown for that long."""
     from gatorpy.commands.top.screen import open_screen
@@ -48,7 +52,7 @@ def show_on_screen(
             return show_plainly(pictures, view, cost_pct)
         top = _Top(screen, pictures, view, pace_s, cost_pct)
         try:
-            top.run()
+            top.run(on_panel)
         finally:
             screen.give_back()
             if last := top.picture:
@@ -84,7 +88,7 @@ class _Top:
         self._unpaused = threading.Event()
         self._unpaused.set()
 
-    def run(self) -> None:
+    def run(self, on_panel: Callable[[str], None]) -> None:
         """Runs until the pictures end, or the user quits."""
         threading.Thread(target=self._read, daemon=True).start()
         while True:
@@ -101,6 +105,7 @@ class _Top:
                 if key in ("q", "\x04"):
                     return
                 self._press(key)
+                on_panel(self.view.panel)
 
     def _read(self) -> None:
         try:

@@ -15,6 +15,7 @@ from gatorpy.text.words import decode_name
 # In order of preference: version 2's one tree, and then those of version 1 that say most.
 _HIERARCHIES = ("", "cpu", "name=systemd")
 _THROTTLED = re.compile(r"(?m)^throttled_(usec|time) (\d{1,20})$")
+_USAGE = re.compile(r"(?m)^usage_usec (\d{1,20})$")
 _NAMES_OFFERED = 8
 
 
@@ -48,6 +49,14 @@ def throttled_s(path: bytes) -> float | None:
     """Returns how long its quota has stopped it so far, added up over the CPUs."""
     found = _THROTTLED.search(read_text(f"{mount_of('cpu')}{os.fsdecode(path)}/cpu.stat"))
     return int(found[2]) / (1e6 if found[1] == "usec" else 1e9) if found else None
+
+
+def cpu_time_s(path: str) -> float | None:
+    """Returns how long its threads, and those of the cgroups below, have run so far."""
+    if older := read_text(f"{mount_of('cpuacct')}{path}/cpuacct.usage").strip():
+        return int(older) / 1e9
+    found = _USAGE.search(read_text(f"{mount_of('cpuacct')}{path}/cpu.stat"))
+    return int(found[1]) / 1e6 if found else None
 
 
 def members(pids: list[Pid], patterns: tuple[str, ...]) -> list[Pid]:

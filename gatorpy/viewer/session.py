@@ -54,6 +54,7 @@ class ViewerSession:
             **dict.fromkeys(("has_workload", "has_system", "has_stacks", "has_switches"), False),
             "has_phases": False,
             "has_cgroups": False,
+            "has_quotas": False,
             "starts_by_cgroup": options.by_cgroup or bool(options.filters.cgroups),
             "starts_in_cgroups": bool(options.filters.cgroups),
             "starts_at_slowest": bool(options.filters.during or options.filters.slowest),
@@ -114,6 +115,7 @@ class ViewerSession:
             has_stacks=meta.stacks.call_graph.value != "none",
             has_switches=meta.sees_switches and not meta.is_ptrace,
             has_phases=history.has_phases,
+            has_quotas=any(one.quantity == "throttled" for one in reader.meta.sensors.all.values()),
             has_cgroups=len(set(reader.tasks.cgroups) - {None}) > 1,
             clusters=[{"name": one.name, "cpus": one.cpus} for one in history.clusters],
             weights=[

@@ -48,10 +48,16 @@ def test_two_cgroups_have_their_split_and_their_quota(big_little, both):
 
 @pytest.mark.thorough
 def test_stat_counts_each_cgroup(big_little, both):
-    counts = stat(big_little, f"--by cgroup -G free,held -e cpu-clock {both}", before=PREPARE)
+    (big_little.dir / "meter").write_text("2\n")
+    flags = "--by cgroup -G free,held -e cpu-clock --sensor file:meter:W"
+    counts = stat(big_little, f"{flags} {both}", before=PREPARE)
     found = {count["name"]: count["value"] / 1e9 for count in counts["counts"]}
     truth = {f"{n}.service": kernels_figures(big_little, n)["usage_usec"] for n in ("free", "held")}
     assert found == pytest.approx(truth, rel=0.15)
+    joules = {one["name"]: one["total_j"] for one in counts["energy"]["cgroups"]}
+    assert sum(joules.values()) <= counts["energy"]["total_j"]
+    for name, time_s in truth.items():  # it has all of the 2 W, or shares them with a few others
+        assert 2 * time_s / 4 < joules[name] < 2 * time_s * 1.15
 
 
 def test_a_kill_by_the_oom_killer_is_named(big_little):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -83,17 +84,23 @@ class Resources:
         return totals
 
     def quota_ns(self, runnable_ns: Array) -> Array | None:
-        """Finds how much of each label's wait for a CPU was a wait for its cgroup's quota. The
-        kernel gives only the cgroup's total, which is shared out by those waits."""
+        """Finds how much of each label's wait for a CPU was a wait for its cgroup's quota."""
         if not (throttled_s := self.totals("throttled")):
             return None
-        left_ns, paths = runnable_ns.astype(np.float64), self._reader.tasks.cgroups
-        for cgroup in sorted(throttled_s, key=len, reverse=True):
-            inside = {path: cgroup in lineage(path or "") for path in set(paths)}
-            own = np.flatnonzero([inside[path] for path in paths])
-            if waited_ns := left_ns[own].sum():
-                left_ns[own] *= max(0, 1 - throttled_s[cgroup] * 1e9 / waited_ns)
-        return np.asarray(runnable_ns - left_ns.astype(np.int64))
+        return share_quotas(throttled_s, self._reader.tasks.cgroups, runnable_ns)
+
+
+def share_quotas(
+    throttled_s: dict[str, float], paths: Sequence[str | None], runnable_ns: Array
+) -> Array:
+    """The kernel gives only each cgroup's total, so its threads share that by their waits."""
+    left_ns = runnable_ns.astype(np.float64)
+    for cgroup in sorted(throttled_s, key=len, reverse=True):
+        inside = {path: cgroup in lineage(path or "") for path in set(paths)}
+        own = np.flatnonzero([inside[path] for path in paths])
+        if waited_ns := left_ns[own].sum():
+            left_ns[own] *= max(0, 1 - throttled_s[cgroup] * 1e9 / waited_ns)
+    return np.asarray(runnable_ns - left_ns.astype(np.int64))
 
 
 class Saturation:

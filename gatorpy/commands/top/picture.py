@@ -30,6 +30,7 @@ class Interval:
     metered_ns: int = 0
     names: dict[Thread, str] = field(default_factory=dict)
     thread_ns: Counter[Thread] = field(default_factory=Counter)
+    thread_j: dict[Thread, float] = field(default_factory=lambda: defaultdict(float))
     cpu_ns: Counter[tuple[int, str]] = field(default_factory=Counter)  # by CPU and state
     # Samples, weight, the sum of the weights' squares, and the weight with that of callees:
     code: dict[tuple[Thread, Function], Array] = field(default_factory=dict)
@@ -75,6 +76,7 @@ class Picture:
     cpus: list[CpuNow]
     hottest_c: float | None
     warnings: list[str]
+    cgroup_watts: dict[str | None, float] | None  # of a window that ended some seconds ago
 
     @property
     def watts(self) -> float | None:
@@ -135,6 +137,7 @@ class Picture:
             name = cgroup_name(path) if path else "[unknown]"
             row = rows.setdefault(path, {"cgroup": path, "name": name, "threads": 0})
             row["threads"] += 1
+            row["watts"] = None if self.cgroup_watts is None else self.cgroup_watts.get(path, 0)
             for key in ("cpu_pct", "self_pct"):
                 row[key] = None if one[key] is None else row.get(key, 0) + one[key]
         return sorted(rows.values(), key=lambda r: (-(r["cpu_pct"] or 0), -(r["self_pct"] or 0)))

@@ -161,7 +161,7 @@ def _threads(picture: Picture, view: View, width: int, rows: int) -> list[Line]:
 
 def _cgroups(picture: Picture, width: int, rows: int) -> list[Line]:
     columns = [
-        *map(Column, ("CPU", "Share", "Threads")),
+        *map(Column, ("CPU", "Share", "Watts", "Threads")),
         Column("Name", True),
         Column("Cgroup", True),
     ]
@@ -169,13 +169,16 @@ def _cgroups(picture: Picture, width: int, rows: int) -> list[Line]:
         [
             percent(r["cpu_pct"]),
             percent(r["self_pct"]),
+            MISSING if r["watts"] is None else f"{r['watts']:,.2f}",
             whole(r["threads"]),
             r["name"],
             r["cgroup"] or MISSING,
         ]
         for r in picture.cgroups()
     ]
-    return _table(columns, table, width, rows, {"Cgroup"} if width < _ROOMY else set())
+    unwanted = {"Cgroup"} if width < _ROOMY else set()
+    unwanted |= {"Watts"} if picture.watts is None else set()
+    return _table(columns, table, width, rows, unwanted)
 
 
 def _functions(picture: Picture, view: View, width: int, rows: int) -> list[Line]:

@@ -24,6 +24,7 @@ from gatorpy.analysis.timeline.slices import OFFLINE, Slices, TimeSlices
 from gatorpy.analysis.timeline.spans import FOREVER, Spans, cut, lengths_in
 from gatorpy.arrays.table import Array, groups, joined
 from gatorpy.commands.top import picture
+from gatorpy.commands.top.energy import ThreadEnergy
 from gatorpy.commands.top.picture import CpuNow, Interval, Picture
 from gatorpy.formats.stream.roles import CallGraph, Role
 from gatorpy.model.tasks import Thread
@@ -48,11 +49,17 @@ class Window:
         self._driver = driver = Driver(reader)
         self._slices, self._sensors = driver.need(TimeSlices), driver.need(SensorSpans)
         self._frequency = driver.need(CpuStates, Role.FREQUENCY)
+        self._energy = ThreadEnergy(driver, query, interval_ns, count)
+        self._shares_energy = False
         self._closed = Slices.of_rows()  # by the latest batch
         self._event: str | None = None
         self._khz: dict[int, tuple[int, int]] = {}  # by CPU: the last known, and until when
         self._offline: set[int] = set()
         self._celsius: dict[str, float | None] = {}
+
+    def prepare_for(self, panel: str) -> None:
+        """Sharing out energy costs enough to be left until it is first shown."""
+        self._shares_energy |= panel == "cgroups"
 
     def pictures(self) -> Iterator[Picture]:
         """The last is of whatever the capture ends with."""
@@ -62,14 +69,18 @@ class Window:
                 yield from self._take(step)
                 if self._intervals:
                     reader.wanted_ns = self._intervals[-1].end_ns + 1
-                reader.evict()
+                if reader.evict():
+                    self._energy.start_again()
 
     def _take(self, batch: Batch) -> Iterator[Picture]:
         reader, is_last = self._reader, batch.is_last
         self._driver.add(batch)
         self._closed = self._slices.closed()
+        self._energy.add(batch, self._shares_energy)
         for interval in self._intervals:
-            self._add_spans(interval)
+            self._add_slices(interval, self._closed)
+        for interval in self._energy.intervals:
+            self._add_energy(interval)
         samples, end_ns = self._samples(batch), batch.block.end_ns or reader.end_ns
         if is_last and reader.meta.trailer is None:  # after its last marker, some CPUs are missing
             end_ns = reader.flushed_ns or end_ns
@@ -101,8 +112,10 @@ class Window:
         self._begin(start_ns)
 
     def _begin(self, start_ns: int) -> None:
-        self._intervals.append(Interval(start_ns, start_ns + self._interval_ns))
-        self._add_spans(self._intervals[-1])
+        self._intervals.append(new := Interval(start_ns, start_ns + self._interval_ns))
+        self._energy.keep(new)
+        self._add_slices(new, self._closed)
+        self._add_energy(new)
         while self._intervals[0].start_ns <= start_ns - self._count * self._interval_ns:
             self._intervals.popleft()
 
@@ -141,9 +154,9 @@ class Window:
             first, last = np.searchsorted(samples.time_ns, (start_ns, end_ns))
             self._add_samples(self._intervals[-1], samples[first:last])
 
-    def _add_spans(self, interval: Interval) -> None:
-        """Gives an interval its part of the spans that the latest batch ended."""
-        self._add_slices(interval, self._closed)
+    def _add_energy(self, interval: Interval) -> None:
+        """Gives an interval its part of the readings that the latest batch ended."""
+        self._energy.give(interval)
         if (sensor := self._reader.meta.sensors.total) and sensor in self._sensors.closed:
             power = self._sensors.closed[sensor]
             power, lengths_ns = self._parts(interval, power[~np.isnan(power.value)])
@@ -231,4 +244,5 @@ class Window:
             cpus=cpus,
             hottest_c=max((c for c in self._celsius.values() if c is not None), default=None),
             warnings=reader.warnings(),
+            cgroup_watts=self._energy.cgroup_watts(end_ns),
         )

@@ -63,11 +63,28 @@ SOURCES = (
     _NET("sys/class/net/*/statistics/tx_bytes", "{device} sent"),
 )
 # fmt: on
-# An uncore PMU, its event that counts bytes, and the sensor's name.
+
+
+class PmuSource(NamedTuple):
+    pmu: str
+    event: str
+    name: str
+    size: int = 1  # of what it counts, in bytes
+    chip: str = "*"  # the PMU's `identifier`
+    config1: int = 0
+
+
+_EVERY_MASTER = 0xFFFF << 16  # an i.MX's `axi_mask`
 PMU_SOURCES = (
-    ("rockchip_ddr", "read-bytes", "DDR read"),
-    ("rockchip_ddr", "write-bytes", "DDR written"),
-    ("meson_ddr_bw", "total_rw_bytes", "DDR read and written"),
+    PmuSource("rockchip_ddr", "read-bytes", "DDR read"),
+    PmuSource("rockchip_ddr", "write-bytes", "DDR written"),
+    PmuSource("meson_ddr_bw", "total_rw_bytes", "DDR read and written"),
+    PmuSource("imx8_ddr0", "read-cycles", "DDR read", 16, "i.MX8M[MQ]"),
+    PmuSource("imx8_ddr0", "write-cycles", "DDR written", 16, "i.MX8M[MQ]"),
+    PmuSource("imx8_ddr0", "read-cycles", "DDR read", 8, "i.MX8MN"),
+    PmuSource("imx8_ddr0", "write-cycles", "DDR written", 8, "i.MX8MN"),
+    PmuSource("imx8_ddr0", "axid-read", "DDR read", 1, "i.MX8MP", _EVERY_MASTER),
+    PmuSource("imx8_ddr0", "axid-write", "DDR written", 1, "i.MX8MP", _EVERY_MASTER),
 )
 _UNTRUE_LOADS = "*/devfreq/*npu/load"
 
@@ -123,9 +140,10 @@ def _read(path: str, source: Source, part: str) -> float:
 
 def _bandwidths(root: str) -> Iterator[Sensor]:
     there = list_directory(f"{root}/sys/bus/event_source/devices")
-    if rows := [row for row in PMU_SOURCES if row[0] in there]:
+    if rows := [row for row in PMU_SOURCES if row.pmu in there]:
         pmus = {pmu.name: pmu for pmu in read_pmus(root)}
-        for name, event, title in rows:
+        for row in rows:
             with suppress(OSError, KeyError, ValueError):
-                read = pmu_counter(pmus[name], event, min(pmus[name].cpus))
-                yield Sensor(title, "bandwidth", read)
+                if fnmatchcase(read_text(f"{(pmu := pmus[row.pmu]).path}/identifier"), row.chip):
+                    read = pmu_counter(pmu, row.event, min(pmu.cpus), row.config1)
+                    yield Sensor(row.name, "bandwidth", read, row.size)

@@ -76,14 +76,20 @@ def read_number(path: str) -> float:
         os.close(fd)
 
 
-def pmu_counter(pmu: Pmu, event: str, cpu: int) -> Callable[[], float]:
+def pmu_counter(pmu: Pmu, event: str, cpu: int, config1: int = 0) -> Callable[[], float]:
     """Opens an uncore event, which stays open until we exit. The kernel extends it to 64 bits."""
     # Only here, since `Sensor` is imported on any system.
     from gatorpy.linux.perf.perf_event import ANY, PerfEvent
 
     code = int(pmu.events[event].terms.removeprefix("event="), 0)
-    counter = PerfEvent(Attr(pmu.type, code, read_format=TIMES), ANY, cpu)
-    return lambda: counter.read_count().value
+    counter = PerfEvent(Attr(pmu.type, code, read_format=TIMES, config1=config1), ANY, cpu)
+
+    def read() -> float:
+        if (count := counter.read_count()).running_ns < 0.99 * count.enabled_ns:
+            raise ValueError("other events have taken its PMU's counters")
+        return count.value
+
+    return read
 
 
 def stated_rate(rate_hz: float) -> float | None:

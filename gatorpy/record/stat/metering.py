@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import os
 import statistics
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import trio
 
+from gatorpy.linux import cgroups
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.sensors.sensor import ENERGY, POWER
+from gatorpy.model.cgroups import cgroup_name, lineage
 from gatorpy.model.energy import Integrator
 from gatorpy.record.control import Switchable
 from gatorpy.record.notices import Notices
 from gatorpy.record.sensors.poller import Poller
 from gatorpy.record.sensors.source import Announced, PowerSource, read_now, total_of
+from gatorpy.text.words import decode_name
 
-_READ_S = 0.05
+_READ_S, _READ_S_PER_CGROUP = 0.05, 0.005
 _COARSE_NS = 100_000_000
 _PATIENCE_NS = 2_000_000_000  # for a counter to rise, before an interval is printed without it
 _NOTABLE_GAP = 0.01  # of the time
 _OPEN = 2**63
+
+
+def cgroup_fields(path: str | None) -> dict[str, Any]:
+    text = path and decode_name(os.fsencode(path))
+    return {"cgroup": text, "name": text and cgroup_name(text)}
 
 
 @dataclass
@@ -33,13 +42,17 @@ class Energy:
     measured_ns: int = 0
     counted_ns: int = 0
     end_ns: int = _OPEN
+    by_cgroup: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def __add__(self, other: Energy) -> Energy:
-        return Energy(
+        both = Energy(
             self.joules + other.joules,
             self.measured_ns + other.measured_ns,
             self.counted_ns + other.counted_ns,
         )
+        for path, joules in (*self.by_cgroup.items(), *other.by_cgroup.items()):
+            both.by_cgroup[path] += joules
+        return both
 
 
 @dataclass
@@ -47,12 +60,42 @@ class _Window:
     start_ns: int
     energy: Energy
     end_ns: int = _OPEN
+    shares: dict[str, float] = field(default_factory=dict)  # each cgroup's, once it has ended
+    unshared_j: float = 0.0
+
+    def share_out(self) -> None:
+        if self.end_ns != _OPEN:
+            for path, share in self.shares.items():
+                self.energy.by_cgroup[path] += share * self.unshared_j
+            self.unshared_j = 0.0
+
+
+class CgroupShares:
+    """Each cgroup's part of the energy of a brief stretch, by the kernel's count of CPU time. As
+    in a report, the threads that run share the power, and time in which none does is nobody's."""
+
+    def __init__(
+        self, paths: Sequence[str], read: Callable[[str], float | None] = cgroups.cpu_time_s
+    ) -> None:
+        self.paths = [path for path in paths if read(path) is not None]
+        self._outermost = [one for one in self.paths if len(set(lineage(one)) & set(paths)) == 1]
+        self._read = read
+        self._totals_s: dict[str, float] = {}
+
+    def since_last(self, length_s: float) -> dict[str, float]:
+        before = self._totals_s
+        now = {path: self._read(path) for path in ("/", *self.paths) if self.paths}
+        self._totals_s = {path: time_s or 0 for path, time_s in now.items()}
+        ran_s = {path: max(0, s - before.get(path, s)) for path, s in self._totals_s.items()}
+        whole_s = max(length_s, ran_s.pop("/", 0), sum(ran_s[path] for path in self._outermost))
+        return {path: time_s / whole_s for path, time_s in ran_s.items() if time_s}
 
 
 class Account:
     """Shares the sensor's power among the windows in which counting was on."""
 
-    def __init__(self, quantity: str) -> None:
+    def __init__(self, quantity: str, shares: CgroupShares | None = None) -> None:
+        self.shares = shares or CgroupShares(())
         self.meter = Integrator(is_counter=quantity == ENERGY)
         self.known_ns = 0  # no later reading changes the energy before this
         self.longest_step_ns = 0  # that a counter stood still for, before it rose
@@ -66,10 +109,24 @@ class Account:
         if is_on:
             self._began_ns, self._ended_ns = min(self._began_ns, time_ns), _OPEN
             self._windows.append(_Window(time_ns, self._energy))
+            self.shares.since_last(0)
         else:
-            self._windows[-1].end_ns = self._ended_ns = time_ns
-            self._energy.counted_ns += time_ns - self._windows[-1].start_ns
+            self._close_window(time_ns)
+            self._ended_ns = time_ns
         self._is_on = is_on
+
+    def split(self, time_ns: int) -> None:
+        """Begins a stretch that the cgroups share afresh."""
+        if self._is_on and self.shares.paths:
+            self._close_window(time_ns)
+            self._windows.append(_Window(time_ns, self._energy))
+
+    def _close_window(self, time_ns: int) -> None:
+        window = self._windows[-1]
+        window.end_ns, length_ns = time_ns, time_ns - window.start_ns
+        self._energy.counted_ns += length_ns
+        window.shares = self.shares.since_last(length_ns / 1e9)
+        window.share_out()
 
     def cut(self, time_ns: int) -> Energy:
         """Ends an interval, and begins the next."""
@@ -95,15 +152,18 @@ class Account:
             shared_ns = min(span.end_ns, window.end_ns) - max(span.start_ns, window.start_ns)
             if shared_ns > 0 and span.watts is not None:
                 window.energy.measured_ns += shared_ns
-                window.energy.joules += span.watts * shared_ns / 1e9
+                window.energy.joules += (joules := span.watts * shared_ns / 1e9)
+                window.unshared_j += joules
+                window.share_out()
         while self._windows and self._windows[0].end_ns <= time_ns:
             self._windows.popleft()
 
 
 class Metering:
-    def __init__(self, source: PowerSource) -> None:
+    def __init__(self, source: PowerSource, paths: Sequence[str]) -> None:
+        """`paths` are of the cgroups that are counted."""
         self._source, self._feed = source, source.feed
-        self._account = Account(source.quantity)
+        self._account = Account(source.quantity, CgroupShares(paths))
         self._owed: deque[tuple[Energy, Callable[[], None]]] = deque()
 
     def around(self, events: Switchable) -> Switchable:
@@ -117,7 +177,8 @@ class Metering:
     async def run(self) -> None:
         while True:
             self._take_readings()
-            await trio.sleep(_READ_S)
+            await trio.sleep(_READ_S + _READ_S_PER_CGROUP * len(self._account.shares.paths))
+            self._account.split(now_ns())
 
     def cut(self) -> Energy:
         self._feed.nudge()
@@ -136,7 +197,8 @@ class Metering:
         """Returns the mean of `runs`, as the JSON output has it."""
         meter, whole = self._account.meter, sum(runs, Energy())
         is_alive = meter.has_moved or (self._source.quantity == POWER and meter.first)
-        totals = [run.joules for run in runs if run.measured_ns and is_alive]
+        known = [run for run in runs if run.measured_ns and is_alive]
+        totals = [run.joules for run in known]
         return {
             "total_j": statistics.mean(totals) if totals else None,
             "mean_w": whole.joules / whole.measured_ns * 1e9 if totals else None,
@@ -144,6 +206,11 @@ class Metering:
             "source": "measured",
             "sensor": self._source.name,
             "gap_s": (whole.counted_ns - whole.measured_ns) / 1e9 / len(runs),
+            "cgroups": [
+                cgroup_fields(path) | {"total_j": statistics.mean(r.by_cgroup[path] for r in known)}
+                for path in self._account.shares.paths
+                if known
+            ],
         }
 
     def report_problems(self, runs: Sequence[Energy], notices: Notices) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -13,12 +12,11 @@ from gatorpy.events import generic
 from gatorpy.events.estimates import Estimate, mean_of_runs
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
-from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.metrics import ACCESSES, formula_name
 from gatorpy.record.options import Reason, StatOptions
+from gatorpy.record.stat.metering import cgroup_fields
 from gatorpy.record.stat.metrics import cluster_values, metric_values, summary
 from gatorpy.record.stat.runs import Run, Stat, StatInterval
-from gatorpy.text.words import decode_name
 
 Value = dict[str, Any]
 _CACHE = list(map(formula_name, generic.CACHE))
@@ -122,8 +120,7 @@ def _counts(rows: list[Estimate], elapsed_s: float, scope: Scope) -> list[Value]
     return [
         {
             "event": row.event.text,
-            "cgroup": row.event.cgroup and decode_name(os.fsencode(row.event.cgroup)),
-            "name": row.event.cgroup and cgroup_name(decode_name(os.fsencode(row.event.cgroup))),
+            **cgroup_fields(row.event.cgroup),
             "cpu": row.place.cpu,
             "cluster": row.place.cluster,
             "cpus": sorted(row.only_on or row.place.cpus),

@@ -140,7 +140,7 @@ class Stat:
                 clock if options.metrics else _DEFAULT_EVENTS.format(clock=clock)
             ]
             typed = self._names.groups([*named, *_DETAILS[: options.detail]])
-        paths = self._cgroups()
+        self._paths = paths = self._cgroups()
         typed = [[replace(e, cgroup=path) for e in group] for path in paths for group in typed]
         events = [access.limited(event) or event for group in typed for event in group]
         numbered = iter(enumerate(events))
@@ -163,7 +163,9 @@ class Stat:
         show: Callable[[StatInterval], None],
         source: PowerSource | None,
     ) -> list[Run]:
-        self.metering = Metering(source) if source else None
+        # The kernel's count of a cgroup's CPU time is of all CPUs.
+        paths = [path for path in self._paths if path and not self._options.target.cpus]
+        self.metering = Metering(source, paths) if source else None
         runs = run_loop(lambda: self._run_all(helper, show))
         if self.metering:
             self.metering.report_problems([run.energy for run in runs], self._notices)

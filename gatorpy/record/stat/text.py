@@ -99,6 +99,10 @@ def csv_rows(result: Value) -> list[str]:
         status = "not counted" if energy["total_j"] is None else "counted"
         figures = (energy["total_j"], "J", None, energy["stddev_j"], status)
         writer.writerow((time_s, "energy", None, None, *figures, "mean_w", energy["mean_w"]))
+        for one in energy["cgroups"]:
+            figures = (one["total_j"], "J", None, None, status)
+            row = (time_s, "energy", None, None, *figures, None, None, one["cgroup"])
+            writer.writerow(map(_as_text, row))
     return text.getvalue().splitlines()
 
 
@@ -147,10 +151,12 @@ def _table(result: Value, is_system: bool, least_width: int = 0) -> list[str]:
         [format_cpu_list(count["cpus"]), *_amount(count), count["event"], _notes(count, is_system)]
         for count in counts
     ]
+    parts = energy["cgroups"] if energy else []
+    rows += [["", _figure(one["total_j"]), "J", "energy", "by its CPU time"] for one in parts]
     rows += [_energy_row(energy)] if energy else []
     if any(count["cgroup"] for count in counts):
         columns.insert(1, Column("Cgroup", is_text=True))
-        for row, name in zip(rows, [*(count["name"] for count in counts), ""], strict=False):
+        for row, name in zip(rows, [*(one["name"] for one in counts + parts), ""], strict=False):
             row.insert(1, name)
     first = int(not is_split)
     return format_table(columns[first:], [row[first:] for row in rows])

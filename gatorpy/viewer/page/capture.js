@@ -28,6 +28,7 @@ export const capture = {
   has_switches: true,
   has_phases: false,
   has_cgroups: false,
+  has_quotas: false,
   starts_by_cgroup: false,
   starts_in_cgroups: false,
   starts_at_slowest: false,

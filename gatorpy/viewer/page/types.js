@@ -22,6 +22,7 @@
  * @property {boolean} has_switches
  * @property {boolean} has_phases
  * @property {boolean} has_cgroups
+ * @property {boolean} has_quotas
  * @property {boolean} starts_by_cgroup
  * @property {boolean} starts_in_cgroups
  * @property {boolean} starts_at_slowest
@@ -73,6 +74,7 @@
  * @property {number} id
  * @property {Shares} running
  * @property {Shares} runnable
+ * @property {Shares} [quota]
  * @property {Shares} blocked
  * @property {Shares} unknown
  */

@@ -21,6 +21,7 @@ from gatorpy.viewer.store.tracks import Cluster, Graph, Graphs, clusters
 
 _MARKS = ("mark", "pause", "suspend")
 _SCALE_PIXELS, _MOST_MARKS = 1024, 20_000
+_QUOTA_REACH_NS = 10**9  # a quota's total is read too seldom to be set against a brief view
 
 
 class History:
@@ -99,9 +100,11 @@ class History:
         lanes = [self.lanes.cpu(n, edges_ns, shown_ns) for n in every if cpus is None or n in cpus]
         named = set(threads).union(*(lane["thread"].tolist() for lane in lanes)) - {NONE}
         chosen = [track for track in self._listed if tracks is None or track.id in tracks]
+        around_ns = edges_ns[[0, -1]] + (-_QUOTA_REACH_NS, _QUOTA_REACH_NS)
+        quotas = self.lanes.quota_shares(self._tracks.throttled_s(around_ns), around_ns)
         return {
             "cpus": lanes,
-            "threads": [self.lanes.thread(number, edges_ns) for number in threads],
+            "threads": [self.lanes.thread(n, edges_ns, quotas.get(n, 0)) for n in threads],
             "tracks": [
                 {"id": track.id} | {name: _numbers(table[name]) for name in table}
                 for track, table in zip(chosen, self._tracks.pixels(chosen, edges_ns), strict=True)

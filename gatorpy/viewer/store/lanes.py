@@ -14,8 +14,10 @@ from gatorpy.analysis.timeline.slices import OFFLINE, Slices, TimeSlices
 from gatorpy.analysis.timeline.spans import Levels, Spans, inside
 from gatorpy.analysis.timeline.thread_states import State, StateSpans, ThreadStates
 from gatorpy.analysis.timeline.ticks import TickStates
+from gatorpy.analysis.totals.resources import share_quotas
 from gatorpy.arrays.table import Array, Table
 from gatorpy.formats.stream.roles import Role
+from gatorpy.model.cgroups import lineage
 from gatorpy.model.rows import Json
 from gatorpy.read.tasks import FIRST_THREAD_LABEL, IDLE_LABEL
 from gatorpy.viewer.store.pixels import NONE, main_values, percents
@@ -93,13 +95,29 @@ class Lanes:
     def offline_ns(self, cpu: int, edges_ns: Array) -> Array:
         return self._cpus.covered(cpu * _ROWS + _OFFLINE, edges_ns)
 
-    def thread(self, number: int, edges_ns: Array) -> Json:
+    def quota_shares(self, throttled_s: dict[str, float], edges_ns: Array) -> dict[int, float]:
+        """Returns the part of each thread's waits for a CPU that a quota caused, between two
+        moments."""
+        if not throttled_s:
+            return {}
+        paths = {number: one.process.cgroup for number, one in self._roster.threads.items()}
+        held = {path for path in set(paths.values()) if throttled_s.keys() & lineage(path or "")}
+        paths = {number: path for number, path in paths.items() if path in held}
+        rows = (number * _ROWS + State.RUNNABLE for number in paths)
+        waits_ns = np.array([self._threads.covered(row, edges_ns)[0] for row in rows])
+        shares = share_quotas(throttled_s, list(paths.values()), waits_ns) / waits_ns.clip(min=1)
+        return dict(zip(paths, shares.tolist(), strict=True))
+
+    def thread(self, number: int, edges_ns: Array, quota_share: float) -> Json:
         times_ns = {
             state.name.lower(): self._threads.covered(number * _ROWS + state, edges_ns)
             for state in (State.RUNNING, State.RUNNABLE, State.BLOCKED)
         }
         alive_ns = self._threads.covered(number * _ROWS + _ALIVE, edges_ns)
         times_ns["unknown"] = alive_ns - sum(times_ns.values())
+        if quota_share:
+            times_ns["quota"] = np.rint(times_ns["runnable"] * quota_share).astype(np.int64)
+            times_ns["runnable"] -= times_ns["quota"]
         return {"id": number} | {name: percents(one, edges_ns) for name, one in times_ns.items()}
 
     def threads(self, until_ns: int | None = None) -> tuple[Array, Array]:

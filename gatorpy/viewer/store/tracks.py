@@ -71,6 +71,7 @@ class Graphs:
         self._sampled = driver.need(SampledRates, _SAMPLED_STEP_NS)
         self._rows: dict[_Key, int] = {}
         self._from_samples: set[_Key] = set()
+        self._quotas: dict[_Key, str] = {}  # each sensor's cgroup
 
     def add(self, now_ns: int | None) -> None:
         """Takes what the driver's latest batch ended, and what is open at `now_ns`."""
@@ -80,7 +81,10 @@ class Graphs:
         sampled = {(f"counter {name}", cpu): spans for cpu, name, spans in self._sampled.closed}
         self._from_samples.update(sampled)
         found += sampled.items()
-        found += [(("sensor", number), spans) for number, _, spans in self._sensors.known()]
+        for number, sensor, spans in self._sensors.known():
+            found.append((("sensor", number), spans))
+            if sensor.quantity == "throttled" and len(spans):
+                self._quotas["sensor", number] = sensor.name
         self.spans.add(self._in_rows(found))
         found = [_in_hertz(cpu, frequency.open(cpu, now_ns)) for cpu in frequency.closed if now_ns]
         self.spans.show_open(self._in_rows(found))
@@ -119,6 +123,14 @@ class Graphs:
         }
         with np.errstate(divide="ignore", invalid="ignore"):
             return [self._combined(track, of_keys, edges_ns) for track in tracks]
+
+    def throttled_s(self, edges_ns: Array) -> dict[str, float]:
+        """Returns how long a quota held each cgroup between two moments, if at all."""
+        areas = {
+            cgroup: float(levels(self.spans, self._rows[key], edges_ns, False).area[0])
+            for key, cgroup in self._quotas.items()
+        }
+        return {cgroup: area / 100 / 1e9 for cgroup, area in areas.items() if area}
 
     def _combined(self, track: Graph, of_keys: dict[_Key, Table], edges_ns: Array) -> Table:
         def rate(keys: list[_Key]) -> Array:

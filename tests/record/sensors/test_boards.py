@@ -113,6 +113,19 @@ def test_a_governors_looks_give_the_load_where_sysfs_has_none(tmp_path, monkeypa
     assert (device["name"], device["mean"]) == ("gpu", 25)
 
 
+@pytest.mark.parametrize(
+    ("pmu", "chip", "event", "size"),
+    [("rockchip_ddr", "", "read-bytes", 1), ("imx8_ddr0", "i.MX8MN", "read-cycles", 8)],
+)
+def test_an_uncore_pmu_gives_the_ddrs_bandwidth(root_cli, pmu, chip, event, size):
+    # The software PMU's cpu-clock stands in, so there is a count each nanosecond.
+    files = {"type": "1", "cpumask": "0", "identifier": chip, f"events/{event}": "event=0x00"}
+    tree = {f"sys/bus/event_source/devices/{pmu}/{name}": text for name, text in files.items()}
+    on_board(root_cli, tree)("record", "--", "sleep", 2)
+    [device] = root_cli.json("report")["overview"]["devices"]
+    assert (device["name"], device["mean"]) == ("DDR read", pytest.approx(size * 1e9, rel=0.2))
+
+
 def test_a_malformed_source_costs_only_itself(cli):
     cli = on_board(cli, trees.RK3588 | {"sys/class/devfreq/dmc/load": "busy"})
     cli("record", "--", "sleep", 0.5)

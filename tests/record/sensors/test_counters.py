@@ -7,7 +7,7 @@ import pytest
 
 from gatorpy.linux.sensors.sensor import Sensor
 from gatorpy.record.sensors.feed import Odometer
-from gatorpy.record.stat.metering import Account
+from gatorpy.record.stat.metering import Account, CgroupShares
 
 MS = 1_000_000
 
@@ -65,6 +65,29 @@ def account(quantity, readings, on_ms, off_ms):
     for time_ms, value in readings.items():
         made.add(time_ms * MS, value)
     return pytest.approx(energy.joules), (energy.counted_ns - energy.measured_ns) / MS
+
+
+@pytest.mark.parametrize("is_meter_late", [False, True])
+def test_cgroups_share_the_power_of_the_moments_in_which_they_ran(is_meter_late):
+    """/a/in runs alone at 5 W, then /b at 1 W for half of the time, then both and one more."""
+    totals_s = dict.fromkeys(("/", "/a", "/a/in", "/b"), 7.0)
+    made = Account("energy", CgroupShares(["/a", "/a/in", "/b", "/unreadable"], totals_s.get))
+    seconds = [({"/a": 1, "/a/in": 1, "/": 1}, 5), ({"/b": 0.5, "/": 0.5}, 6)]
+    seconds.append(({"/a": 1, "/b": 1, "/": 3}, 15))
+    made.switch(True, 0)
+    made.add(0, 0)
+    for second, (ran_s, joules) in enumerate(seconds, 1):
+        totals_s.update({path: totals_s[path] + time_s for path, time_s in ran_s.items()})
+        if not is_meter_late:
+            made.add(second * 1000 * MS, joules)
+        made.split(second * 1000 * MS)
+    made.switch(False, 3000 * MS)
+    energy = made.cut(3000 * MS)
+    for second, (_, joules) in enumerate(seconds * is_meter_late, 1):
+        made.add(second * 1000 * MS, joules)
+    assert energy.joules == pytest.approx(15)
+    assert energy.by_cgroup == pytest.approx({"/a": 5 + 3, "/a/in": 5, "/b": 0.5 + 3})
+    assert "/unreadable" not in made.shares.paths
 
 
 def test_a_failed_reading_of_power_is_a_gap():

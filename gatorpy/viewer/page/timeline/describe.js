@@ -86,8 +86,9 @@ function contents(row, answer, pixel) {
   if (row.kind === "thread") {
     const lane = answer.threads.find(({ id }) => id === row.thread.id);
     if (!lane) return [];
-    const { running, runnable, blocked, unknown } = lane;
-    const parts = shares({ running, runnable, blocked, "not recorded": unknown }, pixel);
+    const { running, runnable, quota = null, blocked, unknown } = lane;
+    const all = { running, runnable, "held by a quota": quota, blocked, "not recorded": unknown };
+    const parts = shares(all, pixel);
     return parts ? [`${row.title}: ${parts}`, identity(row.thread)] : [];
   }
   if (row.kind !== "track") return [];

@@ -101,7 +101,7 @@ export function drawCpu(strip, lane) {
 }
 
 /** @param {Strip} strip @param {ThreadLane} lane @param {Thread} thread */
-export function drawThread(strip, { running, runnable, blocked, unknown }, thread) {
+export function drawThread(strip, { running, runnable, quota, blocked, unknown }, thread) {
   const { bitmap, top, height } = strip;
   const fill = pack(colorOf(thread.id, thread));
   eachRun(
@@ -112,11 +112,14 @@ export function drawThread(strip, { running, runnable, blocked, unknown }, threa
   drawAbsence(strip, "unknown", unknown);
   eachRun(
     strip,
-    (pixel) => (running?.[pixel] ?? 0) + 101 * (runnable?.[pixel] ?? 0),
+    (pixel) => [running, runnable, quota].reduce((key, one) => 101 * key + (one?.[pixel] ?? 0), 0),
     (x, width, pixel) => {
-      const ran = (height * (running?.[pixel] ?? 0)) / 100;
-      const waited = (height * (runnable?.[pixel] ?? 0)) / 100;
-      if (waited) drawState(bitmap, "runnable", x, top + height - ran - waited, width, waited);
+      const [ran, waited, held] = [running, runnable, quota].map(
+        (shares) => (height * (shares?.[pixel] ?? 0)) / 100,
+      );
+      const y = top + height - ran - waited;
+      if (held) drawState(bitmap, "quota", x, y + waited / 2 - held, width, held);
+      if (waited) drawState(bitmap, "runnable", x, y, width, waited);
       if (ran) bitmap.block(fill, x, top + height - ran, width, ran);
     },
   );

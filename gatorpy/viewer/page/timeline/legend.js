@@ -1,6 +1,7 @@
 /** A key to the lanes, drawn as they are. */
 
 import { prepare } from "../canvas.js";
+import { capture } from "../capture.js";
 import { find, make, refill } from "../dom.js";
 import { HUES, isDark } from "../theme.js";
 import { Bitmap, pack } from "./bitmap.js";
@@ -15,6 +16,7 @@ const HEIGHT = 12;
 const ENTRIES = [
   ["running", "Running, by thread"],
   ["runnable", "Runnable"],
+  ["quota", "Held by a quota"],
   ["blocked", "Blocked"],
   ["idle", "Idle, thicker if deeper"],
   ["offline", "Offline"],
@@ -23,8 +25,9 @@ const ENTRIES = [
 ];
 
 export function showLegend() {
-  refill(find("#legend"), [isDark(), devicePixelRatio], () =>
-    ENTRIES.map(([look, text]) => make("li", {}, sample(look), text)),
+  const shown = ENTRIES.filter(([look]) => look !== "quota" || capture.has_quotas);
+  refill(find("#legend"), [isDark(), devicePixelRatio, shown.length], () =>
+    shown.map(([look, text]) => make("li", {}, sample(look), text)),
   );
 }
 

@@ -4,7 +4,7 @@ import { color } from "../theme.js";
 import { pack } from "./bitmap.js";
 
 /** @import { Bitmap, Texture } from "./bitmap.js" */
-/** @typedef {"idle" | "runnable" | "blocked" | "offline" | "unknown" | "lost"} Look */
+/** @typedef {"idle" | "runnable" | "quota" | "blocked" | "offline" | "unknown" | "lost"} Look */
 
 const TILE = 6;
 const OPAQUE = 0xff << 24;
@@ -35,8 +35,11 @@ export function drawState(bitmap, look, x, y, width, height, depth = -1) {
     bitmap.block(pack(color(look)), x, y, width, height);
     for (const at of [y, y + height - 1]) bitmap.block(pack(color("quiet")), x, at, width, 1);
   } else {
-    const most = look === "runnable" ? height : look === "idle" ? Math.max(1, 2 + 2 * depth) : 1;
+    const most = look === "blocked" ? 1 : look === "idle" ? Math.max(1, 2 + 2 * depth) : height;
     const tall = Math.min(height / 2, most);
-    bitmap.block(pack(color(look)), x, y + height - tall, width, tall);
+    const ink = pack(color(look));
+    /** @type {Texture} */
+    const barred = (column, _, under) => (column % 3 === 2 ? under : ink);
+    bitmap.block(look === "quota" ? barred : ink, x, y + height - tall, width, tall);
   }
 }
