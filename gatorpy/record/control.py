@@ -33,10 +33,10 @@ def write_clocks(writer: Writer) -> None:
     writer.put(Kind.CLOCK, asdict(read_clocks()))
 
 
-async def sync_clocks(writer: Writer, read_counters: Callable[[], None]) -> None:
+async def sync_clocks(writer: Writer, read_counters: Callable[[], None], laziness: int) -> None:
     while True:
         write_clocks(writer)
-        await trio.sleep(SYNC_S)
+        await trio.sleep(SYNC_S * laziness)
         read_counters()
 
 

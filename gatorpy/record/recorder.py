@@ -34,6 +34,7 @@ from gatorpy.record.writer import Writer
 
 _LONGEST_HOLD_S = 2.0  # for a crowded machine, a hung file system or a stalled reader
 _ALWAYS_ON_S, _LAZY_PASS_S = 60, 0.8  # a kill must cost less than a second
+_LAZINESS = 5
 
 
 class Serving:
@@ -141,7 +142,9 @@ class Recorder:
         self.pass_s = options.live.pass_s if options.live else None
         # On an idle machine, most of a recording's cost is that of waking up.
         is_always_on = options.rotation and options.rotation.interval_s >= _ALWAYS_ON_S
-        self.drain_s = self.pass_s or (_LAZY_PASS_S if is_always_on else None)
+        is_lazy = bool(is_always_on and not self.pass_s)
+        self.drain_s = _LAZY_PASS_S if is_lazy else self.pass_s
+        self.laziness = _LAZINESS if is_lazy else 1  # how many times less often the rest is polled
         self._console, self._is_flight = console, bool(options.flight)
 
     def prepare(
@@ -152,21 +155,20 @@ class Recorder:
         notices.also_report(lambda notice: writer.put(Kind.NOTICE, asdict(notice)))
         self._target, self._is_system = target, is_system
         is_alone = target.scope is Scope.WORKLOAD
-        self._sensing = Sensing(source, is_system, is_alone, writer, self.resources)
+        self._sensing = Sensing(source, is_system, is_alone, writer, self.resources, self.laziness)
         self._marks = Marks(target.command, writer, notices)
         self.snapshot = Snapshot(
             writer, self.table, notices, sees_kernel, target.cgroups, self.pass_s
         )
         shared = writer, self.table, self.snapshot.cgroups, notices
-        self._usage = UsagePoller(*shared, self._sensing.describe_quota, is_system)
+        self._usage = UsagePoller(*shared, self._sensing.describe_quota, is_system, self.laziness)
         self.snapshot.files.is_sparing_disk = self._is_flight
         python, jit, listeners = (
             self.snapshot.python,
             self.snapshot.jit,
             self.snapshot.files.on_workload_file,
         )
-        if self.drain_s != self.pass_s:
-            jit.poll_s = _LAZY_PASS_S
+        jit.poll_s *= self.laziness
         if self._call_graph.copies_whole_stacks:  # Python frames are found by unwinding
             python.is_wanted = lambda: self.control.counting
             listeners.append(python.note_file)
@@ -192,7 +194,7 @@ class Recorder:
     async def _start(self, engine: Engine, tasks: trio.Nursery) -> None:
         control = self.control
         self._marks.start()
-        tasks.start_soon(sync_clocks, self.writer, engine.read_counters)
+        tasks.start_soon(sync_clocks, self.writer, engine.read_counters, self.laziness)
         roots = await engine.attach(tasks)
         # A command that is held at its exec can wait, and then has the machine to itself.
         if is_held := bool(engine.workload and engine.workload.exact_start):

@@ -117,7 +117,7 @@ class PerfEngine:
         copies = StackCopies(os.uname().machine, table, sizes, keeps_everyone)
         self._drain = Drain(writer, table, notices, copies, recorder.drain_s)
         self.events = Cpus(options, recording, machine, table, self._drain, sizes, writer, notices)
-        self._hotplug = Hotplug(self.events, notices, with_pulses=not access.rights.system)
+        self._hotplug = Hotplug(self.events, notices, not access.rights.system, recorder.laziness)
         self._block, self._blocking = options.block, Blocking(self._drain, writer, notices)
         self._planned_brake: Brake | None = None
         command = self._target.command

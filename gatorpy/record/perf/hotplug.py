@@ -60,7 +60,10 @@ class Pulse(AbstractContextManager["Pulse"]):
 class Hotplug(AbstractContextManager["Hotplug"]):
     """`with_pulses` needs the right to watch whole CPUs."""
 
-    def __init__(self, follower: CpuFollower, notices: Notices, with_pulses: bool) -> None:
+    def __init__(
+        self, follower: CpuFollower, notices: Notices, with_pulses: bool, laziness: int = 1
+    ) -> None:
+        self._backstop_s = _BACKSTOP_S * laziness
         self._follower = follower
         self._notices = notices
         self._with_pulses = with_pulses
@@ -144,7 +147,7 @@ class Hotplug(AbstractContextManager["Hotplug"]):
         if not self._uevents:
             await trio.sleep(POLL_S)
             return False
-        with trio.move_on_after(_BACKSTOP_S):
+        with trio.move_on_after(self._backstop_s):
             await trio.lowlevel.wait_readable(self._uevents.fileno())
             return True
         return False

@@ -52,9 +52,10 @@ class Sensing:
         is_workload_only: bool,
         writer: Writer,
         resources: ExitStack,
+        laziness: int,
     ) -> None:
         """`is_workload_only` is for where that was asked for, and not just all that is allowed."""
-        self._source, self._writer = source, writer
+        self._source, self._writer, self._laziness = source, writer, laziness
         self._ids = itertools.count()
         self._feeds: dict[Feed, list[int]] = {}
         self._sum_id: int | None = None
@@ -72,7 +73,7 @@ class Sensing:
         found = [one for one in found if not (is_workload_only and one.quantity in _OF_OTHERS)]
         for is_quick, rate_hz in ((False, _HEALTH_HZ), (True, _LOAD_HZ)):
             if sensors := [one for one in found if (one.quantity in _QUICK) == is_quick]:
-                self._add(Poller(sensors, rate_hz))
+                self._add(Poller(sensors, rate_hz / laziness))
         for feed in self._feeds:
             resources.callback(feed.stop)
 
@@ -91,7 +92,8 @@ class Sensing:
     async def run(self, pass_s: float | None = None) -> None:
         while self._feeds and not self._is_over:
             self._write()
-            await trio.sleep(pass_s or (_WRITE_S if self._source else 1 / _HEALTH_HZ))
+            usual_s = _WRITE_S if self._source else 1 / _HEALTH_HZ
+            await trio.sleep(pass_s or usual_s * self._laziness)
 
     async def finish(self, notices: Notices) -> None:
         await read_now(*self._feeds)

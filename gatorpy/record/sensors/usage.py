@@ -52,10 +52,12 @@ class UsagePoller:
         notices: Notices,
         describe_quota: Callable[[str, int | None], int],
         is_system: bool,
+        laziness: int,
     ) -> None:
         """`describe_quota` describes a cgroup's sensor, under a new id or the one given."""
         self._writer, self._table, self._groups, self._notices = writer, table, groups, notices
         self._describe_quota, self._is_system = describe_quota, is_system
+        self._slow_s = _SLOW_S * laziness
         self._root, self._nice = machine_root(), own_process.thread_nice()
         self._has_gpu, self._unprofiled = usage.has_gpu(self._root), False
         self._watched: dict[Pid, _Watched] = {}
@@ -111,16 +113,17 @@ class UsagePoller:
     def _work(self) -> None:
         own_process.name_thread("gatorpy-usage")
         own_process.set_thread_nice(self._nice)
-        rest_s, thorough_s = (_EAGER_S, time.monotonic() + _SLOW_S) if self._at_exec else (0, 0)
+        slow_s = self._slow_s
+        rest_s, thorough_s = (_EAGER_S, time.monotonic() + slow_s) if self._at_exec else (0, 0)
         while self._rest(rest_s):
             began_s = time.thread_time()
             if is_thorough := time.monotonic() >= thorough_s:
-                thorough_s = time.monotonic() + _SLOW_S
+                thorough_s = time.monotonic() + slow_s
                 self._groups.sweep()
             is_growing = self._poll(is_thorough)
-            rest_s = _EAGER_S if is_growing else _USUAL_S
-            rest_s = rest_s if self._watched or self._quotas else _SLOW_S
-            rest_s = min(max(rest_s, _REST_PER_COST * (time.thread_time() - began_s)), 2 * _SLOW_S)
+            rest_s = _EAGER_S if is_growing else _USUAL_S * slow_s / _SLOW_S
+            rest_s = rest_s if self._watched or self._quotas else slow_s
+            rest_s = min(max(rest_s, _REST_PER_COST * (time.thread_time() - began_s)), 2 * slow_s)
         self._poll(is_thorough=False)
         self._poll_oom_killer()
 
