@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 from gatorpy.read.reader import Reader
 
 
@@ -49,6 +50,12 @@ class Driver:
             self.on_start.pop(0)()
         for analysis in self._analyses.values():
             analysis.add(batch)
+
+    def pin(self, pins: Pins) -> None:
+        """For `Reader.evict`. An analysis that holds labels or stacks must have such a method."""
+        for analysis in self._analyses.values():
+            if pin := getattr(analysis, "pin", None):
+                pin(pins)
 
     def batches(self) -> Iterator[Batch]:
         """Yields each of the reader's batches, once every analysis has had it."""

@@ -40,13 +40,21 @@ class Weighing:
         self.driver = Driver(reader)
         self._profiles = self.driver.need(Profiles, query)
         self._ledger: Ledger | None = None
-        self._steps = self._weigh()
+        self._steps, self._has_evicted = self._weigh(), False
         if query.by_energy:
             self.driver.on_start.append(self._need_energy)
 
     def __iter__(self) -> Iterator[tuple[Batch, TaskSamples]]:
         for batch, table in self._steps:
             yield batch, self._with_tasks(table)
+
+    def evict(self) -> TaskSamples | None:
+        """Call it after each batch, as `Reader.evict`. If that evicted, returns the samples that
+        the threads which are gone were still owed."""
+        if not self.reader.evict(self.driver.pin):
+            return None
+        self._has_evicted = True
+        return self._with_tasks(Weighted.of_rows() if self._ledger else self._latest())
 
     def finish(self) -> Profile:
         for _ in self._steps:
@@ -71,9 +79,11 @@ class Weighing:
 
     def warnings(self) -> list[str]:
         reader, quality = self.reader, Quality(self.reader, profile := self.finish())
-        found = reader.warnings() + self._profiles.warnings() + quality.name_warnings()
-        if reader.meta.stacks.call_graph is not CallGraph.NONE:
-            found += quality.stack_warnings()
+        found = reader.warnings() + self._profiles.warnings()
+        if not self._has_evicted:  # these are shares of all the stacks
+            found += quality.name_warnings()
+            if reader.meta.stacks.call_graph is not CallGraph.NONE:
+                found += quality.stack_warnings()
         if self._ledger:
             found += energy_warnings(reader, self._ledger, self.query)
         if not profile.weight:
@@ -92,8 +102,11 @@ class Weighing:
             if self._ledger:
                 yield batch, self._energy(self._ledger, batch.is_last)
             else:
-                event = self._profiles.settle() if self._profiles.latest else None
-                yield batch, self._profiles.latest.get(event, Weighted.of_rows())
+                yield batch, self._latest()
+
+    def _latest(self) -> Weighted:
+        event = self._profiles.settle() if self._profiles.latest else None
+        return self._profiles.latest.get(event, Weighted.of_rows())
 
     def _energy(self, ledger: Ledger, is_last: bool) -> Weighted:
         parts = [Weighted.of_rows(), *ledger.shares]

@@ -177,6 +177,10 @@ class Sums:
         self._grow(count)
         return self._totals[:count]
 
+    def keep_only(self, keys: Array) -> None:
+        """Each one's key becomes its place among these."""
+        self._totals = self.first(int(keys.max(initial=0)) + 1)[keys]
+
     def _grow(self, count: int) -> None:
         if count > len(self._totals):
             self._totals = np.concatenate((self._totals, np.zeros(count, self._totals.dtype)))

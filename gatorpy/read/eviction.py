@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
+import numpy as np
+
+from gatorpy.arrays.table import Array, Schema
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.read.batches import BatchMaker
 from gatorpy.read.metadata import Metadata
@@ -15,6 +19,51 @@ _REOPENINGS = 8  # after so many, an event of a CPU that came and went is long c
 _SCANS = 8
 # Rough sizes. A binary's stands for its symbols, and a batch's for whatever grows with time.
 _STACK, _CALL, _FRAME, _LABEL, _BINARY, _EVENT, _BATCH = 128, 8, 512, 1024, 64 << 10, 1024, 512
+_Column = tuple[Schema, str, Array, int]
+
+
+class Pins:
+    """The labels and stacks that must outlast an eviction, which then gives them their new ids."""
+
+    def __init__(self) -> None:
+        self.kept_labels: Array = np.zeros(0, np.int64)  # afterwards, the old label of each
+        self.afterwards: list[Callable[[], None]] = []
+        self._labels: list[_Column] = []
+        self._stacks: list[_Column] = []
+
+    def labels(self, table: Schema, *names: str, where: Array | bool = True) -> None:
+        """The table gets new columns. Negative values are no ids, and stay."""
+        self._labels += [(table, name, where & (table[name] >= 0), 0) for name in names]
+
+    def stacks(self, table: Schema, name: str, where: Array | bool = True, shift: int = 0) -> None:
+        """`shift` is the number of other bits below each id."""
+        self._stacks.append((table, name, where & (table[name] >= 0), shift))
+
+    def all_labels(self) -> Array:
+        return _ids(self._labels)
+
+    def all_stacks(self) -> Array:
+        return _ids(self._stacks)
+
+    def renumber(self, kept_labels: Array, stacks: Array) -> None:
+        """`stacks` has the new id of each of `all_stacks`."""
+        self.kept_labels = kept_labels
+        for columns, old, new in (
+            (self._labels, kept_labels, np.arange(len(kept_labels))),
+            (self._stacks, self.all_stacks(), stacks),
+        ):
+            for table, name, is_id, shift in columns:
+                column = table[name].copy()
+                ids = column[is_id] >> shift
+                column[is_id] += new[np.searchsorted(old, ids)] - ids << shift
+                setattr(table, name, column)
+        for callback in self.afterwards:
+            callback()
+
+
+def _ids(columns: list[_Column]) -> Array:
+    ids = (np.unique(table[name][is_id] >> shift) for table, name, is_id, shift in columns)
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *ids]))
 
 
 class Eviction:
@@ -31,10 +80,10 @@ class Eviction:
         self._batches += 1
         return self._bytes() - self._kept_bytes >= SLACK_BYTES
 
-    def clear_out(self, now_ns: int) -> None:
+    def clear_out(self, now_ns: int, pins: Pins) -> None:
         meta, tasks, samples = self._meta, self._maker.tasks, self._maker.samples
-        tasks.evict()
-        samples.evict()
+        kept_labels = tasks.evict(pins.all_labels().tolist())
+        stacks = samples.evict(pins.all_stacks())
         self._maker.counts.evict()
         self._maker.switches.evict(tasks.knows)
         binaries, spaces = tasks.binaries, tasks.spaces_now()
@@ -53,6 +102,7 @@ class Eviction:
         if meta.engine == "perf" and meta.scope is Scope.SYSTEM:
             self._drop_closed_events()
         del meta.scans[:-_SCANS]
+        pins.renumber(kept_labels, stacks)
         self._kept_bytes = self._bytes()
 
     def _drop_closed_events(self) -> None:

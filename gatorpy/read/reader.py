@@ -22,7 +22,7 @@ from gatorpy.read.events import (
     SideEvent,
     Suspend,
 )
-from gatorpy.read.eviction import Eviction
+from gatorpy.read.eviction import Eviction, Pins
 from gatorpy.read.filters import NO_FILTERS, Filters
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.ordering import Sorter
@@ -135,18 +135,19 @@ class Reader:
             self.meta.code.note_gap()
         yield self._batch(None)
 
-    def evict(self) -> bool:
+    def evict(self, pin: Callable[[Pins], None] = lambda _: None) -> bool:
         """Call it after each batch, and memory stays bounded however long the stream is.
 
         Now and then it drops whatever no later record needs, and returns True. All earlier ids are
         then void: of stacks, frames, functions, labels, binaries and events. So whoever keeps a
         window of the past names each batch at once, and keeps only names and `Thread` objects.
-        Or it puts its stacks in `stacks.pinned` first, and reads their new ids there afterwards.
+        Or `pin`, which is called first, names the labels and stacks that it holds.
         """
         if not self._eviction.is_due():
             return False
         self.selection.labels(np.arange(len(self.tasks.labels)))  # it notes which filters matched
-        self._eviction.clear_out(self.end_ns)
+        pin(pins := Pins())
+        self._eviction.clear_out(self.end_ns, pins)
         self.names.forget()
         self.throttling.evict(self.end_ns)
         self.damage.evict()

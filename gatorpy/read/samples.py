@@ -96,12 +96,15 @@ class SampleDecoder:
         depth = depth if depth is Depth.WITH_CHAINS else Depth.WHOLE
         return self._decode(block, parts, depth, are_sleeps=True)
 
-    def evict(self) -> None:
-        """Drops every stack that no later sample can repeat. The rest get new ids."""
+    def evict(self, pinned: Array) -> Array:
+        """Drops every stack that no later sample can repeat, but the pinned ones. Returns the new
+        ids of those."""
         self._stacker.forget()
         last = self._last_stacks
         last = last[np.array([self._tasks.knows(tid) for tid in last.tid.tolist()], bool)]
-        self._last_stacks = Table(**last[["tid", "ip"]], stack=self.stacks.keep_only(last.stack))
+        kept = self.stacks.keep_only(np.append(pinned, last.stack))
+        self._last_stacks = Table(**last[["tid", "ip"]], stack=kept[len(pinned) :])
+        return kept[: len(pinned)]
 
     def _decode(
         self, block: Block, parts: list[Table], depth: Depth, are_sleeps: bool

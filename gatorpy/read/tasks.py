@@ -7,6 +7,7 @@ one cgroup.
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -187,22 +188,30 @@ class Tasks:
     def spaces_now(self) -> dict[Pid, Space]:
         return {pid: self._space_of(pid) for pid in self._table.processes}
 
-    def evict(self) -> None:
-        """Drops former names, and the threads and processes that are gone. Labels change."""
+    def labels_now(self) -> Array:
+        return np.fromiter(self._labels.now.values(), np.int64)
+
+    def evict(self, pinned: Iterable[int]) -> Array:
+        """Drops former names, and the threads and processes that are gone, unless their labels are
+        pinned. Returns the old label of each new one."""
         gone = {tid for tid, last_ns in self._ended.items() if last_ns + _SILENCE_NS < self._now_ns}
         self._ended = {tid: last_ns for tid, last_ns in self._ended.items() if tid not in gone}
-        kept = sorted(label for tid, label in self._labels.now.items() if tid not in gone)
+        now = {label for tid, label in self._labels.now.items() if tid not in gone}
+        kept = sorted(now.union(pinned))
         ended = {thread.process for thread, _ in self.labels}
         self.labels[:] = [self.labels[label] for label in kept]
         self.cgroups = [self.cgroups[label] for label in kept]
         self._in_workload = bytearray(self._in_workload[label] for label in kept)
         self._labels = _History()
-        self._labels.now = {thread.tid: label for label, (thread, _) in enumerate(self.labels)}
+        self._labels.now = {
+            self.labels[new][0].tid: new for new, old in enumerate(kept) if old in now
+        }
         ended -= {thread.process for thread, _ in self.labels}
         for process in (one for one in ended if self._table.processes.get(one.pid) is one):
             del self._table.processes[process.pid]
             self._spaces_now.pop(process.pid, None)
         self.spaces, self._space_changes, self._spaces_before = [Space()], [], {}
+        return np.array(kept, np.int64)
 
     def apply(self, block: Block, records: list[Placed]) -> None:
         """Begins a block, whose side-band records these are."""

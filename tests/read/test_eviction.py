@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections import Counter
 from contextlib import contextmanager
 from itertools import pairwise
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -10,17 +11,22 @@ from unittest import mock
 import pytest
 
 import gatorpy
-from gatorpy.analysis.query import Query
-from gatorpy.commands.dump.events import plain_events
+from gatorpy.analysis.profile import unsampled
+from gatorpy.analysis.query import Query, Time
+from gatorpy.analysis.weighing import Weighing
+from gatorpy.arrays.table import Table, empty_table
+from gatorpy.commands.dump.events import plain_events, weighed_events
 from gatorpy.commands.top.window import Window
 from gatorpy.read import code_metadata, eviction, reader
 from gatorpy.read.filters import Filters
 from gatorpy.read.reader import Reader
 from gatorpy.read.source import source
 from gatorpy.symbols.binaries import Places
+from tests.analysis.test_energy import steady
 from tests.support.cli import CHECKOUT
 from tests.support.made_up import CODE, MadeUp, encode, ns, packed
 from tests.support.made_up_ticks import Ticks
+from tests.support.made_up_traced import Traced
 
 pytestmark = pytest.mark.slow
 ROUND_MS = 200_000
@@ -124,6 +130,73 @@ def test_memory_is_the_same_at_ten_times_the_length(paths, consumer):
     assert keeping > 1.3 * short, "the measure can't see what is kept"
 
 
+def sleepless(rounds):
+    """Each round has a new process, which runs and sleeps in new places. Thread 11 sleeps through
+    it all, and half of each job's time has no samples."""
+    made = Traced(length=rounds * 10_000, rates={"cycles": 1000})
+    made.running({})
+    made.switch(0.5, 0, 11)
+    made.sleep(1, 11, 10, ())
+    for number in range(rounds):
+        ms, pid = number * 10_000 + 10, 1000 + number
+        made.fork(ms, 10, pid)
+        made.sleep(ms + 1, 10, pid, ())
+        made.exec(ms + 2, pid, b"job%d" % pid)
+        for step in range(20):
+            made.sample(ms + 3 + step, pid, CODE + 20 * number + step, weight=12_500)
+        made.sleep(ms + 500, pid, 0, ())
+        made.wake(ms + 9000, pid)
+        made.switch(ms + 9001, 0, pid)
+        made.wake(ms + 9002, 10, by=pid)
+        made.exit(ms + 9003, pid)
+        made.switch(ms + 9004, pid, 10)
+    steady(made, 2, step=1000)
+    return made
+
+
+WEIGHTS = {
+    "off-cpu": {"time": Time.BLOCKED},
+    "wall": {"time": Time.WALL},
+    "energy": {"by_energy": True},
+    "event": {"event": "cycles"},
+}
+
+
+def weighed(path, **weight):
+    return weighed_events(Weighing(Reader(str(path), Places()), Query("function", **weight)))
+
+
+def assert_same_weights(path, **weight):
+    found = []
+    for size in (0, 10**12):
+        with slack(size):
+            events = [one for some in weighed(path, **weight) for one in some]
+        found.append(sums := Counter())
+        for one in (one for one in events if one["type"] == "sample"):
+            sums[one["tid"], one["name"], tuple(one["stack"])] += one["weight"]
+    assert found[0] and found[0] == pytest.approx(found[1])
+    return found[0]
+
+
+@pytest.mark.parametrize("weight", WEIGHTS)
+def test_a_dump_with_weights_stays_the_same_size_and_gives_the_same_weights(tmp_path, weight):
+    sizes = []
+    for rounds in (6, 24):
+        (path := tmp_path / str(rounds)).write_bytes(sleepless(rounds).bytes(every=5000))
+        with slack(0), mock.patch.object(unsampled, "_MOST_ROWS", 100):
+            sizes.append(size_near_the_end(weighed(path, **WEIGHTS[weight]), 2 * rounds - 1))
+    assert sizes[1] < 1.04 * sizes[0]
+    sums = assert_same_weights(tmp_path / "6", **WEIGHTS[weight])
+    if weight == "event":
+        assert sums[1000, "job1000", ("[unsampled]",)] == pytest.approx(250_000, rel=0.02)
+
+
+def test_real_waits_weigh_the_same_after_letting_go(root_cli, program):
+    script = f"for i in 1 2 3; do {program('ping')} 20 pipe; sleep 0.05; done"
+    root_cli("record", "--off-cpu", "-g", "--live-rate", "50ms", "--", "sh", "-c", script)
+    assert_same_weights(root_cli.folder / "capture.gpy", time=Time.WALL)
+
+
 def test_the_usual_slack_is_reached_by_new_stacks_alone(tmp_path):
     made = MadeUp(length=400)
     made.process(10, b"app")
@@ -138,12 +211,12 @@ def test_the_usual_slack_is_reached_by_new_stacks_alone(tmp_path):
 
 def test_a_pinned_stack_outlasts_its_process_and_its_binary(paths):
     with slack(0):
-        stream = Reader(paths[0], Places())
+        stream, held = Reader(paths[0], Places()), empty_table("stack")
         for number, batch in enumerate(stream.batches()):
             if number == 1:
-                stream.stacks.pinned = batch.samples.stack[2:3]
-            assert stream.evict()
-    assert stream.names.stacks(stream.stacks.pinned, False)[0].names == [
+                held = Table(stack=batch.samples.stack[2:3])
+            assert stream.evict(lambda pins: pins.stacks(held, "stack"))  # noqa: B023
+    assert stream.names.stacks(held.stack, False)[0].names == [
         "of_job1010",
         "job1010+0x3f3",
     ]

@@ -12,6 +12,7 @@ from gatorpy.arrays.table import Array, Table, empty_table, joined
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 from gatorpy.read.samples import RUNNING
 from gatorpy.read.tables import Samples
 from gatorpy.read.tasks import IDLE_LABEL
@@ -65,6 +66,13 @@ class Activity:
         selection, kept = self._reader.selection, samples[["time_ns", "cpu", "label", "stack"]]
         kept = kept[selection.times(kept.time_ns) & selection.cpus(kept.cpu)]
         self._samples.append(kept.replace(time_ns=self._reader.windows.counted_by(kept.time_ns)))
+
+    def pin(self, pins: Pins) -> None:
+        slices, samples = joined(self._closed), joined(self._samples)
+        self._closed, self._samples = [slices], [samples]
+        pins.labels(slices, "label")
+        pins.labels(samples, "label")
+        pins.stacks(samples, "stack")
 
     def forget(self, before_ns: int) -> None:
         slices, samples = joined(self._closed), joined(self._samples)

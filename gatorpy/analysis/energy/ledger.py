@@ -20,6 +20,7 @@ from gatorpy.arrays.table import Array, Sums, Table, groups, joined
 from gatorpy.formats.stream.roles import Role
 from gatorpy.model.rows import Row
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 from gatorpy.read.spaces import BASELINE, IDLE_TIME, OTHERS, UNSAMPLED
 from gatorpy.read.values import NO_CPU
 
@@ -129,6 +130,10 @@ class Ledger:
             for stand_in, joules, seconds in self._all_apart():
                 stack = np.array([self._reader.stacks.stand_in(stand_in)])
                 self.by_stack.add(stack, np.array([joules]), np.array([seconds * 1e9]))
+
+    def pin(self, _: Pins) -> None:
+        """The sums by stack and by label begin again."""
+        self.by_stack, self.by_label, self.shares = EnergySums(), EnergySums(), []
 
     def rows_apart(self) -> Weighted:
         """A row for each kind of energy that is no thread's, dated at the capture's end."""

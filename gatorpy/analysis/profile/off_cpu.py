@@ -13,6 +13,7 @@ from gatorpy.analysis.timeline.thread_states import State, ThreadStates
 from gatorpy.analysis.totals.waits import NO_WAKEUPS
 from gatorpy.arrays.table import Array, Table, empty_table, joined
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 from gatorpy.read.spaces import UNSAMPLED
 from gatorpy.read.stacks.kernel_frames import system_calls
 
@@ -54,6 +55,16 @@ class OffCpu:
         calls = system_calls(sleeps.stack, reader.stacks, reader.lookup, reader.meta.machine)
         waits = Table(**sleeps, syscall=calls, seen_ns=sleeps.weight, flags=0 * calls)
         return rows[np.argsort(rows.time_ns, kind="stable")], waits
+
+    def settle_gone(self) -> Weighted:
+        """Returns the last running time of the threads that are gone."""
+        is_gone = ~np.isin(self._owed.thread, self._states.lasting())
+        gone, self._owed = self._owed[is_gone], self._owed[~is_gone]
+        rows = self._rows(Table(**gone, sleep=0 * gone.sample), gone.sample, count=1)
+        return Weighted(**rows[Weighted.of_rows().keys()])
+
+    def pin(self, pins: Pins) -> None:
+        pins.labels(self._owed, "thread", "label")
 
     def warnings(self) -> list[str]:
         if not self._reader.meta.sees_switches:  # it was cut before its events were described

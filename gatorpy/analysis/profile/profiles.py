@@ -19,6 +19,7 @@ from gatorpy.formats.stream.roles import WITH_STACKS, Role
 from gatorpy.formats.stream.ticks import NO_SYSCALL, TickFlag
 from gatorpy.model.metrics import formula_name
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 from gatorpy.read.tables import Samples
 from gatorpy.text.cpu_list import name_cpus
 
@@ -126,6 +127,21 @@ class Profiles:
         if self._counted and self._counts:
             self.counted = self._counted.of(batch)
             self._counts.add(self.counted)
+
+    def pin(self, pins: Pins) -> None:
+        """`latest` becomes what the threads that are gone were owed. The sums by stack and by label
+        begin again."""
+        self.latest, self._counted, self._counts = {}, None, None
+        if owing := self._off_cpu or self._unsampled:
+            if rows := owing.settle_gone():
+                self.chosen().add(rows)
+                self.latest[self.chosen().event] = rows
+                pins.labels(rows, "label")
+                pins.stacks(rows, "stack")
+            owing.pin(pins)
+        for profile in self._by_event.values():
+            profile.by_stack, profile.by_label, profile.counts = Weights(), Weights(), None
+            profile.waits_ns.clear()
 
     def _add(self, batch: Batch) -> dict[str | None, Weighted]:
         reader, meta = self._reader, self._reader.meta

@@ -25,6 +25,7 @@ from gatorpy.arrays.table import Array, Sums, Table, empty_table, joined, ragged
 from gatorpy.formats.kernel.perf_abi import Flag
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 from gatorpy.read.metadata import CLOCKS
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import UNSAMPLED
@@ -54,6 +55,7 @@ class Unsampled:
         self._steps, self._step_ns = [empty_table(_STEPS)], _STEP_NS  # who ran when
         self._sampled, self._samples = Sums(np.float64), Sums()  # by label
         self._jumped = Sums()  # cycles that can't have been
+        self._gone_ns = 0  # the time of the threads that have been settled
 
     def add(self, batch: Batch, rows: Weighted) -> Weighted | None:
         """Takes the batch's samples. With the last batch, returns the rows of [unsampled]."""
@@ -67,6 +69,30 @@ class Unsampled:
             if reader.selection.has_cpu(cpu):
                 self._note_slices(slices)
         return self._rows(self._shortfalls()) if batch.is_last else None
+
+    def settle_gone(self) -> Weighted | None:
+        """Returns the rows of the threads that are gone, and of former names."""
+        is_gone = np.ones(len(self._reader.tasks.labels), bool)
+        is_gone[self._reader.tasks.labels_now()] = False
+        rows, steps = self._rows(self._shortfalls(is_gone)), self._merge()
+        self._steps = [steps[~is_gone[steps.label]]]
+        self._gone_ns += int(self._times.cpu_ns.first(len(is_gone))[is_gone].sum())
+        for sums in self._all_sums():
+            sums.first(len(is_gone))[is_gone] = 0
+        return rows
+
+    def pin(self, pins: Pins) -> None:
+        pins.labels(Table(label=self._reader.tasks.labels_now()), "label")
+        pins.labels(self._steps[0], "label")
+
+        def renumber() -> None:
+            for sums in self._all_sums():
+                sums.keep_only(pins.kept_labels)
+
+        pins.afterwards.append(renumber)
+
+    def _all_sums(self) -> list[Sums]:
+        return [self._sampled, self._samples, self._jumped, *self._times.by_label()]
 
     def _note_slices(self, slices: CountedSlices) -> None:
         meta, windows = self._reader.meta, self._reader.windows
@@ -119,14 +145,14 @@ class Unsampled:
         self._steps = [steps]
         return steps
 
-    def _shortfalls(self) -> Array:
+    def _shortfalls(self, is_due: Array | bool = True) -> Array:
         """Returns the missing weight by label. The workload is judged separately, so that its
         result is the same with `--system`."""
         reader, count = self._reader, len(self._reader.tasks.labels)
         times_ns, shortfalls = self._times.cpu_ns.first(count), np.zeros(count)
         if (counted := self._counted(times_ns)) is None:
             return shortfalls
-        labels = np.flatnonzero(counted)
+        labels = np.flatnonzero((counted != 0) & is_due)
         labels = labels[[reader.tasks.labels[n][0].tid != IDLE for n in labels.tolist()]]
         if is_narrowed(reader, self._query):
             labels = labels[reader.selection.subject(labels)]
@@ -165,9 +191,10 @@ class Unsampled:
             return true.clip(min=0).astype(np.float64)
         # A workload's count is known only in all.
         total = sum(value for *_, value in meta.totals.get(event, ()))
-        is_possible = "cycles" not in event or total <= _MOST_GHZ * times_ns.sum()
+        all_ns = times_ns.sum() + self._gone_ns
+        is_possible = "cycles" not in event or total <= _MOST_GHZ * all_ns
         is_whole = total and is_possible and times_ns.any() and not self._reader.selection.filters
-        return total * (times_ns / times_ns.sum()) if is_whole else None
+        return total * (times_ns / all_ns) if is_whole else None
 
     def _rows(self, shortfalls: Array) -> Weighted | None:
         if not shortfalls.any():

@@ -11,6 +11,7 @@ from gatorpy.analysis.timeline.coverage import CoverageGaps
 from gatorpy.analysis.timeline.spans import FOREVER, Spans
 from gatorpy.analysis.timeline.thread_events import (
     NOTHING,
+    STATE_BITS,
     FirstLabels,
     ThreadEvent,
     lifetimes,
@@ -22,8 +23,10 @@ from gatorpy.arrays.table import Array, Table, empty_table, joined
 from gatorpy.formats.kernel.sideband import Exit, Fork
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 
 _LAST = ["time_ns", "label", "kind", "cpu", "waker", "sleep"]
+_LINGERING_NS = 5_000_000_000  # for which a thread can still switch after its exit record
 _AWAKE = (ThreadEvent.CAME_IN, ThreadEvent.PREEMPTED, ThreadEvent.WOKEN)
 
 
@@ -113,12 +116,40 @@ class ThreadStates:
         times_ns = np.concatenate(([self._since_ns], threads.time_ns[is_open], threads.born_ns))
         return np.asarray(times_ns[times_ns >= self._since_ns] if self._open_gaps else times_ns)
 
+    def lasting(self) -> Array:
+        """Returns the first label of each thread that can have further spans."""
+        self._meet(*[empty_table("label time_ns")] * 2)
+        known = self._firsts.of(self._reader.tasks.labels_now())
+        is_alive = self._threads.exit_ns[known] >= self.gaps.settled_ns - _LINGERING_NS
+        return np.union1d(known[is_alive], self._firsts.of(self._held.label))
+
+    def pin(self, pins: Pins) -> None:
+        tasks, held, kept = self._reader.tasks, self._held, self.lasting()
+        threads = Table(**self._threads[kept], thread=kept)
+        pins.labels(threads, "thread", "label", "waker")
+        pins.stacks(threads, "sleep", shift=STATE_BITS)
+        pins.labels(held, "label")
+        pins.labels(held, "value", where=held.kind == ThreadEvent.WOKEN)
+        pins.stacks(held, "value", held.kind == ThreadEvent.STACK, STATE_BITS)
+        pins.stacks(held, "value", held.kind == ThreadEvent.SAMPLED)
+
+        def restore() -> None:
+            self.closed, self._firsts = ThreadSpans.of_rows(), FirstLabels(tasks)
+            self._threads = self._unseen(len(tasks.labels))
+            for name in self._threads:
+                self._threads[name][threads.thread] = threads[name]
+
+        pins.afterwards.append(restore)
+
+    def _unseen(self, count: int) -> Table:
+        """Returns rows that are as yet no thread's."""
+        starting = {"time_ns": self._since_ns, "kind": ThreadEvent.UNSEEN, "born_ns": 0}
+        return Table(**{n: np.full(count, starting.get(n, NOTHING)) for n in self._threads})
+
     def _meet(self, births: Table, exits: Table) -> None:
         known, tasks, first = len(self._threads), self._reader.tasks, self._firsts.of
         threads = [thread for thread, _ in tasks.labels[known:]]
-        labels = np.arange(known, known + len(threads))
-        starting = {"time_ns": self._since_ns, "kind": ThreadEvent.UNSEEN, "born_ns": 0}
-        new = Table(**{n: np.full(len(labels), starting.get(n, NOTHING)) for n in self._threads})
+        labels, new = np.arange(known, known + len(threads)), self._unseen(len(threads))
         new.tid[:] = [thread.tid for thread in threads]
         is_thread = (new.tid > 0) & (labels == first(labels))
         if self._reader.meta.scope is Scope.WORKLOAD:  # others are seen only as wakers

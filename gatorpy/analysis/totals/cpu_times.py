@@ -92,6 +92,10 @@ class CpuTimes:
                 self._add_switches(self.cpus[cpu], batch.switches, slices)
                 self._add_slices(self.cpus[cpu], slices)
 
+    def by_label(self) -> list[Sums]:
+        own = self.cpu_ns, self.slices, self.switches
+        return [*own, *self.counts.values(), *self.uncounted.values()]
+
     def _add_switches(self, totals: CpuTotals, switches: Switches, slices: CountedSlices) -> None:
         is_shown = (slices.switch != NO_SWITCH) & self._reader.selection.times(slices.end_ns)
         places = slices.switch[is_shown]

@@ -33,6 +33,9 @@ def weighed_events(weighing: Weighing) -> Iterator[list[Event]]:
     for batch, samples in weighing:
         held += others.of(replace(batch, samples=batch.samples[:0]))
         held += _samples(weighing, samples)
+        if not batch.is_last and (owed := weighing.evict()) is not None:
+            held += _samples(weighing, owed)
+            others.evict()
         held.sort(key=_TIME)
         settled_ns = weighing.settled_ns
         due = len(held) if settled_ns is None else bisect_left(held, settled_ns, key=_TIME)

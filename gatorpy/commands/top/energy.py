@@ -13,6 +13,7 @@ from gatorpy.analysis.timeline.spans import FOREVER
 from gatorpy.arrays.table import groups
 from gatorpy.commands.top.picture import Interval
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 
 _LONGEST_LAG_NS = 10 * 10**9
 
@@ -49,9 +50,9 @@ class ThreadEnergy:
             for label, places in groups(own.label):
                 interval.thread_j[labels[label][0]] += float(np.sum(own.weight[places]))
 
-    def start_again(self) -> None:
-        """Call it when the reader's ids have become void."""
-        self._driver = None
+    def pin(self, pins: Pins) -> None:
+        if self._driver:
+            self._driver.pin(pins)
 
     def cgroup_watts(self, end_ns: int) -> dict[str | None, float] | None:
         """Returns the means of the latest window whose energy has all been shared out."""

@@ -69,8 +69,7 @@ class Window:
                 yield from self._take(step)
                 if self._intervals:
                     reader.wanted_ns = self._intervals[-1].end_ns + 1
-                if reader.evict():
-                    self._energy.start_again()
+                reader.evict(self._energy.pin)
 
     def _take(self, batch: Batch) -> Iterator[Picture]:
         reader, is_last = self._reader, batch.is_last

@@ -29,7 +29,6 @@ class Stacks:
         self.shown, self._binaries = ShownFrames.MIXED, binaries
         self._signs_returns = family == "aarch64"
         self._return_mask = ~_U(family in ("arm", "aarch64"))  # in Thumb code, the low bit is set
-        self.pinned: Array = np.zeros(0, np.int64)  # these outlast `keep_only`, with new ids
         self._empty()
 
     def _empty(self) -> None:
@@ -82,13 +81,12 @@ class Stacks:
         return self._intern_stacks(replace(frames, np.arange(len(stacks)).repeat(lengths)), lengths)
 
     def keep_only(self, stacks: Array) -> Array:
-        """Forgets all the others but the pinned ones, and gives the new ids of these."""
-        frames, lengths = self.frames_of(np.append(self.pinned, stacks))
+        """Forgets all the others, and gives the new ids of these."""
+        frames, lengths = self.frames_of(stacks)
         places = self.places_of(frames)
         self._empty()
         frames = self.intern_frames(places.binary, places.offset, places.guessed)
-        self.pinned, kept = np.split(self._intern_stacks(frames, lengths), [len(self.pinned)])
-        return kept
+        return self._intern_stacks(frames, lengths)
 
     def renumber_binaries(self, numbers: dict[int, int]) -> None:
         """Stacks and frames keep their ids."""

@@ -19,6 +19,7 @@ from gatorpy.arrays.table import Array, Sums, Table, joined
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
 from gatorpy.read.batches import Batch
+from gatorpy.read.eviction import Pins
 from gatorpy.read.spaces import OTHERS
 from gatorpy.viewer.store.roster import Roster
 from gatorpy.viewer.store.waits import STACKS, StoredWaits
@@ -122,20 +123,15 @@ class StoredSamples:
             self._ledger.settle(self._reader.end_ns)
             self._keep_energy()
         self._restarted_ns = self._reader.end_ns
-        stacks = self._reader.stacks
-        columns = [chunk.stack for some in self._chunks.values() for chunk in some]
-        columns += [chunk[name] for chunk in self.waits.chunks for name in STACKS]
-        is_used = np.zeros(len(stacks) + 1, bool)  # the last stands for no stack
-        for column in columns:
-            is_used[column] = True
-        is_used[-1] = False
-        stacks.pinned = np.flatnonzero(is_used)
-        self._reader.evict()
-        numbers = np.full(len(is_used), -1, np.int32)
-        numbers[is_used] = stacks.pinned
-        for column in columns:
-            column[:] = numbers[column]
+        self._reader.evict(self._pin)
         self._start()
+
+    def _pin(self, pins: Pins) -> None:
+        for chunk in (chunk for some in self._chunks.values() for chunk in some):
+            pins.stacks(chunk, "stack")
+        for chunk in self.waits.chunks:
+            for name in STACKS:
+                pins.stacks(chunk, name)
 
     def profile(self, choice: Choice) -> Profile:
         """Builds the profile that `report` would, with the same filters."""
