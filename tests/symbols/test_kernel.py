@@ -1,7 +1,13 @@
 """Kernel names, from the kallsyms and modules that a capture holds."""
 
+import re
+from unittest import mock
+
 import pytest
 
+from gatorpy.commands.pack import packer
+from gatorpy.read import reader
+from gatorpy.symbols.binaries import Places
 from tests.support.made_up import KERNEL_TEXT, MadeUp, frame, packed
 from tests.support.made_up_reading import report
 
@@ -82,3 +88,18 @@ def test_a_sample_in_a_guest_gets_no_name_of_the_hosts(mode):
     made.add(1, "kallsyms", **packed(b"%016x T first\n" % KERNEL_TEXT))
     made.sample(5, 10, KERNEL_TEXT + 8, misc=mode)
     assert [row["function"] for row in report(made, "function", system=True)["rows"]] == ["[guest]"]
+
+
+def test_a_packed_capture_of_many_batches_keeps_only_the_symbols_that_it_needs(tmp_path):
+    made = MadeUp()
+    lines = "".join(f"{KERNEL_TEXT + 0x100 * n:016x} T function{n}\n" for n in range(9))
+    made.add(-1, "kallsyms", **packed(lines.encode()))
+    for ms, number in ((5, 1), (95, 7)):
+        made.sample(ms, 10, KERNEL_TEXT + 0x100 * number + 8)
+    (tmp_path / "raw").write_bytes(made.bytes())
+    with mock.patch.object(reader, "BATCH_BYTES", 0), mock.patch.object(packer, "BATCH_BYTES", 0):
+        data = b"".join(
+            packer.Packer(reader.Reader(str(tmp_path / "raw"), Places())).encoded("none")
+        )
+    assert set(re.findall(rb"function\d", data)) == {b"function1", b"function7"}
+    assert {row["function"] for row in report(data)["rows"]} == {"function1", "function7"}

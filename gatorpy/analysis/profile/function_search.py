@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
-from difflib import get_close_matches
 
 from gatorpy.errors import CaptureError
 
@@ -100,6 +99,8 @@ def _spelt(function: Function, among: list[Function]) -> str:
 
 
 def _near(wanted: str, functions: list[Function]) -> list[str]:
+    from difflib import get_close_matches
+
     by_ending = {_ending(name): name for name, _ in reversed(functions[:_COMPARED])}
     return [by_ending[one] for one in get_close_matches(_ending(wanted), by_ending, 3, 0.7)]
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import msgpack
 import numpy as np
@@ -38,6 +39,7 @@ _BARE_WORDS = 5  # of a sample: its header, id, ip, task and time, and no room f
 _THOROUGH_BYTES = 8 << 20  # so that a large capture is not kept waiting for a tenth of its size
 _NEEDED, _NAMED = 1, 2
 _FRAME_BYTES = 256  # what a held frame is reckoned to cost besides its data
+_HELD_BYTES, _HELD_OF_A_PIPE_BYTES = 48 << 20, 1 << 20
 
 
 Cut = TimeCut | WorkloadCut
@@ -87,12 +89,16 @@ class Packer:
         codec = codec or compression.best_codec()
         compressors = [compression.compressor(codec, is_thorough) for is_thorough in (False, True)]
         encoder, size = Encoder(compresses=codec != "none"), 0
-        for frame in self.frames():
-            body = frame.body
-            if body.get("codec") == "none":
-                compress = compressors[(size := size + len(body["data"])) < _THOROUGH_BYTES]
-                body = body | {"codec": codec, "data": compress(body["data"])}
-            yield encoder.encode(frame.kind, body, frame.sequence)
+
+        def compressed(frame: Frame) -> Frame:
+            nonlocal size
+            if (body := frame.body).get("codec") != "none":
+                return frame
+            compress = compressors[(size := size + len(body["data"])) < _THOROUGH_BYTES]
+            return replace(frame, body=body | {"codec": codec, "data": compress(body["data"])})
+
+        for frame in self._with_few_symbols(compressed):
+            yield encoder.encode(frame.kind, frame.body, frame.sequence)
 
     def frames(self) -> Iterator[Frame]:
         """The `data` of those that it makes is not compressed."""
@@ -103,7 +109,6 @@ class Packer:
         opening = [f for cut in self._cuts if isinstance(cut, TimeCut) for f in cut.opening()]
         held = [(kind, kept, 0) for kind, body in opening if (kept := self._hidden(kind, body))]
         reader, held_bytes, trailer = self._reader, 0, None
-        is_whole = True  # all of the capture is held
         waiting: list[_Held] = []  # for the batch that has the records among them
         for step in reader.steps(eagerly=reader.source.is_stream, with_all_markers=True):
             if isinstance(step, Batch):
@@ -120,13 +125,12 @@ class Packer:
             # Names come before the records that need them, and are cheaper asked for in bulk.
             if held_bytes >= BATCH_BYTES:
                 yield from self._release(held)
-                is_whole = False
                 held, held_bytes = [], 0
         for text in self._reader.unwinding_warnings():  # which no later reader can come upon
             notice = {"time_ns": self._reader.end_ns, "code": "unwinding", "text": text}
             held.append((Kind.NOTICE.value, notice, self._faults()))
         held += [(trailer.kind, trailer.body, self._faults())] if trailer else []
-        yield from self._release(self._with_few_symbols(held) if is_whole else held)
+        yield from self._release(held)
         if self._reader.on_progress:
             self._reader.on_progress(None)
 
@@ -145,15 +149,31 @@ class Packer:
             return body | {"codec": "none", "data": msgpack.packb([])}
         return None if frame.kind in (Kind.NAMES, Kind.PYTHON_CODE) else body  # named anew
 
-    def _with_few_symbols(self, held: list[_Held]) -> list[_Held]:
-        """Keeps only the kernel's symbols that some word of a record falls in."""
-        places = [place for place, (kind, *_) in enumerate(held) if kind == Kind.KALLSYMS]
-        if not places or self._faults() or self._reader.meta.code.kallsyms_gaps:
-            return held
-        data = b"".join(body["data"] for kind, body, _ in held if kind == Kind.DATA)
-        lines = self._reader.lookup.kernel.lines_for(np.frombuffer(data, _U))
-        few = (Kind.KALLSYMS.value, {"codec": "none", "data": lines}, 0)
-        return [*held[: places[0]], few, *(f for f in held[places[0] :] if f[0] != Kind.KALLSYMS)]
+    def _with_few_symbols(self, compressed: Callable[[Frame], Frame]) -> Iterator[Frame]:
+        """Keeps only the kernel's symbols that some word of a record falls in. They come first, so
+        that is possible only where all the rest can be held."""
+        reader, frames = self._reader, self.frames()
+        room = _HELD_OF_A_PIPE_BYTES if reader.source.is_stream else _HELD_BYTES
+        held, addresses = list[Frame](), [np.zeros(0, _U)]
+        for frame in frames:
+            if frame.kind == Kind.DATA:
+                addresses.append(_kernel_addresses(np.frombuffer(frame.body["data"], _U)))
+                room -= addresses[-1].nbytes
+            held.append(frame := compressed(frame))
+            if frame.kind != Kind.KALLSYMS:
+                room -= _FRAME_BYTES + len(frame.body.get("data", b""))
+            if room < 0:
+                yield from held
+                yield from map(compressed, frames)
+                return
+        places = [place for place, frame in enumerate(held) if frame.kind == Kind.KALLSYMS]
+        if places and not (self._faults() or reader.meta.code.kallsyms_gaps):
+            lines = reader.lookup.kernel.lines_for(np.concatenate(addresses))
+            few = replace(held[places[0]], body={"codec": "none", "data": lines})
+            held = [frame for frame in held if frame.kind != Kind.KALLSYMS]
+            held.insert(places[0], compressed(few))
+            held = [replace(frame, sequence=number) for number, frame in enumerate(held)]
+        yield from held
 
     def _hidden(self, kind: str, body: Body) -> Body | None:
         return self._hider.frame(kind, body) if self._hider else body
@@ -310,6 +330,11 @@ class Packer:
                 size += len(chain)
                 rows.append(int(ticks.row[index]))
         return np.concatenate(parts), rows
+
+
+def _kernel_addresses(words: Array) -> Array:
+    """Returns those that are in the upper part of a 64-bit or a 32-bit address space."""
+    return distinct(words[(words >= _U(1 << 63)) | ((words >> _U(30)) - _U(1) < _U(3))])
 
 
 def _data(records: Records, pool: Array, starts: Array, counts: Array) -> Iterator[Body]:
