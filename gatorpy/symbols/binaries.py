@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import os
 import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
 from gatorpy.arrays.table import Array
-from gatorpy.symbols.elf import DYNSYM, SYMTAB, X86_64, Elf, Segment, string_at
-from gatorpy.symbols.files import Changed, Damaged, File, read
+from gatorpy.symbols.elf import DYNSYM, SYMTAB, X86_64, Elf, Segment
+from gatorpy.symbols.files import Changed, Damaged, File
 from gatorpy.symbols.go_table import GoFunction, GoTable, read_go_table
-from gatorpy.symbols.places import MOST_ENTRIES, Places, inside
+from gatorpy.symbols.packages import debug_package
+from gatorpy.symbols.places import MOST_ENTRIES, Places
 from gatorpy.symbols.plt import Plt
 from gatorpy.symbols.search import Binary, Miss, Search
 from gatorpy.symbols.source.lines import Lines, SourceLine, has_dwarf
@@ -50,10 +49,6 @@ _VDSO = "only its exports have names; install the kernel's debug symbols for the
 _NO_VDSO = "the capture has no copy of it; give that kernel's vdso.so with --symbols DIR"
 _CHANGED = "it changed while it was being read; try again"
 _NO_LZMA = "its symbols are compressed with xz; use a Python that has the lzma module"
-_NAME = re.compile(r"[\w][\w.+-]{0,100}")
-_NOTE_HEADER_BYTES = 16
-# Debian's name is PACKAGE-dbgsym, but for these.
-_DEBIAN_EXCEPTIONS = re.compile(r"(libc6)|(?:lib)?(python3\.\d+)(?:-minimal|-stdlib)?")
 # endbr64, a frame that is made and dropped, and a long or short jump
 _ONLY_A_JUMP = re.compile(
     rb"(?:\xf3\x0f\x1e\xfa)?(?:\x55\x48\x89\xe5\x5d)?(?:\xe9(....)|\xeb(.))", re.DOTALL
@@ -96,43 +91,6 @@ def _unwound_ranges(elf: Elf) -> dict[int, int]:
         if size and entry + 8 + relative == start and 0 < section.address + start < 1 << 63:
             sizes[section.address + start] = size
     return sizes
-
-
-def debug_package(elf: Elf, path: str, roots: list[str]) -> str | None:
-    """`path` is the one that it ran under, and `roots` are where that may be."""
-    for root in roots:
-        is_installed = isinstance(elf.source, File) and elf.source.path == inside(root, path)
-        if is_installed and (name := _dpkg_owner(root, path)):
-            special = _DEBIAN_EXCEPTIONS.fullmatch(name)
-            return f"{special[1] or special[2]}-dbg" if special else f"{name}-dbgsym"
-    # Fedora's linker notes the source package in each binary.
-    with suppress(OSError, Damaged, ValueError, KeyError, TypeError, RecursionError):
-        section = elf.section(".note.package")
-        note = json.loads(string_at(elf.contents(section) if section else b"", _NOTE_HEADER_BYTES))
-        if note["type"] == "rpm" and _NAME.fullmatch(note["name"]):
-            return f"{note['name']}-debuginfo"
-    return None
-
-
-def _dpkg_owner(root: str, path: str) -> str | None:
-    # A package can list /lib where that is a link to /usr/lib.
-    lines = [b"\n%b\n" % os.fsencode(one) for one in (path, path.removeprefix("/usr"))]
-    for name, files in _dpkg_lists(root):
-        if any(line in files for line in lines):
-            return name
-    return None
-
-
-@lru_cache(2)
-def _dpkg_lists(root: str) -> list[tuple[str, bytes]]:
-    found = []
-    with suppress(OSError), os.scandir(inside(root, "/var/lib/dpkg/info")) as entries:
-        for entry in entries:
-            if entry.name.endswith(".list") and (name := _NAME.match(entry.name[:-5])):
-                with suppress(OSError, Damaged):
-                    file = File.at(entry.path)
-                    found.append((name[0], read(file, 0, file.size)))
-    return found
 
 
 class BinarySymbols:

@@ -95,7 +95,9 @@ def test_go_has_names_lines_and_whole_stacks(cli, engine, flags, tmp_path_factor
     settings = {"GOCACHE": str(tmp_path_factory.getbasetemp() / "go"), "CGO_ENABLED": "0"}
     source = PROGRAMS / "go_callers.go"
     cli.with_env(**settings).run(needs.program("go"), "build", *flags, "-o", "app", source)
-    cli("record", "--workload-only", "--engine", engine, "--", "./app")
+    # Go preempts by signals, the more the longer it is kept waiting, on a stack of their own.
+    unsignalled = cli.with_env(GODEBUG="asyncpreemptoff=1")
+    unsignalled("record", "--workload-only", "--engine", engine, "--", "./app")
     report, rows = cli.json("report"), shares(cli)
     sampled_pct = 100 - (report["unsampled_pct"] or 0)
     assert rows["main.walk"]["total_pct"] > 0.9 * sampled_pct
