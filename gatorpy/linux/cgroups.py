@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from functools import cache
+from itertools import islice
 
 from gatorpy.errors import GatorpyError
 from gatorpy.formats.ids import Pid, as_pid
@@ -16,7 +17,7 @@ from gatorpy.text.words import decode_name
 _HIERARCHIES = ("", "cpu", "name=systemd")
 _THROTTLED = re.compile(r"(?m)^throttled_(usec|time) (\d{1,20})$")
 _USAGE = re.compile(r"(?m)^usage_usec (\d{1,20})$")
-_NAMES_OFFERED = 8
+_NAMES_OFFERED, _MOST_WALKED = 8, 500
 
 
 def parse_cgroup(text: bytes) -> bytes | None:
@@ -49,6 +50,15 @@ def throttled_s(path: bytes) -> float | None:
     """Returns how long its quota has stopped it so far, added up over the CPUs."""
     found = _THROTTLED.search(read_text(f"{mount_of('cpu')}{os.fsdecode(path)}/cpu.stat"))
     return int(found[2]) / (1e6 if found[1] == "usec" else 1e9) if found else None
+
+
+def all_throttled_s() -> dict[bytes, float] | None:
+    """Returns that for each cgroup that a quota has ever stopped, or None if they are too many."""
+    top = os.fsencode(mount_of("cpu") or "")
+    paths = [folder.removeprefix(top) for folder, _, _ in islice(os.walk(top), _MOST_WALKED + 1)]
+    if len(paths) > _MOST_WALKED:
+        return None
+    return {path: total_s for path in paths if (total_s := throttled_s(path))}
 
 
 def cpu_time_s(path: str) -> float | None:

@@ -187,6 +187,7 @@ class Recorder:
                 await tasks.start(signals.watch)
                 await self._start(engine, tasks)
                 reason = await self.control.wait(engine.workload)
+                self._usage.note_end()
                 outcome = await self._finish(engine, signals, reason, await engine.stop())
                 tasks.cancel_scope.cancel()
         return engine.conclude(outcome)

@@ -33,6 +33,7 @@ _REST_PER_COST = 100
 _GROWTH_BYTES = 1 << 20
 _MOST_QUOTAS = 256
 _PATIENCE_S = 1.0
+_NEVER = 1 << 63
 
 
 @dataclass
@@ -64,6 +65,9 @@ class UsagePoller:
         self._owners: dict[tuple[str, ...], Pid] = {}  # of each GPU client
         self._quotas: list[bytes] = []
         self._quota_ids: dict[bytes, int] = {}
+        # A cgroup is found only once a process is in it, by when its quota may have taken time.
+        self._first_totals_s = cgroups.all_throttled_s()
+        self._unseen_ns, self._end_ns = 0, _NEVER
         self._oom_kills = usage.oom_kills(self._root)
         self._command: Pid | None = None
         self._at_exec: usage.Memory | None = None
@@ -79,7 +83,12 @@ class UsagePoller:
             self._command, self._at_exec = command, usage.read_memory(command)
             self._poll(is_thorough=True)
 
+    def note_end(self) -> None:
+        """Later readings of quotas are dated now, or some of their rise would seem to be later."""
+        self._end_ns = now_ns()
+
     async def run(self) -> None:
+        self._unseen_ns = now_ns()
         with suppress(RuntimeError):  # as when no thread can be started
             if processes.proc_is_ours():
                 await trio.to_thread.run_sync(
@@ -178,18 +187,24 @@ class UsagePoller:
         return {"gpu_bytes": size, "gpu_ns": dict(engines_ns) or None}
 
     def _poll_quotas(self, is_thorough: bool) -> None:
+        unseen_ns = self._unseen_ns
         earlier = self._quotas  # one that has just emptied needs a last reading
         if is_thorough:
+            self._unseen_ns = unseen_ns and now_ns()
             self._quotas = self._groups.with_quota()[:_MOST_QUOTAS]
         for path in {*self._quotas, *(one for one in earlier if one in self._quota_ids)}:
             if (total_s := cgroups.throttled_s(path)) is None:
                 continue
+            times_ns, values = [min(now_ns(), self._end_ns)], [total_s]
             if path not in self._quota_ids:
                 unused = [one for one in self._quota_ids if one not in self._quotas]
                 is_full = len(self._quota_ids) >= _MOST_QUOTAS
                 reused = self._quota_ids.pop(unused[0]) if is_full else None
                 self._quota_ids[path] = self._describe_quota(path.decode(), reused)
-            body = {"sensor": self._quota_ids[path], "times_ns": [now_ns()], "values": [total_s]}
+                if unseen_ns and not is_full and self._first_totals_s is not None:
+                    times_ns.insert(0, unseen_ns)
+                    values.insert(0, min(total_s, self._first_totals_s.get(path, 0)))
+            body = {"sensor": self._quota_ids[path], "times_ns": times_ns, "values": values}
             self._writer.put(Kind.MEASURES, body)
 
     def _poll_oom_killer(self) -> None:
