@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 
 _LEAST_SWITCH_INTERVAL_S, _MOST_SWITCH_INTERVAL_S = 0.0005, 0.005
 _RELEASE_S = 5
@@ -27,6 +28,7 @@ def for_reading() -> None:
     _reuse_memory(block_bytes=32 << 20, kept_bytes=256 << 20)  # the first is glibc's most
 
 
+@cache
 def for_endless_reading() -> None:
     """Small blocks that last come to lie among each batch's buffers. glibc's heap then grows,
     mostly free, and by itself gives back only its top."""
@@ -38,8 +40,7 @@ def for_endless_reading() -> None:
         from gatorpy.linux.syscalls import release_free_memory
 
         def release() -> None:
-            while True:
-                time.sleep(_RELEASE_S)
+            while not threading.Event().wait(_RELEASE_S):
                 release_free_memory()
 
         threading.Thread(target=release, daemon=True).start()

@@ -214,7 +214,7 @@ class Reader:
         if self.lost:
             found.append(
                 f"lost {count_of(self.lost, 'record')} to full rings, so samples, times and counts"
-                " are too low. Record with larger rings (-m)."
+                " are too low; record with larger rings (-m)."
             )
         if self.tally["throttles"] and "throttled" not in self.meta.notice_codes:
             found.append("the kernel throttled the sampler, so some samples were never taken.")

@@ -50,8 +50,9 @@ def format_overview(report: Report, width: int, height: int) -> tuple[list[str],
     heading = 3 * bool(rows)  # an empty line, the legend, and the columns' titles
     room = height - 1 - len(top) - heading - min(len(rows), _FEWEST_FUNCTIONS) - 2
 
-    grave = sum(_lines(warning, width) for warning in filter(_GRAVE.search, report["warnings"]))
-    spare = max(room - grave - 1, _LINES_FOR_FINDINGS // 2)
+    grave = [_lines(warning, width) for warning in filter(_GRAVE.search, report["warnings"])]
+    least = min(_LINES_FOR_FINDINGS // 2, max(0, room - sum(grave[:1]) - 1))
+    spare = max(room - sum(grave) - 1, least)
     kept = min(sum(map(len, findings)), _LINES_FOR_FINDINGS, spare)
     warnings = _warnings(report["warnings"], room - kept, width)
     room -= sum(_lines(warning, width) for warning in warnings)
@@ -67,7 +68,8 @@ def format_overview(report: Report, width: int, height: int) -> tuple[list[str],
 
 
 def _warnings(warnings: list[str], room: int, width: int) -> list[str]:
-    """Picks the warnings that fit. One that is too long keeps its first sentence."""
+    """Picks the warnings that fit. One that is too long keeps its first sentence. The first
+    grave one is shown even where it does not fit."""
     if sum(_lines(warning, width) for warning in warnings) <= room:
         return warnings
     shown: list[str] = []
@@ -75,8 +77,9 @@ def _warnings(warnings: list[str], room: int, width: int) -> list[str]:
     for warning in sorted(
         filterfalse(_SLIGHT.search, warnings), key=lambda w: not _GRAVE.search(w)
     ):
-        for text in (warning, warning.partition(". ")[0].rstrip(".") + "."):
-            if _lines(text, width) <= room:
+        brief = warning.partition(". ")[0].rstrip(".") + "."
+        for text in (warning, brief):
+            if _lines(text, width) <= room or (text is brief and _GRAVE.search(text) and not shown):
                 shown.append(text)
                 room -= _lines(text, width)
                 break

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from gatorpy.commands.report.overview_text import format_overview
 from tests.analysis.test_energy import sensor, steady
 from tests.commands.report.named import with_stacks
 from tests.support.made_up import CODE, KERNEL_TEXT, PREEMPTED, MadeUp
@@ -238,3 +239,11 @@ def test_the_ticks_that_a_clock_missed_are_unsampled(every_ms, missed_pct):
     for ms in range(0, 400, every_ms):
         made.sample(ms + 0.5, 10, CODE, weight=1_000_000)
     assert read(made, lambda capture: capture.report()["unsampled_pct"], every=100) == missed_pct
+
+
+@pytest.mark.parametrize("height", [5, 16, 18, 20])
+def test_a_cut_is_said_however_little_room_there_is(height):
+    made = contended()
+    cut_short = read(made.bytes()[:-3], lambda capture: capture.report())
+    assert cut_short["overview"]["findings"]
+    assert "cut short" in format_overview(cut_short, 80, height)[1][0]
