@@ -1,5 +1,6 @@
 """Finding a slow frame, and what it waited for, with the mouse alone."""
 
+import itertools
 import re
 
 import pytest
@@ -34,8 +35,11 @@ def test_clicks_alone_find_the_slow_frame_and_its_cause(screen, root_cli, progra
         tip = wait_for(lambda: "woken by" in (text := screen.text("#tooltip")) and text)
         assert re.search(r"In futex: .*update_scene < frame < main", tip)
         assert re.search(r"Waited [\d.]+ m?s, woken by indexer", tip)
-        screen.hover("indexer", middle)
-        wait_for(lambda: "For " in screen.text("#tooltip"))
+        # A span is told only if it fills the pixel, which some on a busy machine don't.
+        places = itertools.cycle(middle + (end - start) * (n // 10) / 100 for n in range(200))
+        wait_for(
+            lambda: screen.hover("indexer", next(places)) and "For " in screen.text("#tooltip")
+        )
 
         screen.click("Critical path")
         wait_for(lambda: screen.color("path") in screen.column("indexer", middle))

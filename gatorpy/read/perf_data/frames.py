@@ -94,6 +94,12 @@ class TaskRecord:
         if pid > 0 and tid > 0:
             self._body(pid)["threads"].append([tid, fields[_IDS.size : -1]])
 
+    def add_parent(self, record: bytes) -> None:
+        """From the fork that perf makes up. It tells the kernel's threads from the rest."""
+        pid, parent_pid, tid = struct.unpack_from("<3i", record, HEADER.size)
+        if pid == tid > 0 and parent_pid > 0:
+            self._body(pid)["parent_pid"] = parent_pid
+
     def add_map(self, mapped: Map, inode: int) -> None:
         end = min(mapped.start + mapped.length, 2**64 - 1)
         if mapped.pid > 0:
@@ -102,7 +108,7 @@ class TaskRecord:
 
     def take(self) -> list[Body]:
         bodies, self._bodies = self._bodies, {}
-        return list(bodies.values())
+        return [body for body in bodies.values() if body["threads"] or body["maps"]]
 
     def _body(self, pid: int) -> Body:
         empty = {"time_ns": 0, "end_ns": 0, "pid": pid, "parent_pid": 0, "threads": [], "maps": []}
@@ -293,6 +299,8 @@ class PerfFrames:
                 return None
             return capture_record(Record.MMAP2, Misc.USER, mapped.record_body(inode), trailer)
         if (fields := own_fields(record)) is None:
+            if kind == Record.FORK and not time_ns:
+                self._found.add_parent(record)
             return None
         if kind == Record.COMM and not time_ns:
             self._found.add_name(fields)

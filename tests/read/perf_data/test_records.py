@@ -138,6 +138,7 @@ def test_what_perf_found_running_is_no_event_and_inherits_nothing(opened):
     ]
     assert {event["type"] for event in capture.events()} == {"sample", "counting"}
     assert capture.info()["duration_s"] == 2
+    assert {row["pid"]: row["parent_pid"] for row in capture.report("process")["rows"]}[8] == m.PID
 
 
 @pytest.mark.parametrize(("total", "lost"), [(30, 32), (45, 47)])
