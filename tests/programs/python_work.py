@@ -32,16 +32,9 @@ def light():
     return total
 
 
-SPENT = {heavy: 0, light: 0, "in all": 0}
-
-
 def both():
-    """By the clock, since the same loop can run at twice the pace in another function."""
-    step = light if SPENT[heavy] > 3 * SPENT[light] else heavy
-    for _ in range(8):
-        step()
-    SPENT["in all"], before = time.thread_time(), SPENT["in all"]
-    SPENT[step] += SPENT["in all"] - before if before else 0
+    heavy()
+    light()
 
 
 def split():
