@@ -1,6 +1,7 @@
 """Usage: python_work.py MODE [SECONDS]. Each mode has a profile that is known by construction."""
 
 import hashlib
+import itertools
 import os
 import sys
 import threading
@@ -9,6 +10,8 @@ import zlib
 
 SECONDS = float(sys.argv[2]) if sys.argv[2:] else 1
 NOISE = os.urandom(4000)
+# Each forty have as many odd numbers as even ones.
+ORDER = itertools.cycle(sorted(range(1200), key=lambda n: (n // 40, NOISE[n])))
 
 
 def repeat(step, seconds=SECONDS):
@@ -33,8 +36,9 @@ def light():
 
 
 def both():
-    heavy()
-    light()
+    """In no fixed order, or the loop could fall into step with the sampler."""
+    for _ in range(2):
+        (heavy if next(ORDER) & 1 else light)()
 
 
 def split():

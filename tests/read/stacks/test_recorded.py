@@ -68,7 +68,9 @@ def test_the_plt_and_the_vdso_keep_their_caller(recorded, flags, call_graph):
             break
     found = shapes(cli, r"\w*clock_gettime|\[vdso")
     assert found["clocks", "main"] >= 0.99 * found.total()
-    assert {tuple(stack[1:3]) for stack in in_plt} == {("clocks", "main")}
+    # The loop's own timer calls it too, now and then.
+    callers = {tuple(stack[1 + (stack[1] == "seconds_on") :][:2]) for stack in in_plt}
+    assert callers == {("clocks", "main")}
     assert "[vdso]" in [row["binary"] for row in cli.rows("binary") if row["self_pct"] > 5]
 
 
