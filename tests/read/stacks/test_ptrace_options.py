@@ -23,7 +23,7 @@ def test_a_stack_that_cannot_be_followed_is_cut_and_a_scan_marks_its_guesses(cli
     assert {tuple(event["stack"]) for event in samples_in(cli, "trackless")[1:-1]} >= {
         ("trackless", "[cut]")
     }
-    assert "--scan-stack" in cli("report", "--by", "function").stderr
+    assert "--scan-stack" in cli("report").stderr
 
     cli("record", "--scan-stack", "--pack", "--", program("lost"))
     guesses = [event for event in samples_in(cli, "trackless") if "guessed" in event]
@@ -41,7 +41,7 @@ def test_max_frames_cuts_a_stack_and_says_so(cli, program):
     cli("record", "--max-frames", 3, "--", program("callback"), 0.2, "deep")
     stacks = {tuple(event["stack"]) for event in samples_in(cli, "bottom")}
     assert stacks == {("bottom", "descend", "descend", "[cut]")}
-    assert "limit of 3 frames" in cli("report", "--by", "function").stderr
+    assert "limit of 3 frames" in cli("report").stderr
 
 
 def test_frame_pointers_alone_keep_the_caller_of_a_leaf_the_plt_and_the_vdso(cli, program):

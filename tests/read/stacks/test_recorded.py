@@ -105,14 +105,9 @@ def test_cut_stacks_name_the_larger_copy(recorded):
 
 
 def test_code_without_frame_pointers_names_the_flag(recorded):
-    assert (
-        "--call-graph auto"
-        in recorded(NO_FRAMES, "fp", ("sort",))("report", "--by", "function").stderr
-    )
-    assert (
-        "broken" not in recorded(NO_FRAMES, "dwarf", ("sort",))("report", "--by", "function").stderr
-    )
-    assert "broken" not in recorded(FRAMES, "fp", ("clocks",))("report", "--by", "function").stderr
+    assert "--call-graph auto" in recorded(NO_FRAMES, "fp", ("sort",))("report").stderr
+    assert "broken" not in recorded(NO_FRAMES, "dwarf", ("sort",))("report").stderr
+    assert "broken" not in recorded(FRAMES, "fp", ("clocks",))("report").stderr
 
 
 def test_an_inlined_function_is_on_the_stack_and_its_time_stays_its_hosts(recorded):
@@ -143,10 +138,7 @@ def test_lines_are_those_of_the_source(recorded):
 
 
 def test_a_stack_past_the_kernels_limit_names_that_limit(recorded):
-    assert (
-        "kernel.perf_event_max_stack"
-        in recorded(FRAMES, "fp", ("deep",))("report", "--by", "function").stderr
-    )
+    assert "kernel.perf_event_max_stack" in recorded(FRAMES, "fp", ("deep",))("report").stderr
 
 
 def test_samples_that_differ_only_in_a_word_of_the_stack_keep_their_own_callers(cli, program):
