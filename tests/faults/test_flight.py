@@ -115,19 +115,9 @@ def test_a_stalled_dump_holds_up_nothing_and_the_cap_is_told(cli, trial):
         for _ in range(20):  # together, more than the queue and the rings hold
             run.do("touch", 10_000)
         (cli.folder / "go").touch()
-        wait_for((cli.folder / "capture-2.gpy").exists)
-        assert not (cli.folder / "capture-3.gpy").exists()
-
-        # A backlog can pass the cap all at once, and leave nothing. A dump shows that it is over.
-        def has_caught_up():
-            recorder.send_signal(signal.SIGUSR2)
-            time.sleep(0.3)
-            return (cli.folder / "capture-3.gpy").exists()
-
-        wait_for(has_caught_up)
-        run.do("touch", 3)
         assert "Raise --max-size" in run.end()
     assert [touches(cli.folder / f"capture-{number}.gpy") for number in (1, 2)] == [0, 0]
+    assert not (cli.folder / "capture-3.gpy").exists()
     info = gatorpy.open(run.capture).info()
     assert 0 < info["samples"] < run.made
     assert any("fitted in 1" in text for text in info["warnings"])

@@ -134,6 +134,16 @@ def test_the_cap_keeps_less_and_says_so():
     assert "--max-size" in warning
 
 
+@pytest.mark.parametrize("since_ms", [2610, 2660], ids=["from before a cut", "from after it"])
+def test_a_backlog_that_passes_the_cap_all_at_once_is_kept(since_ms):
+    made = board()
+    for number in range(5000):
+        made.sample(since_ms + number / 500, 10)
+    [capture] = flown(made, last=2000, most_bytes=20_000)
+    assert info(capture)["samples"] == 5000
+    assert info(capture)["duration_s"] < 1
+
+
 def test_a_dump_whose_flush_never_comes_says_that_it_may_lack_records():
     dump, _ = flown(board(), 500, (1050,), most_bytes=4000, is_flushed=lambda ms: ms < 1000)
     assert any("some may be missing" in warning for warning in info(dump)["warnings"])

@@ -94,7 +94,12 @@ class FrameHistory:
             self._evict()
 
     def _fit(self) -> None:
-        while self.size_bytes > self._most_bytes and len(self._stretches) > 2 and not self._due:
+        """A backlog can pass the cap all at once, and can come after the cut that follows it. So
+        the two oldest stretches stay until the others are worth having."""
+        while self.size_bytes > self._most_bytes and not self._due:
+            oldest_bytes = sum(stretch.size_bytes for stretch in islice(self._stretches, 2))
+            if self.size_bytes - oldest_bytes < self._most_bytes // 2:
+                return
             self._evict()
 
     def _evict(self) -> None:
