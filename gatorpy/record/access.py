@@ -32,7 +32,10 @@ class Access:
         return None if event.needs_kernel else event.excluding(USER_ONLY)
 
 
-def settle_access(target: Target, machine: Machine, notices: Notices, verb: str) -> Access:
+def settle_access(
+    target: Target, machine: Machine, notices: Notices, verb: str, flag: str = "-a"
+) -> Access:
+    """`flag` is what asked for the whole system, if anything did."""
     _check_cpus(target.cpus, machine)
     target = with_process_ids(target)
     rights = probe_rights(min(machine.online))
@@ -45,7 +48,7 @@ def settle_access(target: Target, machine: Machine, notices: Notices, verb: str)
         _check_attachable(pid)
     if scope is Scope.SYSTEM and (refusal := rights.system):
         if target.scope or not target.command:
-            other = f"To {verb} only your command, leave out -a."
+            other = f"To {verb} only your command, leave out {flag}."
             raise GatorpyError(
                 f"can't {verb} the whole system: {refusal.cause}.",
                 refusal.fix,

@@ -131,7 +131,10 @@ class Stat:
         self.metering: Metering | None = None
         self._options = options
         self._notices = notices
-        self._access = access = settle_access(options.target, self.machine, notices, "count")
+        flag = (
+            "--by cgroup" if options.by_cgroup else "--cgroup" if options.target.cgroups else "-a"
+        )
+        self._access = access = settle_access(options.target, self.machine, notices, "count", flag)
         self.scope = access.scope
         clock = "cpu-clock" if self.scope is Scope.SYSTEM else "task-clock"
         with Tracefs() as tracefs:

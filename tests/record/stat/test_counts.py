@@ -129,6 +129,13 @@ def test_repeat_gives_the_mean_and_the_spread(root_cli, program, tmp_path):
     assert (values(result)[0] - own, result["counts"][0]["stddev"]) == (1000, 200)
 
 
+@pytest.mark.parametrize("flag", ["-a", "--by cgroup"])
+def test_a_refusal_of_the_whole_system_names_the_flag_that_was_typed(user_cli, flag):
+    if needs.paranoid_level() < 1:
+        pytest.skip("any user may count the whole system here")
+    assert f"leave out {flag}." in user_cli("stat", *flag.split(), "--", "true", status=1).stderr
+
+
 def test_what_was_not_measured_is_never_zero(user_cli):
     result = stat(user_cli, "-e", "cs,page-faults,software/config=999/", "--", "true")
     switches, faults, nonsense = result["counts"]
