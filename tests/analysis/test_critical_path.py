@@ -70,6 +70,23 @@ def test_a_chain_goes_on_past_one_switch_that_the_kernel_left_out():
     assert path(made) == {"app": 60, "worker": 38, "[unknown]": 2}
 
 
+@pytest.mark.parametrize(
+    ("state", "expected"),
+    [(0, {"app": 30, "worker": 30, "[unknown]": 40}), (1, {"app": 10, "[unknown]": 90})],
+)
+def test_it_goes_past_a_long_doubt_only_if_the_thread_was_awake(state, expected):
+    made = Traced(length=100)
+    made.header["starts_late"] = True
+    made.process(20, b"cron")
+    made.running({0: [10]})
+    made.wake(20, 11, by=10)
+    made.sleep(20, 10, 11, READ)
+    made.switch(50, 11, 20, state=state)
+    made.wake(90, 10, by=11)
+    made.sleep(90, 11, 10, READ)
+    assert path(made) == expected
+
+
 def test_work_that_nobody_waited_for_is_not_on_the_path():
     made = Traced((0, 1))
     made.header["starts_late"] = True

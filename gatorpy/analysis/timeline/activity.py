@@ -15,7 +15,7 @@ from gatorpy.analysis.timeline.thread_events import (
     sees_wakeups,
     source_of,
 )
-from gatorpy.analysis.timeline.thread_states import State, StateSpans, ThreadStates
+from gatorpy.analysis.timeline.thread_states import State, StateSpans, ThreadSpans, ThreadStates
 from gatorpy.analysis.timeline.ticks import all_ticks
 from gatorpy.arrays.table import Array, Table, empty_table, joined, latest_at, merged
 from gatorpy.formats.kernel.sideband import Exit, Fork
@@ -27,6 +27,7 @@ from gatorpy.read.stacks.kernel_frames import Source
 from gatorpy.read.tasks import public_id
 
 _AFTER_EXIT_NS = 200_000_000  # by when whoever waited for a thread's exit is running
+_BRIEF_NS = 20_000_000
 _TICKS = "row time_ns label thread awake_ns is_blocked stack call since_ns"
 
 
@@ -41,6 +42,7 @@ class Activity(StateSpans):
     waker_stack: Array
     call: Array  # twice the system call's number, and one more in a 32-bit task
     is_cut: Array  # its start or its end was not seen
+    ends_chain: Array  # the thread may have waited in it, for who knows whom
 
 
 def waker_of(reader: Reader, waker: int) -> tuple[int | None, str | None]:
@@ -101,11 +103,13 @@ class Activities:
     def _of_states(self, states: ThreadStates, batch: Batch) -> Activity:
         closed = states.closed
         is_blocked = closed.state == State.BLOCKED
+        is_cut = (closed.before == ThreadEvent.UNSEEN) | (closed.after == ThreadEvent.END)
         spans = _activity(
             closed[["start_ns", "end_ns", "label", "state", "thread"]],
             waker=np.where(is_blocked, closed.woken_by, NOTHING),
             stack=np.where(is_blocked, closed.sleep >> STATE_BITS, NOTHING),
-            is_cut=(closed.before == ThreadEvent.UNSEEN) | (closed.after == ThreadEvent.END),
+            is_cut=is_cut,
+            ends_chain=self._end_chains(closed, is_cut),
         )
         if not self._with_wakers:
             return spans
@@ -122,6 +126,17 @@ class Activities:
         spans.waker_stack[some[is_own]] = held.stack[found[is_own]]
         self._waker_stacks = held[held.time_ns >= states.gaps.settled_ns]
         return spans
+
+    def _end_chains(self, spans: ThreadSpans, is_cut: Array) -> Array:
+        """A kernel can leave out the odd switch. A chain goes on past that if the thread was awake
+        on both sides of it, or if little time is in doubt."""
+        ends = spans.state == State.UNKNOWN
+        doubted = spans[ends]
+        was_awake = np.isin(doubted.before, (ThreadEvent.PREEMPTED, ThreadEvent.WOKEN))
+        was_awake &= np.isin(doubted.after, (ThreadEvent.PREEMPTED, ThreadEvent.SLEPT))
+        was_awake &= ~self._reader.damage.touch(doubted.start_ns, doubted.end_ns)
+        ends[ends] = ~was_awake & (doubted.end_ns - doubted.start_ns > _BRIEF_NS * ~is_cut[ends])
+        return np.asarray(ends)
 
     def _of_ticks(self, batch: Batch) -> tuple[Activity, Spans]:
         """A tick says how long a thread was awake since its last, but not when. That time is put
@@ -206,5 +221,6 @@ def _activity(spans: Table, **known: Array) -> Activity:
     rest = {
         name: np.full(len(spans), NOTHING) for name in ("waker", "stack", "waker_stack", "call")
     }
-    rest |= {"woken_ns": spans.end_ns.copy(), "is_cut": np.zeros(len(spans), bool)}
+    rest |= {"woken_ns": spans.end_ns.copy()}
+    rest |= {name: np.zeros(len(spans), bool) for name in ("is_cut", "ends_chain")}
     return Activity(**spans, **rest | known)

@@ -12,7 +12,6 @@ from gatorpy.arrays.table import Array, Schema, latest, latest_at
 
 NOBODY = 2**31 - 1  # as a thread: where a chain goes when events were missed
 _RECENT = 256
-_BRIEF_NS = 20_000_000  # a busy kernel drops the odd switch, and a chain goes on past so little
 
 
 class Stretches(Spans):
@@ -30,17 +29,11 @@ class Hops(Schema):
     span: Array  # a place in the activity
 
 
-def end_chains(spans: Activity) -> Array:
-    is_long = spans.end_ns - spans.start_ns > _BRIEF_NS * (spans.is_cut == 0)
-    return np.asarray((spans.state == State.UNKNOWN) & is_long)
-
-
 def hops_of(spans: Activity, wakers: Array) -> Hops:
     """`wakers` has the thread that ended each span, or NOTHING where the chain stays with the
     thread that waited."""
-    is_unknown = end_chains(spans)
-    some = np.flatnonzero(is_unknown | (wakers >= 0) & (wakers != spans.thread))
-    is_unknown = is_unknown[some]
+    some = np.flatnonzero(spans.ends_chain | (wakers >= 0) & (wakers != spans.thread))
+    is_unknown = spans.ends_chain[some]
     hops = Hops(
         time_ns=np.where(is_unknown, spans.start_ns[some] + 1, spans.woken_ns[some]),
         thread=spans.thread[some],

@@ -25,7 +25,7 @@ from gatorpy.read.reader import Reader
 from gatorpy.read.samples import RUNNING
 
 _NARROW = {"label": "i4", "thread": "i4", "waker": "i4", "stack": "i4", "state": "i1"}
-_KEPT = ["start_ns", "end_ns", "woken_ns", "is_cut", *_NARROW]
+_KEPT = ["start_ns", "end_ns", "woken_ns", "ends_chain", *_NARROW]
 
 
 class PathWait(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from gatorpy.analysis.profile.call_sites import call_sites
 from gatorpy.analysis.timeline.activity import Activity, waker_of
-from gatorpy.analysis.timeline.chains import NOBODY, Stretches, end_chains, follow, hops_of
+from gatorpy.analysis.timeline.chains import NOBODY, Stretches, follow, hops_of
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
 from gatorpy.analysis.totals.critical_path import are_followed
@@ -35,14 +35,14 @@ class StoredWaits:
         return sum(map(len, self.chunks))
 
     def add(self, spans: Activity) -> None:
-        if not len(spans := spans[(spans.state > State.UNKNOWN) | end_chains(spans)]):
+        if not len(spans := spans[(spans.state > State.UNKNOWN) | spans.ends_chain]):
             return
         numbers, wakers = self._roster.numbers, spans.waker.clip(min=0)
         kinds = sum(
             are_followed(self._reader, is_of_all).astype("i1") for is_of_all in (False, True)
         )
         chunk = Table(
-            **spans[["start_ns", "end_ns", "woken_ns", "is_cut"]],
+            **spans[["start_ns", "end_ns", "woken_ns", "ends_chain"]],
             **{name: spans[name].astype("i4") for name in (*STACKS, "call")},
             state=spans.state.astype("i1"),
             thread=numbers(spans.label),
