@@ -133,7 +133,7 @@ def test_repeat_gives_the_mean_and_the_spread(root_cli, program, tmp_path):
 def test_a_refusal_of_the_whole_system_names_the_flag_that_was_typed(user_cli, flag):
     if needs.paranoid_level() < 1:
         pytest.skip("any user may count the whole system here")
-    assert f"leave out {flag}." in user_cli("stat", *flag.split(), "--", "true", status=1).stderr
+    assert f"leave out {flag}." in user_cli("stat", *flag.split(), "true", status=125).stderr
 
 
 def test_what_was_not_measured_is_never_zero(user_cli):
