@@ -29,6 +29,7 @@ def run() -> None:
 def main(argv: list[str], is_bundle: bool = False, fixed: dict[str, object] | None = None) -> int:
     """`fixed` has values that take the place of whatever was typed."""
     (tuning.before_imports if argv[:1] and argv[0] in _RECORDING else tuning.before_numpy)()
+    tuning.for_a_quick_exit()
     failed = FAILED
     try:
         if not argv or argv[0] in ("-h", "--help", "help", "-V", "--version"):

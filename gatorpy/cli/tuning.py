@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import sys
@@ -11,6 +12,12 @@ from functools import cache
 
 _LEAST_SWITCH_INTERVAL_S, _MOST_SWITCH_INTERVAL_S = 0.0005, 0.005
 _RELEASE_S = 5
+
+
+@cache
+def for_a_quick_exit() -> None:
+    """Python would look for garbage among all that was imported, to free it as the process ends."""
+    atexit.register(gc.freeze)
 
 
 def before_imports() -> None:
