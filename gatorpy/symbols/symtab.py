@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,8 +42,10 @@ class Namesakes:
     """Distinguishes functions that share a name. It goes by the whole symbol table, not by what was
     sampled, so that a function has the same name in every capture of that build."""
 
-    def __init__(self, symbols: list[Symbol]) -> None:
-        self._symbols = sorted(symbols)
+    def __init__(self, mangled: list[bytes], symbol_at: Callable[[int], Symbol]) -> None:
+        """`symbol_at` takes a place in `mangled`."""
+        self._order = sorted(range(len(mangled)), key=mangled.__getitem__)
+        self._mangled, self._symbol_at = [mangled[place] for place in self._order], symbol_at
         self._names: dict[bytes, str] = {}
         self._shown: dict[Symbol, str] = {}
 
@@ -50,33 +53,33 @@ class Namesakes:
         """Overloads get their parameters, static functions their file, and any others a number."""
         if symbol not in self._shown:
             group = sorted({symbol, *self._group(symbol)}, key=lambda one: one.start)
-            names = self._distinct_names(group) if group[1:] else [self._plain(symbol)]
+            names = self._distinct_names(group) if group[1:] else [self._plain(symbol.mangled)]
             self._shown |= dict(zip(group, names, strict=True))
         return self._shown[symbol]
 
-    def _plain(self, symbol: Symbol) -> str:
-        if symbol.mangled not in self._names:
-            self._names[symbol.mangled] = demangle(decode_name(symbol.mangled))
-        return self._names[symbol.mangled]
+    def _plain(self, mangled: bytes) -> str:
+        if mangled not in self._names:
+            self._names[mangled] = demangle(decode_name(mangled))
+        return self._names[mangled]
 
     def _group(self, symbol: Symbol) -> list[Symbol]:
         """A name comes first in its mangled form, so namesakes are neighbours; but for a mark of
         const or static, which comes before it."""
-        mangled, name, found = symbol.mangled, self._plain(symbol), []
+        mangled, name, found = symbol.mangled, self._plain(symbol.mangled), []
         forms = {mangled}
         for prefix, mark in ((b"_ZN", b"K"), (b"_Z", b"L")):
             if mangled.startswith(prefix):
                 rest = mangled[len(prefix) :].removeprefix(mark)
                 forms |= {prefix + rest, prefix + mark + rest}
         for form in forms:
-            at = bisect_left(self._symbols, (form,))
+            at = bisect_left(self._mangled, form)
             for step in (1, -1):
                 for index in range(at - (step < 0), at + step * _MOST_NAMESAKES, step):
-                    if not 0 <= index < len(self._symbols):
+                    if not 0 <= index < len(self._mangled):
                         break
-                    if self._plain(other := self._symbols[index]) != name:
+                    if self._plain(self._mangled[index]) != name:
                         break
-                    found.append(other)
+                    found.append(self._symbol_at(self._order[index]))
         return found
 
     def _distinct_names(self, group: list[Symbol]) -> list[str]:
@@ -87,7 +90,7 @@ class Namesakes:
         ]
         signatures = [demangle(decode_name(stem), with_parameters=True) for stem in stems]
         if len(set(signatures)) == 1:
-            signatures = [self._plain(group[0])] * len(group)
+            signatures = [self._plain(group[0].mangled)] * len(group)
         units: dict[bytes, set[int]] = {}
         for one, stem in zip(group, stems, strict=True):
             if one.mangled == stem:
@@ -247,18 +250,19 @@ class Functions:
         return _shown(self._strings, int(found["name"][0])) if len(found) else None
 
     def _name(self, index: int) -> str:
-        return self._namesakes.name(self._symbols(self._functions[self._owners[[index]]])[0])
+        return self._namesakes.name(self._symbol(self._owners[index]))
 
     @cached_property
     def _namesakes(self) -> Namesakes:
-        return Namesakes(self._symbols(self._functions))
+        names = map(partial(string_at, self._strings), self._functions["name"].tolist())
+        return Namesakes(list(names), self._symbol)
 
-    def _symbols(self, functions: Array) -> list[Symbol]:
+    def _symbol(self, place: int) -> Symbol:
+        start, _, _, name, file, unit, *_ = self._functions[place].tolist()
         strings = self._strings
-        return [
-            Symbol(string_at(strings, name), start, string_at(strings, file) if unit else b"", unit)
-            for name, start, file, unit in functions[["name", "start", "file", "unit"]].tolist()
-        ]
+        return Symbol(
+            string_at(strings, name), start, string_at(strings, file) if unit else b"", unit
+        )
 
     def _best_aliases(self, found: Array) -> Array:
         """Picks one symbol for each range, in order of address and longest first."""
