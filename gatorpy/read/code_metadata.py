@@ -24,6 +24,7 @@ from gatorpy.symbols.source.lines import SourceLine
 # The recorder remembers which files it has written until it has 65,536, and then starts again.
 _REMEMBERED_FILES = (1 << 16) + 2
 _FILE_BYTES = 512
+NO_LINE = "its debug information does not cover those addresses"
 
 
 @dataclass
@@ -114,8 +115,8 @@ class CodeMetadata:
                 packed.names[word(offset)] = str(name)
             if len(sources or ()) > MAX_INLINED:
                 raise over_limit(f"an address is inside more than {MAX_INLINED:,} functions")
-            if sources:
-                packed.sources[word(offset)] = tuple(_source(*source) for source in sources)
+            if sources or packed.lines_problem == NO_LINE:  # then no file here knows more
+                packed.sources[word(offset)] = tuple(_source(*source) for source in sources or ())
 
     def evict(self, pids: set[int], before_ns: int) -> None:
         """Drops what no record from `before_ns` on can need, if only `pids` are left by then."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from gatorpy.arrays.table import Array
 from gatorpy.formats.stream.python_frames import LINE_MASK
-from gatorpy.read.code_metadata import PackedNames
+from gatorpy.read.code_metadata import NO_LINE, PackedNames
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.spaces import FIRST_BINARY, PYTHON, Binaries
 from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
@@ -22,7 +22,6 @@ _Answer = TypeVar("_Answer")
 _NO_JIT_MAP = (
     "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` does"
 )
-_NO_LINE = "its debug information does not cover those addresses"
 _NO_BUILD_ID = (
     "perf noted no build ID for it, so no file here is known to be the one that ran. Give it with"
     " --symbols DIR or --sysroot DIR, or record with perf record --buildid-mmap"
@@ -125,8 +124,8 @@ class Lookup:
         if not symbols or self.binary(number).image:
             return "gatorpy has lines only for programs and libraries"
         if (packed := self._packed(number)).has_lines:
-            return packed.lines_problem or _NO_LINE
-        return symbols.lines_problem or _NO_LINE
+            return packed.lines_problem or NO_LINE
+        return symbols.lines_problem or NO_LINE
 
     def is_absent(self, number: int) -> bool:
         """Whether it is a file that was not available to unwind by."""
