@@ -29,10 +29,10 @@ def reports(cli, by):
 def test_the_captures_add_up_to_the_workloads_cpu_time_and_each_reads_alone(
     root_cli, program, flags
 ):
-    built = root_cli.folder / "split"
-    built.write_bytes(program("split").read_bytes())
+    built = root_cli.folder / "quarters"
+    built.write_bytes(program("quarters").read_bytes())
     built.chmod(0o755)
-    interval_s = 2 if "ptrace" in flags else 0.7  # it is slowed, and each capture costs a packing
+    interval_s = 0.7
     root_cli("record", "--rotate", interval_s, "-o", "out", *flags.split(), "--", built, 2)
     built.unlink()
     assert sorted(os.listdir(root_cli.folder / "out")) == [p.name for p in captures(root_cli)]

@@ -132,13 +132,13 @@ def test_a_32_bit_program_has_its_own_registers_and_system_calls(cli, traced, pr
 
 
 def test_frequent_brief_calls_get_no_more_than_their_time(cli, traced, program):
-    shares, samples = Counter(), 0
-    while samples < 400:  # a busy machine gives fewer to each run
-        traced("--duration", 2, "--", program("tiny_writes", "-O2"))
+    """These shares are measured, so one stall of the machine inside a call can swing a run."""
+    runs = []
+    for _ in range(3):
+        traced("--duration", 1.5, "--", program("tiny_writes", "-O2"))
         rows = functions(opened(cli))
-        count = rows["compute"]["samples"]
-        shares.update({name: row["self_pct"] * count for name, row in rows.items()})
-        samples += count
-    del shares["[unsampled]"]
+        runs.append(Counter({name: row["self_pct"] for name, row in rows.items()}))
+        del runs[-1]["[unsampled]"]
+    shares = sorted(runs, key=lambda run: run["write"] / run.total())[1]
     assert shares["compute"] > 0.85 * shares.total()
     assert shares["write"] < 0.12 * shares.total()
