@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import alarms, answers, fleet, ptrace, reading, recording, view
+from . import alarms, answers, exact, fleet, intervals, ptrace, reading, recording, view
 from .bench import Bench, BenchError
 
 # What comes before a hyphen names the group.
@@ -19,6 +19,7 @@ MEASURES = {
     "record-true": recording.start_and_end,
     "record-one-core": recording.one_core,
     "record-memory": recording.memory,
+    "exact": exact.starts,
     "answer-programs": answers.programs,
     "answer-chromium": answers.chromium,
     "answer-libraries": answers.libraries,
@@ -33,6 +34,7 @@ MEASURES = {
     "fleet-queries": fleet.queries,
     "view": view.large,
     "diff": alarms.gate,
+    "intervals": intervals.tight_loops,
     "ptrace-rate": ptrace.one_busy_thread,
     "ptrace-calls": ptrace.many_calls,
     "ptrace-crowd": ptrace.among_sleepers,
