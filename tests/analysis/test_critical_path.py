@@ -55,13 +55,18 @@ def test_a_chain_ends_in_unknown_at_a_loss():
     assert path(made, time=(0, 0.044)) == {"app": 24, "worker": 20}
 
 
-def test_a_chain_goes_on_past_one_switch_that_the_kernel_left_out():
+def handed_over_beside_cron():
     made = Traced(length=100)
     made.header["starts_late"] = True
     made.process(20, b"cron")
     made.running({0: [10]})
     made.wake(20, 11, by=10)
     made.sleep(20, 10, 11, READ)
+    return made
+
+
+def test_a_chain_goes_on_past_one_switch_that_the_kernel_left_out():
+    made = handed_over_beside_cron()
     made.switch(40, 11, 20, state=0)
     made.switch(42, 11, 20, state=0)
     made.switch(43, 20, 11)
@@ -75,12 +80,7 @@ def test_a_chain_goes_on_past_one_switch_that_the_kernel_left_out():
     [(0, {"app": 30, "worker": 30, "[unknown]": 40}), (1, {"app": 10, "[unknown]": 90})],
 )
 def test_it_goes_past_a_long_doubt_only_if_the_thread_was_awake(state, expected):
-    made = Traced(length=100)
-    made.header["starts_late"] = True
-    made.process(20, b"cron")
-    made.running({0: [10]})
-    made.wake(20, 11, by=10)
-    made.sleep(20, 10, 11, READ)
+    made = handed_over_beside_cron()
     made.switch(50, 11, 20, state=state)
     made.wake(90, 10, by=11)
     made.sleep(90, 11, 10, READ)
