@@ -46,12 +46,16 @@ def assert_rivals(capture, printed):
 def assert_naps(capture, asked_s, has_wakeups):
     report = capture.report(off_cpu=True)
     functions = {row["function"]: row for row in report["rows"]}
-    wait = next(wait for wait in report["waits"] if "nap" in wait["stack"])
-    assert wait["syscall"].endswith("nanosleep") and "main" in wait["stack"]
-    assert "schedule" not in wait["stack"][0]
+    # While others flood the ring, less of a stack is copied, so the naps can be in several rows.
+    waits = [wait for wait in report["waits"] if (wait["syscall"] or "").endswith("nanosleep")]
+    waits = [wait for wait in waits if "nap" in wait["stack"]]
+    for wait in waits:
+        assert "main" in wait["stack"]
+        assert "schedule" not in wait["stack"][0]
+    blocked_s = sum(wait["blocked_s"] for wait in waits)
     # A timer is set just before the thread leaves. A busy machine then keeps it waiting.
-    assert 0.97 * asked_s < wait["blocked_s"] <= functions["nap"]["blocked_s"]
-    assert not has_wakeups or wait["blocked_s"] < 1.1 * asked_s
+    assert 0.97 * asked_s < blocked_s <= functions["nap"]["blocked_s"] + 1e-9
+    assert not has_wakeups or blocked_s < 1.1 * asked_s
     assert functions.get("work", {"blocked_s": 0})["blocked_s"] < 0.05 * asked_s
 
 
