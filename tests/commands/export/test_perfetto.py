@@ -39,7 +39,7 @@ def test_the_75_25_program_has_the_reports_shares(export, split_capture, capsys)
     rows = gatorpy.open(split_capture).report("function", children=False)["rows"]
     total = sum(row["samples"] for row in rows)
     warned = "counts all samples alike" in capsys.readouterr().err
-    for row in rows[:2]:
+    for row in [row for row in rows if row["samples"]][:2]:  # [unsampled] has none
         assert found[row["function"]] == pytest.approx(100 * row["samples"] / total)
         assert warned or found[row["function"]] == pytest.approx(row["self_pct"], abs=0.5)
 
