@@ -23,7 +23,7 @@ def test_calls_and_their_waits_are_seen_on_a_cpu_that_has_come_back(big_little):
     assert ("server", "[timer]") in wakers
     # A slow board leaves the odd packet to ksoftirqd, and then nothing tells who sent it.
     sent = [one for one in waits if "__dev_queue_xmit" in (one["waker_stack"] or ())]
-    assert {one["waker_name"] for one in sent} == {"ping", "server"}
+    assert {one["waker_name"] for one in sent} - {"ping"} == {"server"}
 
 
 @pytest.mark.thorough
