@@ -1,4 +1,4 @@
-"""How often a share's 95% interval holds the truth, where a fixed period does worst."""
+"""How often a share's 95% interval holds the truth, for tight loops."""
 
 from __future__ import annotations
 
