@@ -42,7 +42,8 @@ def add_engine_options(parser: arguments.Parser) -> None:
     add = parser.add_argument_group("the ptrace engine, which each of these selects").add_argument
     add("--interval", type=arguments.positive_duration_s, metavar="T",
         help="the time between samples, in place of -F")
-    add("--randomize", action="store_true", help="sample at a random moment of each interval")
+    add("--randomize", action="store_true",
+        help="vary the time between samples, as is done when no rate is given")
     add("--stop-all", action="store_true", help="hold all threads at once for each sample")
     add("--max-samples", type=arguments.positive_count, metavar="N", help="stop after N samples")
     add("--scan-stack", action="store_true", help="guess callers where unwinding fails")
@@ -77,7 +78,7 @@ def ptrace_options(given: Namespace, target: Target) -> PtraceOptions | None:
         __version__,
         remarks=remarks,
         rate_hz=_rate_hz(given),
-        randomize=given.randomize,
+        randomize=given.randomize or (given.freq is None and given.interval is None),
         stop_all=given.stop_all,
         max_samples=given.max_samples,
         call_graph=call_graph,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 
 NEVER = 1 << 63
+_EARLIEST, _LATEST = -1.5, 0.5  # of a random tick, in intervals from its regular time
 
 
 class Metronome:
@@ -15,7 +16,8 @@ class Metronome:
         self._interval_ns = 1e9 / rate_hz if rate_hz else 0.0
         self._randomize = randomize
         self._start_ns = 0
-        self._slot = 0  # each interval has one tick: at its end, or anywhere in it
+        self._slot = 0  # each interval has one tick
+        self._offset = 0.0  # of the tick from its interval's end, in intervals
 
     def start(self, time_ns: int) -> None:
         self._start_ns, self._slot = time_ns, 0
@@ -34,11 +36,20 @@ class Metronome:
         self._advance(earliest_ns)
 
     def _advance(self, earliest_ns: int) -> None:
+        if self._randomize:
+            self._offset = _wander(self._offset)
         slot = max(self._slot + 1, self._slots_by(earliest_ns))
         self.missed += slot - self._slot - 1
         self._slot = slot
-        phase = slot - random.random() if self._randomize else slot
-        self.due_ns = max(self._start_ns + round(phase * self._interval_ns), earliest_ns)
+        due_ns = self._start_ns + round((slot + self._offset) * self._interval_ns)
+        self.due_ns = max(due_ns, earliest_ns)
 
     def _slots_by(self, time_ns: int) -> int:
-        return int((time_ns - self._start_ns) / self._interval_ns)
+        return int((time_ns - self._start_ns) / self._interval_ns - self._offset)
+
+
+def _wander(offset: float) -> float:
+    """Takes a step of a bounded random walk. A sample weighs the time since the one before, so
+    offsets that were drawn afresh would favour the late part of work that has the ticks' period."""
+    offset += random.uniform(-0.5, 0.5)
+    return max(min(offset, 2 * _LATEST - offset), 2 * _EARLIEST - offset)

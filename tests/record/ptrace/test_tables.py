@@ -1,6 +1,7 @@
 """The engine's numbers and layouts, against the kernel's own headers, and its schedule."""
 
 import os
+import random
 import struct
 import subprocess
 
@@ -58,12 +59,16 @@ def test_a_late_tick_delays_no_other_and_those_that_it_overran_are_missed():
     assert (metronome.ticks, metronome.missed) == (4, 2)
 
 
-def test_randomized_ticks_keep_the_rate_and_reach_every_phase():
-    metronome = Metronome(100, randomize=True)
+def test_randomized_ticks_keep_the_rate_and_weigh_each_part_of_work_that_has_their_period():
+    random.seed(1)
+    metronome, count, before_ns = Metronome(100, randomize=True), 40_000, 0
     metronome.start(0)
-    tenths = set()
-    for slot in range(1000):
-        assert slot * 10 * MS <= metronome.due_ns <= (slot + 1) * 10 * MS
-        tenths.add(metronome.due_ns // MS % 10)
-        metronome.beat(metronome.due_ns)
-    assert tenths == set(range(10))
+    quarters = [0] * 4
+    for slot in range(1, count + 1):
+        due_ns = metronome.due_ns
+        assert (slot - 2) * 10 * MS < due_ns < (slot + 1) * 10 * MS
+        assert 5 * MS <= due_ns - before_ns <= 15 * MS
+        quarters[due_ns * 4 // (10 * MS) % 4] += due_ns - before_ns
+        metronome.beat(before_ns := due_ns)
+    assert metronome.missed == 0
+    assert [100 * ns / before_ns for ns in quarters] == pytest.approx([25] * 4, abs=2.5)
