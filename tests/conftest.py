@@ -92,16 +92,28 @@ def users_cache(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture
 def user_cli(tmp_path: Path, programs_folder: Path, users_cache: Path) -> Cli:
     """gatorpy in `tmp_path`, as an ordinary user: `nobody`, when root runs the tests."""
+    return _as_user("nobody", tmp_path, programs_folder, users_cache)
+
+
+@pytest.fixture
+def lone_user_cli(
+    tmp_path: Path, programs_folder: Path, tmp_path_factory: pytest.TempPathFactory
+) -> Cli:
+    """The same as `daemon`, for a limit that the kernel shares among all of a user's processes."""
+    return _as_user("daemon", tmp_path, programs_folder, tmp_path_factory.mktemp("cache"))
+
+
+def _as_user(name: str, folder: Path, programs: Path, cache: Path) -> Cli:
     needs.perf_event(as_root=False)
     if os.geteuid() != 0:
-        return Cli(tmp_path, is_root=False)
+        return Cli(folder, is_root=False)
     needs.namespace("mount")
-    for folder in (tmp_path, users_cache):
-        shutil.chown(folder, "nobody")
-    folders = (tmp_path, programs_folder, users_cache, CHECKOUT, sys.prefix, sys.base_prefix)
+    for own in (folder, cache):
+        shutil.chown(own, name)
+    folders = (folder, programs, cache, CHECKOUT, sys.prefix, sys.base_prefix)
     launcher = (sys.executable, "-IS", CHECKOUT / "tests/support/as_user.py")
-    nobody = Cli(tmp_path, is_root=False).under(*launcher, "nobody", *folders, "--")
-    return nobody.with_env(GATORPY_CACHE_DIR=str(users_cache))
+    user = Cli(folder, is_root=False).under(*launcher, name, *folders, "--")
+    return user.with_env(GATORPY_CACHE_DIR=str(cache))
 
 
 @pytest.fixture(params=["root", "user"])

@@ -56,11 +56,13 @@ def test_a_rate_above_the_kernels_limit_is_lowered_and_leaves_no_child(cli):
 
 
 @pytest.mark.slow
-def test_a_small_locked_memory_limit_gives_smaller_rings_and_names_the_limit(user_cli, program):
-    limited = user_cli.under("prlimit", f"--memlock={resource.getpagesize()}")
+def test_a_small_locked_memory_limit_gives_smaller_rings_and_names_the_limit(
+    lone_user_cli, program
+):
+    limited = lone_user_cli.under("prlimit", f"--memlock={resource.getpagesize()}")
     said = limited("record", "--", program("split"), 0.2).stderr
     assert len(lines_with(said, "ulimit -l")) == (needs.paranoid_level() >= 0)
-    assert user_cli.rows("function")[0]["function"] == "heavy"
+    assert lone_user_cli.rows("function")[0]["function"] == "heavy"
 
 
 def test_seccomp_is_named_as_the_cause_and_not_the_paranoid_level(each_cli, program):

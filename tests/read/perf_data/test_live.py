@@ -63,7 +63,8 @@ def is_same_function(name, frame):
     theirs, binary, offset = frame
     if theirs == "[unknown]":  # perf gives an offset in the file, as we do
         return name.endswith((f"+0x{offset}", "@plt")) or binary == "[vdso]"
-    own, theirs = name.partition("@")[0], theirs.partition("@")[0]
+    # We tell functions of one name apart by their files.
+    own, theirs = name.partition("@")[0].partition(" (")[0], theirs.partition("@")[0]
     if binary == "[kernel.kallsyms]":
         return bool(kernel_addresses()[own] & kernel_addresses()[theirs])
     return own == theirs
@@ -141,6 +142,10 @@ def test_the_stacks_of_a_real_program_are_those_that_perf_unwinds(perf, home):
         own = [name for name in ours[key] if name != "[cut]"]
         # Where its copy of the stack runs out, perf adds a frame in no binary.
         frames = [frame for frame in theirs[key] if frame[1] != "[unknown]"]
+        if theirs[key][-1][1] == "[unknown]":  # and stops a frame before the last one in the copy
+            own = own[: max(len(frames), len(own) - 1)]
+        elif [binary for _, binary, _ in frames] == ["[vdso]"]:  # perf can't always leave that
+            return own[-1] == "_start" or "[cut]" in ours[key]
         return len(own) == len(frames) and all(map(is_same_function, own, frames))
 
     assert len(theirs) > 100
