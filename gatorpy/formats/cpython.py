@@ -14,6 +14,9 @@ from typing import NamedTuple
 VERSIONS = range(10, 15)  # minor versions of Python 3
 COOKIE = b"xdebugpy"
 PUBLISHED_BYTES = 256
+# Of a table of locations: an entry, and those after it that can't change the line.
+_ON_ONE_LINE = re.compile(rb"[\x80-\xff][^\xd8-\xf7]*(?:[\xe8-\xf7]\0[^\xd8-\xf7]*)*")
+_CODE_BYTES = bytes(2 * (byte & 7) + 2 if byte & 128 else 0 for byte in range(256))  # of an entry
 _DEFINITION = re.compile(rb"([ \t]*)(?:(class)|(?:async[ \t]+)?def)[ \t]+([^\s(:\[]+)")
 _STATEMENT = re.compile(
     rb"([ \t]*)(?:if|elif|else|for|while|try|except|finally|with|case)\b.*:\s*$"
@@ -48,6 +51,11 @@ class Layout(NamedTuple):
     variables: int  # from 3.12 on, followed by the frame's size in words
     ascii_text: int  # in a string
     other_text: int
+
+    @property
+    def flags(self) -> int:
+        """In PyCodeObject. Until 3.11 they came just before the first line."""
+        return 6 * self.word if self.stack_size else self.first_line - 4
 
 
 # fmt: off
@@ -92,6 +100,11 @@ def layout_of(minor: int, word: int, runtime: bytes) -> Layout:
     return Layout._make((word, *published, *layout[8:]))
 
 
+def is_module_file(name: str) -> bool:
+    """False for `<string>` and the like, which code from many compilations has."""
+    return name.endswith(".py") or name.startswith("<frozen ")
+
+
 def line_starts(minor: int, table: bytes, first_line: int) -> list[int]:
     """Returns pairs, flattened: an offset in the bytecode, and the line that begins there."""
     starts, offset = [0, first_line], 0
@@ -110,18 +123,18 @@ def _old_lines(table: bytes, line: int) -> Iterator[tuple[int, int | None]]:
 
 def _locations(table: bytes, line: int) -> Iterator[tuple[int, int | None]]:
     """Only an entry's first byte has its top bit set. Columns are skipped."""
-    for head, rest in re.findall(rb"([\x80-\xff])([\0-\x7f]{0,6})", table):
-        kind = head[0] >> 3 & 15
+    for run in _ON_ONE_LINE.findall(table):
+        kind = run[0] >> 3 & 15
         if kind in (11, 12):
             line += kind - 10
         elif kind in (13, 14):
             value = 0
-            for place, byte in enumerate(rest):
+            for place, byte in enumerate(run[1:7]):
                 value |= (byte & 63) << 6 * place
                 if not byte & 64:
                     break
             line += -(value >> 1) if value & 1 else value >> 1
-        yield 2 * (head[0] & 7) + 2, None if kind == 15 else line
+        yield sum(run.translate(_CODE_BYTES)), line
 
 
 def qualified_name(name: str, source: list[bytes], first_line: int) -> str:

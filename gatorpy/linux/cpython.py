@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 
 from gatorpy.formats import cpython
 from gatorpy.formats.elf import read_code_shift, read_exports
@@ -34,6 +34,10 @@ _CHUNK_BYTES, _MARGIN_BYTES = 15 << 10, 1 << 10
 _PTHREAD_BYTES = 1024  # the C library's record of a thread has its id within these
 _BY_GENERATOR, _BY_INTERPRETER = 1, 3  # a frame's owner. From the second up, it marks a call from C
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+_LOOK_BACK_BYTES, _PAGE_BYTES = 8192, 4096  # for a code object's header, from inside its bytecode
+_POOL_BYTES = 16 << 10  # of the interpreter's allocator
+_IS_FUNCTION = 1  # CO_OPTIMIZED
+_TRIES = 3  # to read one stack
 _INT = struct.Struct("=i")
 
 
@@ -58,8 +62,14 @@ class Code:
     lines: list[int]
     frame_bytes: int
     identity: tuple[int, ...]
+    is_body: bool  # of a module or a class, which is freed soon after it has run
     seen_ns: int = 0  # when it was last known to be there
     function: int = 0  # for the caller to set
+
+    @property
+    def origin(self) -> tuple[int, str]:
+        """The address and text of its file's name, which the code of one compilation shares."""
+        return self.identity[1], self.file
 
     def line_at(self, offset: int) -> int:
         return self.lines[max(bisect_right(self.offsets, offset), 1) - 1]
@@ -91,7 +101,7 @@ class Interpreter:
 
     def __init__(self, pid: int, build: Build, base: int, memory: RemoteMemory) -> None:
         """Raises ValueError for a build that we can't read, and Torn if it is not yet loaded."""
-        self.pid, self._memory, self._word = pid, memory, build.word
+        self.pid, self._memory, self.word = pid, memory, build.word
         self.torn = 0
         self.on_code: Callable[[Code], None] = lambda _: None
         self.on_gone: Callable[[Code], None] = lambda _: None
@@ -120,27 +130,57 @@ class Interpreter:
             while interpreter and (left := left - 1) > 0:
                 address = self._follow(interpreter + layout.threads)
                 while address and (left := left - 1) > 0:
-                    state = self._read(address, self._thread_bytes)
-                    if segments := self._segments(address, state, time_ns):
+                    for _ in range(_TRIES):
+                        state, torn = self._read(address, self._thread_bytes), self.torn
+                        segments = self._segments(address, state, time_ns)
+                        if segments or self.torn == torn:
+                            break
+                    if segments:
                         yield self._tid(pointer(state, layout.thread_id)[0]), segments
                     address = pointer(state, layout.next_thread)[0]
                 interpreter = self._follow(interpreter + layout.next_interpreter)
 
     def check_codes(self, time_ns: int) -> None:
         """Looks whether some of the known code objects have been freed and overwritten."""
-        codes, size = list(islice(self._codes.values(), MOST_RANGES)), self._code_bytes
+        bodies = islice(self.bodies(), MOST_RANGES // 2)
+        codes = list(islice(dict.fromkeys(chain(bodies, self._codes.values())), MOST_RANGES))
+        size = self._code_bytes
         ranges = [number for code in codes for number in (code.address, size)]
         data = self._memory.read_together(self.pid, ranges)
         for place, code in enumerate(codes[: len(data) // size + 1]):
             header = data[place * size : (place + 1) * size]
             del self._codes[code.address]
-            if len(header) == size and self._identity(header) == code.identity:
+            is_intact = len(header) == size and self._identity(header) == code.identity
+            # Functions are freed mostly at the exit, when nothing takes their places.
+            if is_intact and not (code.is_body and self._is_freed(code.address, header)):
                 self._codes[code.address], code.seen_ns = code, time_ns
             elif self._memory.read(self.pid, self._runtime, 1):  # or else the process has ended
                 self.on_gone(code)
 
+    def bodies(self) -> Iterator[Code]:
+        return (code for code in self._codes.values() if code.is_body)
+
+    def find_code(self, pointer: int, time_ns: int) -> None:
+        """Reads the code object whose bytecode has this address, if there is a new one. Before
+        3.11, bytecode lies apart from its code object."""
+        if self.minor == 10 or not self._code_type:
+            return
+        word = self.word
+        for start in (max(0, pointer - _LOOK_BACK_BYTES), pointer & -_PAGE_BYTES):
+            if data := self._memory.read(self.pid, start, pointer - start):
+                break
+        at = data.rfind(self._code_type.to_bytes(word, "little")) - word
+        if at < 0 or start + at in self._codes or len(header := data[at:]) < self._layout.bytecode:
+            return
+        if pointer > start + at + self._layout.bytecode + 2 * self._pointer(header, 2 * word)[0]:
+            return
+        with suppress(Torn):
+            # No frame vouches for it, and other data must not be taken for a name.
+            if cpython.is_module_file(self._text(self._identity(header)[1])):
+                self._load_code(start + at, time_ns)
+
     def _segments(self, thread: int, state: bytes, time_ns: int) -> list[Segment]:
-        layout, pointer, word = self._layout, self._pointer, self._word
+        layout, pointer, word = self._layout, self._pointer, self.word
         top_at, start, chunk = thread + layout.top_frame, 0, b""
         if not (address := pointer(state, layout.top_frame)[0]):
             return []
@@ -194,7 +234,8 @@ class Interpreter:
         address = self._pointer(frame, at + layout.code)[0] & ~3  # 3.14 has flags in the low bits
         for is_fresh in (False, True):
             code = None if is_fresh else self._codes.get(address)
-            code = code or self._load_code(address, time_ns)
+            if not code or code.is_body:  # the next module often takes the last one's place
+                code = self._load_code(address, time_ns)
             if layout.chunk:
                 offset = self._pointer(frame, at + layout.instruction)[0] - code.start
             else:
@@ -204,7 +245,7 @@ class Interpreter:
         raise Torn
 
     def _load_code(self, address: int, time_ns: int) -> Code:
-        layout, word = self._layout, self._word
+        layout, word = self._layout, self.word
         header, known = self._read(address, self._code_bytes), self._codes.get(address)
         kind, file, name, table, first_line = identity = self._identity(header)
         if known and known.identity == identity:
@@ -237,12 +278,13 @@ class Interpreter:
             lines[1::2],
             frame_bytes,
             identity,
+            not _INT.unpack_from(header, layout.flags)[0] & _IS_FUNCTION,
         )
-        is_same = self._identity(self._read(address, self._code_bytes)) == identity
-        if (
-            not (is_same and 0 < size < 1 << 24 and first_line >= 0)
-            or len(self._codes) >= _MOST_CODES
-        ):
+        # Once it is freed, other strings can take the places of its names.
+        header = self._read(address, self._code_bytes)
+        is_same = self._identity(header) == identity and not self._is_freed(address, header)
+        is_sound = is_same and 0 < size < 1 << 24 and first_line >= 0
+        if not is_sound or len(self._codes) >= _MOST_CODES:
             raise Torn
         if self.minor == 10:
             source = _source_lines(b"/proc/%d/root" % self.pid, code.file)
@@ -253,10 +295,15 @@ class Interpreter:
         self.on_code(code)
         return code
 
+    def _is_freed(self, address: int, header: bytes) -> bool:
+        """Its count of references is then 0, or has made way for the pool's list of free blocks."""
+        count = self._pointer(header)[0]
+        return not count & 0xFFFFFFFF or count // _POOL_BYTES == address // _POOL_BYTES
+
     def _identity(self, header: bytes) -> tuple[int, ...]:
         layout, pointer = self._layout, self._pointer
         return (
-            *pointer(header, self._word),
+            *pointer(header, self.word),
             *pointer(header, layout.file),
             *pointer(header, layout.name),
             *pointer(header, layout.line_table),
@@ -264,7 +311,7 @@ class Interpreter:
         )
 
     def _text(self, address: int) -> str:
-        layout, word = self._layout, self._word
+        layout, word = self._layout, self.word
         header = self._read(address, 4 * word + 1)
         length, state = min(self._pointer(header, 2 * word)[0], _LONGEST_TEXT), header[4 * word]
         kind, is_compact, is_ascii = state >> 2 & 7, state & 32, state & 64
@@ -293,10 +340,10 @@ class Interpreter:
         return self._tids.get(own_id, 0)
 
     def _follow(self, address: int) -> int:
-        return int.from_bytes(self._read(address, self._word), "little")
+        return int.from_bytes(self._read(address, self.word), "little")
 
     def _read(self, address: int, size: int) -> bytes:
-        if not 0 < address < 1 << 8 * self._word:
+        if not 0 < address < 1 << 8 * self.word:
             raise Torn
         if len(data := self._memory.read(self.pid, address, size) if size else b"") < size:
             raise Torn

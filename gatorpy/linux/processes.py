@@ -141,8 +141,13 @@ def read_threads(pid: int) -> list[ThreadInfo]:
 
 def only_running_thread() -> ThreadInfo | None:
     """Returns the calling thread, if no other on the machine is running or waiting to."""
-    is_alone = b" 1/" in read_bytes("/proc/loadavg")
-    return parse_stat(read_bytes("/proc/thread-self/stat")) if is_alone else None
+    return parse_stat(read_bytes("/proc/thread-self/stat")) if running_threads() == 1 else None
+
+
+def running_threads() -> int | None:
+    """Counts those on the whole machine that are running or waiting to, the caller included."""
+    found = re.search(rb" (\d+)/", read_bytes("/proc/loadavg"))
+    return int(found[1]) if found else None
 
 
 def read_maps(pid: int, time_ns: int) -> list[Mapping]:

@@ -80,6 +80,7 @@ class PythonProcess:
     def __init__(self) -> None:
         self.path, self.minor, self.last_ns = b"", 0, 0
         self.codes: list[CodeObject] = []
+        self.polled: set[int] = set()  # the functions that were in a poll's stack
         self.leaves: set[int] = set()  # the frames that a poll has found running
         self.heads: set[int] = set()  # those, and the ones that it has found in a call to C
         # By thread, the function that the evaluation loop was entered from, and function:
@@ -102,6 +103,7 @@ class PythonProcess:
     def add_stack(self, first_ns: int, last_ns: int, tid: int, words: tuple[int, ...]) -> None:
         segments, calls = _split(words)
         self.stacks[tid].add(first_ns, last_ns, segments)
+        self.polled.update(function for _, function, _ in calls)
         self.leaves.update(words[:1])
         self.heads.update(segment[0] for segment in segments)
         for entered_from, function, callers in calls:

@@ -51,7 +51,8 @@ def test_the_offsets_are_those_of_the_headers(version, compiler, tmp_path):
     listing = subprocess.check_output([needs.program(compiler), *flags, source], text=True)
     found = {name: int(value) for name, value in re.findall(r"#@ (\w+) (\d+)", listing)}
     minor = found.pop("minor")
-    ours = cpython._LAYOUTS[minor, found["word"]]._asdict()
+    layout = cpython._LAYOUTS[minor, found["word"]]
+    ours = layout._asdict() | {"flags": layout.flags}
     ours |= dict(zip(cpython.Layout._fields[1:], cpython.PUBLISHED_AT.get(minor, ()), strict=False))
     assert len(found) >= 17
     assert found == {name: ours[name] for name in found}

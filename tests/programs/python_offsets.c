@@ -20,6 +20,7 @@ void offsets(void) {
     VALUE(word, sizeof(void *))
     AT(file, PyCodeObject, co_filename)
     AT(first_line, PyCodeObject, co_firstlineno)
+    AT(flags, PyCodeObject, co_flags)
     AT(line_table, PyCodeObject, co_linetable)
     VALUE(ascii_text, sizeof(PyASCIIObject))
     VALUE(other_text, sizeof(PyCompactUnicodeObject))

@@ -92,14 +92,17 @@ def decode(record: bytes) -> SideBand | None:
 
 
 def decode_all(data: bytes) -> Iterator[SideBand]:
+    return filter(None, map(decode, split(data)))
+
+
+def split(data: bytes) -> Iterator[bytes]:
+    """Yields each whole record, of any type."""
     position = 0
     while position + HEADER.size <= len(data):
         size = HEADER.unpack_from(data, position)[2]
         if size < HEADER.size or position + size > len(data):
             return
-        record = decode(data[position : position + size])
-        if record:
-            yield record
+        yield data[position : position + size]
         position += size
 
 

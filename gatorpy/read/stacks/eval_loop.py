@@ -49,6 +49,8 @@ class _Evidence:
         )
         for (column, index, pointer), count in Counter(hits).items():
             code = process.codes[index]
+            if code.function not in process.polled:  # so there is nothing to compare with
+                continue
             self.hits[column] += count
             self.likely[column] += count if code.function in functions else 0
             if code.frame(pointer) in seen and len(self.values[column]) < _MOST_VALUES:

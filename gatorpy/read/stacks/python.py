@@ -147,18 +147,23 @@ class Splice:
             else:
                 gap = () if function == UNKNOWN_FUNCTION else (UNKNOWN_FRAME,)
                 moments = zip(samples.time_ns[rows].tolist(), levels[rows].tolist(), strict=True)
-                callers = [gap + _steady_callers(process, tid, *moment) for moment in moments]
+                callers = [gap + _steady_callers(process, tid, outer, *one) for one in moments]
             for row, found in zip(rows.tolist(), callers, strict=True):
                 segments[row] += found
         return segments
 
 
-def _steady_callers(process: PythonProcess, tid: int, time_ns: int, level: int) -> Segment:
-    """Returns the calls in one segment that the polls before and after a sample both saw."""
+def _steady_callers(
+    process: PythonProcess, tid: int, outer: int, time_ns: int, level: int
+) -> Segment:
+    """Returns the calls in one segment that the polls before and after a sample both saw. `outer`
+    is the function from which the sample's own segment was entered."""
     around = process.stacks[tid].around(time_ns) if tid in process.stacks else []
     if not around or any(
         len(stack) <= level or stack[:level] != around[0][:level] for stack in around
     ):
+        return ()
+    if level and around[0][level - 1][0] >> LINE_BITS != outer:
         return ()
     before, after, count = around[0][level], around[-1][level], 0
     while count < min(len(before), len(after)) - 1 and before[~count] == after[~count]:

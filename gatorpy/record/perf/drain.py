@@ -131,6 +131,7 @@ class Drain:
         self._copies = copies
         self._pass_s = pass_s or PASS_S
         self._slack_ns = min(_SLACK_NS, int(self._pass_s * 1e9 * 2 / 3))
+        self.on_stacks: Callable[[bytes], None] = lambda _: None
         self.lost = 0
         self.samples: Counter[int] = Counter()  # estimates, by CPU
         self.wakeups: Counter[int] = Counter()
@@ -276,6 +277,7 @@ class Drain:
             data, demands = self._copies.cut(records)
         if Role.SAMPLER in demands:
             self.samples[ring.cpu] += demands[Role.SAMPLER].samples
+        self.on_stacks(data)
         self._copies.sizes.note(demands, is_crowded=ring.ring.least_room < ring.ring.size // 2)
         return self._write(ring, "data", data)
 

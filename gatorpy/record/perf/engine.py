@@ -116,6 +116,7 @@ class PerfEngine:
         keeps_everyone = not is_system or options.call_graph is CallGraph.DWARF
         copies = StackCopies(os.uname().machine, table, sizes, keeps_everyone)
         self._drain = Drain(writer, table, notices, copies, recorder.drain_s)
+        self._drain.on_stacks = recorder.snapshot.python.note_samples
         self.events = Cpus(options, recording, machine, table, self._drain, sizes, writer, notices)
         self._hotplug = Hotplug(self.events, notices, not access.rights.system, recorder.laziness)
         self._block, self._blocking = options.block, Blocking(self._drain, writer, notices)

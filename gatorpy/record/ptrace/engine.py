@@ -61,6 +61,8 @@ class PtraceEngine:
         _describe(recorder.writer, options)
         recorder.prepare(target, source, is_system=False, sees_kernel=False)
         self.events = HelperLink(helper, recorder.writer, recorder.table, notices)
+        self.events.on_stacks = recorder.snapshot.python.note_samples
+        recorder.snapshot.python.tracers = 1
         self.workload = SampledCommand(target.command, helper, notices) if target.command else None
 
     async def attach(self, tasks: trio.Nursery) -> list[Pid]:

@@ -62,6 +62,7 @@ class HelperLink:
     def __init__(
         self, helper: socket.socket, writer: Writer, table: ProcessTable, notices: Notices
     ) -> None:
+        self.on_stacks: Callable[[bytes], None] = lambda _: None
         self.samples = 0
         self.finished: Finished | None = None
         self.is_closed = trio.Event()  # the helper has gone, and so has detached from every thread
@@ -164,6 +165,7 @@ class HelperLink:
             self._table.apply(list(sideband.decode_all(batch.sideband)))
         for cpu, data in batch.samples.items():
             self._writer.put(Kind.DATA, {"cpu": cpu, "ring": "data", "data": data})
+            self.on_stacks(data)
         if batch.settled_ns and (context_ns := settled_ns()):
             self._writer.put(Kind.FLUSH, {"time_ns": min(batch.settled_ns, context_ns)})
 

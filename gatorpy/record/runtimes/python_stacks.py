@@ -16,6 +16,7 @@ from functools import lru_cache, partial
 
 import msgpack
 
+from gatorpy.formats.cpython import is_module_file
 from gatorpy.formats.kernel.sideband import Fork, Mapping, SideBand
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.python_frames import (
@@ -25,17 +26,21 @@ from gatorpy.formats.stream.python_frames import (
     UNKNOWN_FUNCTION,
     frame_word,
 )
-from gatorpy.linux import own_process
+from gatorpy.linux import own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.cpython import Build, Code, Interpreter, Segment, Torn, find_build
 from gatorpy.linux.executables import FoundFile
 from gatorpy.linux.remote_memory import RemoteMemory
 from gatorpy.record.notices import Notices
+from gatorpy.record.runtimes.python_search import Finder, Search
 from gatorpy.record.writer import THREAD_LIMITS, Writer
 from gatorpy.text.words import decode_name
 
 _SHORTEST_S, _LONGEST_S = 0.001, 0.2  # between two polls
 _REST, _REST_ON_ONE_CPU = 15, 80  # times what a poll cost
+# What may be spent besides on each new function, if a CPU is spare and if none is.
+_REWARD_S, _BUSY_REWARD_S = 0.001, 0.0001
+_MOST_CREDIT = 30  # of those that can be saved up
 _WRITE_S = 0.1
 _LEAD_NS = 30_000_000  # a sample waits this long for the poll that names its function
 _FORBIDDEN = "its memory may not be read. Run with sudo, or launch it under gatorpy"
@@ -50,16 +55,21 @@ class _Process:
     ) -> None:
         self.interpreter, self._path, self._number = interpreter, path, number
         interpreter.on_code, interpreter.on_gone = self._add_code, self._add_gone
+        self.finder = Finder(interpreter)
+        self._files_ns: dict[tuple[int, str], int] = {}  # when code of each was first seen
         self._codes: list[object] = []
         self._gone: list[tuple[int, int]] = []
         self._runs: list[list[object]] = []  # first and last time, thread, and frames
         self._latest: dict[int, tuple[list[Segment], list[object]]] = {}  # by thread
+        self._stacks: list[list[Segment]] = []  # of the last poll that saw any
         self._settled_ns = self._reads = 0
         self._is_announced = False
 
     def poll(self) -> None:
         time_ns = now_ns()
-        for tid, segments in self.interpreter.stacks(time_ns):
+        stacks = list(self.interpreter.stacks(time_ns))
+        self._stacks = [segments for _, segments in stacks] or self._stacks
+        for tid, segments in stacks:
             self._reads += 1
             if (latest := self._latest.get(tid)) and latest[0] == segments:
                 latest[1][1] = time_ns
@@ -72,6 +82,14 @@ class _Process:
                 words.append(END_OF_SEGMENT)
             self._runs.append([time_ns, time_ns, tid, words])
             self._latest[tid] = segments, self._runs[-1]
+
+    def finish(self, writer: Writer) -> None:
+        """It is too late to check whether other code has taken a body's place."""
+        running = {code for segments in self._stacks for segment in segments for code, _ in segment}
+        for code in self.interpreter.bodies():
+            if code not in running:
+                self._add_gone(code)
+        self.write(writer)
 
     def write(self, writer: Writer) -> None:
         interpreter = self.interpreter
@@ -87,9 +105,13 @@ class _Process:
 
     def _add_code(self, code: Code) -> None:
         # A function's bytecode may lie where a module's did, which is freed once it has run.
-        since_ns = self._settled_ns
+        since_ns = code.seen_ns if self.finder.is_looking else self._settled_ns
         if code.name == "<module>":
             self._settled_ns = code.seen_ns
+        elif is_module_file(code.file):
+            since_ns = min(since_ns, self._files_ns.get(code.origin, since_ns))
+        self._files_ns.setdefault(code.origin, code.seen_ns)  # a file's code is made all at once
+        self.finder.note_code(code)
         code.function = self._number(code)
         places = code.address, code.start, code.size
         self._codes.append(
@@ -114,6 +136,7 @@ class PythonStacks:
 
     def __init__(self, writer: Writer, nice: int, pass_s: float | None) -> None:
         self.is_wanted: Callable[[], bool] = lambda: True  # counting is on
+        self.tracers = 0
         self._writer, self._nice, self._write_s = writer, nice, min(_WRITE_S, pass_s or _WRITE_S)
         self._find_build = lru_cache(maxsize=4096)(find_build)
         self._lock = threading.Lock()
@@ -121,11 +144,14 @@ class PythonStacks:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._written_ns: int | None = None
+        self._search = Search()
+        self._cpus = len(os.sched_getaffinity(0))  # before a tracer keeps us off the workload's
         self._failures: dict[str, bytes] = {}  # each cause, with an interpreter that it applies to
         # The thread's own:
         self._memory = RemoteMemory()
         self._starting: dict[int, _Loaded] = {}
         self._processes: dict[int, _Process] = {}
+        self._codes_read = 0
         self._functions: dict[tuple[str, str, int], int] = {}
 
     def note_file(self, mapping: Mapping, found: FoundFile) -> None:
@@ -133,6 +159,10 @@ class PythonStacks:
         if build := self._find_build(found):
             loaded = build, mapping.start - mapping.offset, mapping.path
             self._follow(mapping.pid, mapping.time_ns, loaded)
+
+    def note_samples(self, records: bytes) -> None:
+        if self._processes:
+            self._search.offer(records)
 
     def note_fork(self, fork: Fork) -> None:
         self.note_end(fork)  # of an earlier one, if we missed it
@@ -175,10 +205,12 @@ class PythonStacks:
     def _work(self) -> None:
         own_process.name_thread("gatorpy-python")
         own_process.set_thread_nice(self._nice)
-        rest = _REST if len(os.sched_getaffinity(0)) > 1 else _REST_ON_ONE_CPU
-        rest_s, write_due_s, spent_s = 0.0, 0.0, time.thread_time()
+        rest = _REST if self._cpus > 1 else _REST_ON_ONE_CPU
+        rest_s, write_due_s, credit_s, spent_s = 0.0, 0.0, 0.0, time.thread_time()
         while self._do_jobs(rest_s):
-            began_ns = now_ns()
+            began_ns, known = now_ns(), self._codes_read
+            is_spare = self._has_spare_cpu()
+            reward_s = _REWARD_S if is_spare else _BUSY_REWARD_S
             is_due = time.monotonic() >= write_due_s
             self._start()
             for process in list(self._processes.values()):
@@ -187,13 +219,27 @@ class PythonStacks:
                 write_due_s = time.monotonic() + self._write_s
                 with self._lock:
                     self._written_ns = began_ns if self._loaded else None
-            cost_s, spent_s = time.thread_time() - spent_s, time.thread_time()
+            credit_s = min(
+                credit_s + (self._codes_read - known) * reward_s, _MOST_CREDIT * reward_s
+            )
+            credit_s -= time.thread_time() - spent_s
+            cost_s, credit_s = max(0, -credit_s), max(0, credit_s)
+            with suppress(PermissionError):  # which the next poll will meet
+                self._search.run(self._finder_of, is_spare)
+            spent_s = time.thread_time()
             # A new process has much code to read, and is soon gone, so one costly poll is forgiven.
             rest_s = min(
                 max(_SHORTEST_S, (3 * rest_s + rest * cost_s) / 4), max(_LONGEST_S, cost_s)
             )
         for pid in list(self._processes):
             self._end(pid)
+
+    def _has_spare_cpu(self) -> bool:
+        """A tracer is no rival, since it runs while the workload waits for it."""
+        return self._cpus > 1 and (processes.running_threads() or 0) <= self._cpus + self.tracers
+
+    def _finder_of(self, pid: int) -> Finder | None:
+        return process.finder if (process := self._processes.get(pid)) else None
 
     def _do_jobs(self, rest_s: float) -> bool:
         """Waits until the next poll is due. Returns False at the end of the recording."""
@@ -236,10 +282,11 @@ class PythonStacks:
     def _end(self, pid: int) -> None:
         self._starting.pop(pid, None)
         if process := self._processes.pop(pid, None):
-            process.write(self._writer)
+            process.finish(self._writer)
 
     def _number(self, code: Code) -> int:
         """A function has one number in all processes."""
+        self._codes_read += 1
         number = FIRST_FUNCTION + len(self._functions)
         key = code.name, code.file, code.lines[0]
         if number >= MOST_FUNCTIONS:
