@@ -58,7 +58,7 @@ def tracefs_refusal(tracefs: Tracefs) -> Refusal | None:
 
 
 def open_tracepoint_probe(tracefs: Tracefs, cpu: int) -> PerfEvent | Refusal:
-    """Keep the event open until the end: closing a tracepoint's last user takes tens of ms."""
+    """Keep the event open until the end, as `hold_tracepoint` says."""
     if refusal := tracefs_refusal(tracefs):
         if paranoid := _paranoid_refusal(-1):
             return Refusal(f"{refusal.cause}; also {paranoid.cause}", "Run with sudo.")
@@ -67,7 +67,12 @@ def open_tracepoint_probe(tracefs: Tracefs, cpu: int) -> PerfEvent | Refusal:
     if not tracepoint:
         cause = f"this kernel has no {SWITCH_TRACEPOINT} tracepoint"
         return Refusal(cause, "Use a kernel built with CONFIG_EVENT_TRACING.")
-    attr = Attr(EventType.TRACEPOINT, tracepoint.id, sample_type=Sample.RAW, flags=Flag.DISABLED)
+    return hold_tracepoint(tracepoint.id, cpu)
+
+
+def hold_tracepoint(number: int, cpu: int) -> PerfEvent | Refusal:
+    """Closing a tracepoint's last event takes tens of ms. With this one, that can be put off."""
+    attr = Attr(EventType.TRACEPOINT, number, sample_type=Sample.RAW, flags=Flag.DISABLED)
     try:
         return PerfEvent(attr, ANY, cpu)
     except OSError as failure:

@@ -36,6 +36,7 @@ from gatorpy.linux.own_process import in_pid_namespace
 from gatorpy.linux.perf.rights import (
     SWITCH_TRACEPOINT,
     Refusal,
+    hold_tracepoint,
     open_tracepoint_probe,
     tracefs_refusal,
 )
@@ -241,7 +242,11 @@ class Choices:
             self._notices.add("no_tracepoint", f"this kernel has no {' or '.join(missing)}.")
         if list_directory("/sys/class/devfreq"):
             found[DEVFREQ] = tracefs.get(DEVFREQ)
-        return {name: tracepoint for name, tracepoint in found.items() if tracepoint}
+        tracepoints = {name: tracepoint for name, tracepoint in found.items() if tracepoint}
+        for number in {one.id for one in tracepoints.values()} - {probe.attr.config}:
+            if not isinstance(held := hold_tracepoint(number, min(self._machine.online)), Refusal):
+                keep.enter_context(held)
+        return tracepoints
 
     def _workloads_wakeups(self, tracefs: Tracefs, keep: ExitStack) -> dict[str, Tracepoint]:
         """They say which other tasks woke the workload, so `--workload-only` has none."""

@@ -20,6 +20,10 @@ _MAX_COMMON_BYTES = 1 << 10
 _MAX_ENTRY_BYTES = 1 << 18
 
 
+# Its start and end, and its rows, which are worked out only if a rule is asked for.
+_Function = tuple[int, int, Callable[[], CfiRows | None]]
+
+
 class CallFrames:
     """Reads one section's unwind rules. A damaged entry is passed to `complain`, and skipped."""
 
@@ -30,10 +34,8 @@ class CallFrames:
         self._is_debug = name == ".debug_frame"
         self._address, self._data = code.section(name) or (0, b"")
         self._commons: dict[int, Common] = {}
-        self._functions: dict[int, tuple[int, int, CfiRows] | None] = {}
-        self._last: tuple[int, int, CfiRows] | None = (
-            None  # addresses are mostly asked for in order
-        )
+        self._functions: dict[int, _Function | None] = {}
+        self._last: _Function | None = None  # addresses are mostly asked for in order
         self._last_end = 0  # or the next function's start, if that is sooner
         header = code.section(".eh_frame_hdr") if self._data and not self._is_debug else None
         starts, self._entries = (header and self._read_index(*header)) or self._make_index()
@@ -42,7 +44,8 @@ class CallFrames:
     def rule(self, address: int) -> Rule | None:
         function = self._covering(address)
         try:
-            return function and function[2].rule(address)
+            rows = function and function[2]()
+            return rows.rule(address) if rows else None
         except DamagedTable as damage:
             self._complain(f"in {self._name}, {damage}")
             return None
@@ -55,7 +58,7 @@ class CallFrames:
         function = self._covering(address)
         return function and function[:2]
 
-    def _covering(self, address: int) -> tuple[int, int, CfiRows] | None:
+    def _covering(self, address: int) -> _Function | None:
         if self._last and self._last[0] <= address < self._last_end:
             return self._last
         index = bisect_right(self._starts, address) - 1
@@ -72,7 +75,7 @@ class CallFrames:
         self._last_end = min([function[1], *self._starts[index + 1 : index + 2]])
         return function
 
-    def _function(self, index: int) -> tuple[int, int, CfiRows]:
+    def _function(self, index: int) -> _Function:
         common_at, cursor = self._entry(int(self._entries[index]))
         if common_at is None:
             raise DamagedTable("the index points to no function")
@@ -83,7 +86,15 @@ class CallFrames:
             raise DamagedTable("an entry is too long")
         if common.has_data:
             cursor.take(cursor.leb())
-        return start, end, CfiRows(self._machine, common, cursor, start)
+        made: list[CfiRows | None] = []
+
+        def rows() -> CfiRows | None:
+            if not made:
+                made.append(None)  # so that damage is met only once
+                made[0] = CfiRows(self._machine, common, cursor, start)
+            return made[0]
+
+        return start, end, rows
 
     def _read_index(self, address: int, header: bytes) -> tuple[Array, Array] | None:
         cursor = Cursor(header, 0, len(header), self._machine.word, address)

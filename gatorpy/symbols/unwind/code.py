@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gatorpy.arrays.table import Array
 
-_PAGE, _OVERLAP, _PAGES_KEPT = 4096, 64, 64
+_PAGE, _OVERLAP, _PAGES_KEPT = 32 << 10, 64, 16
 
 
 class Code(Protocol):
