@@ -14,13 +14,11 @@ from gatorpy.formats.kernel.perf_abi import Record
 from gatorpy.formats.stream.roles import Role
 from gatorpy.frozen import frozen
 from gatorpy.read.events import SideEvent
-from gatorpy.read.interrupts import InterruptDecoder
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.records import high_half, low_half
 from gatorpy.read.sample_counts import SampleCountDecoder
 from gatorpy.read.samples import Depth, SampleDecoder
-from gatorpy.read.switches import SwitchDecoder, tracepoint_field
 from gatorpy.read.tables import (
     ExitReadings,
     FrequencyChanges,
@@ -34,7 +32,9 @@ from gatorpy.read.tables import (
     Wakeups,
 )
 from gatorpy.read.tasks import UNKNOWN, Tasks
-from gatorpy.read.wakeups import WakeupDecoder
+from gatorpy.read.tracepoints.interrupts import InterruptDecoder
+from gatorpy.read.tracepoints.switches import SwitchDecoder, tracepoint_field
+from gatorpy.read.tracepoints.wakeups import WakeupDecoder
 from gatorpy.symbols.binaries import Places
 
 _Event = TypeVar("_Event", bound=SideEvent)

@@ -12,7 +12,6 @@ from gatorpy.errors import CaptureError
 from gatorpy.formats.stream.compression import decompress
 from gatorpy.formats.stream.framing import Frame, Kind
 from gatorpy.read.batches import Batch, BatchMaker
-from gatorpy.read.device_loads import device_loads
 from gatorpy.read.events import (
     ClockReading,
     ClockStep,
@@ -32,6 +31,7 @@ from gatorpy.read.source.read_ahead import SearchedFrame
 from gatorpy.read.source.source import Source
 from gatorpy.read.stacks.names import Names
 from gatorpy.read.throttling import Throttling
+from gatorpy.read.tracepoints.device_loads import device_loads
 from gatorpy.read.values import cpu_if_known, number
 from gatorpy.read.windows import Damage
 from gatorpy.symbols.binaries import Places

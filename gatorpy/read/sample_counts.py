@@ -16,8 +16,8 @@ from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.metadata import EventInfo, Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.records import SampleFields
-from gatorpy.read.switches import NOT_COUNTED
 from gatorpy.read.tables import Records, Samples
+from gatorpy.read.tracepoints.switches import NOT_COUNTED
 
 # A rise of more periods than this spans samples that are missing, and so unknown code.
 _MOST_PERIODS, _MOST_AT_FIRST = 50, 4

@@ -21,9 +21,9 @@ from gatorpy.read.stacks.chains import Chains
 from gatorpy.read.stacks.lookup import Lookup
 from gatorpy.read.stacks.stacker import Stacker
 from gatorpy.read.stacks.stacks import Stacks
-from gatorpy.read.switches import SwitchDecoder, prev_states
 from gatorpy.read.tables import Records, Samples, Ticks
 from gatorpy.read.tasks import UNKNOWN, Tasks
+from gatorpy.read.tracepoints.switches import SwitchDecoder, prev_states
 from gatorpy.symbols.binaries import Places
 
 RUNNING = ord("R")  # as the state of a tick

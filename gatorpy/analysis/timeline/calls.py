@@ -10,7 +10,7 @@ from gatorpy.analysis.timeline.spans import Spans
 from gatorpy.analysis.timeline.thread_events import NOTHING, FirstLabels
 from gatorpy.arrays.table import Array, Table, empty_table, joined
 from gatorpy.read.batches import Batch
-from gatorpy.read.calls import function_calls, system_calls
+from gatorpy.read.tracepoints.calls import function_calls, system_calls
 
 _COLUMNS = ["time_ns", "label", "is_exit", "what", "value"]
 _MOST_OPEN = 1 << 18

@@ -7,7 +7,7 @@ import numpy as np
 from gatorpy.arrays.table import Array, Schema, joined
 from gatorpy.read.batches import Batch
 from gatorpy.read.metadata import Metadata
-from gatorpy.read.switches import NOT_COUNTED
+from gatorpy.read.tracepoints.switches import NOT_COUNTED
 
 _COLUMNS = ["time_ns", "cpu", "tid", "label", "stack", "event"]
 

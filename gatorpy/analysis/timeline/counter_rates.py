@@ -14,7 +14,7 @@ from gatorpy.arrays.table import Array, Schema, groups, joined
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import CounterReading
-from gatorpy.read.switches import NOT_COUNTED
+from gatorpy.read.tracepoints.switches import NOT_COUNTED
 
 
 class _Readings(Schema):

@@ -20,9 +20,9 @@ from gatorpy.formats.ids import Tid
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import CounterReading, Counting, Hotplug, SideEvent
-from gatorpy.read.switches import NOT_COUNTED
 from gatorpy.read.tables import Switches
 from gatorpy.read.tasks import IDLE, UNSEEN
+from gatorpy.read.tracepoints.switches import NOT_COUNTED
 
 # In place of a label, for time that is no thread's:
 NOT_RECORDED, LOST, OFFLINE, FILTERED_OUT = range(-1, -5, -1)

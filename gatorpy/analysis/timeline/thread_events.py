@@ -15,8 +15,8 @@ from gatorpy.read.batches import Batch
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.reader import Reader
 from gatorpy.read.stacks.kernel_frames import Source
-from gatorpy.read.switches import SLEEPING_STATES, state_letters
 from gatorpy.read.tasks import Tasks
+from gatorpy.read.tracepoints.switches import SLEEPING_STATES, state_letters
 
 NOTHING = -1
 STATE_BITS = 8  # a sleep is a stack, shifted by these, and the letter of its state

@@ -13,7 +13,7 @@ from gatorpy.arrays.table import Array, joined
 from gatorpy.formats.kernel.perf_abi import Record
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import Batch
-from gatorpy.read.switches import state_letters, tracepoint_field
+from gatorpy.read.tracepoints.switches import state_letters, tracepoint_field
 
 NOBODY = {
     NOT_RECORDED: "[not recorded]",

@@ -14,9 +14,9 @@ from gatorpy.arrays.table import Array, Sums
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.model.tasks import Thread
 from gatorpy.read.batches import Batch
-from gatorpy.read.switches import NOT_COUNTED
 from gatorpy.read.tables import Switches
 from gatorpy.read.tasks import IDLE_LABEL, UNSEEN
+from gatorpy.read.tracepoints.switches import NOT_COUNTED
 
 
 class ExitCounts:

@@ -13,7 +13,7 @@ from gatorpy.formats.stream.roles import Role
 from gatorpy.model.rows import Interrupt, Row
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import Hotplug
-from gatorpy.read.interrupts import NO_HANDLER
+from gatorpy.read.tracepoints.interrupts import NO_HANDLER
 
 _HARD, _SOFT, _SWITCH, _BREAK = range(4)  # the first two as in `is_soft`
 _COLUMNS = ["time_ns", "cpu", "is_soft", "handler"]

@@ -16,10 +16,10 @@ from gatorpy.commands.dump.samples import Event, Placed, PlainSamples, plain_row
 from gatorpy.formats.kernel.sideband import Comm, Exit, Fork
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import NOT_IDLE, Batch
-from gatorpy.read.interrupts import NO_HANDLER
 from gatorpy.read.reader import Reader
-from gatorpy.read.switches import NOT_COUNTED
 from gatorpy.read.tasks import UNKNOWN, public_id
+from gatorpy.read.tracepoints.interrupts import NO_HANDLER
+from gatorpy.read.tracepoints.switches import NOT_COUNTED
 from gatorpy.text.words import decode_name
 
 _THREADS = ("tid", "prev_tid", "next_tid")

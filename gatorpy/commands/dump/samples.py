@@ -14,8 +14,8 @@ from gatorpy.formats.kernel.syscall_names import syscall_name
 from gatorpy.formats.stream.ticks import TickFlag
 from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
-from gatorpy.read.switches import state_letters
 from gatorpy.read.tasks import public_id
+from gatorpy.read.tracepoints.switches import state_letters
 
 Event = dict[str, Any]
 Placed = Iterator[tuple[int, Event]]  # each with its row, which settles ties in time

@@ -31,7 +31,7 @@ from gatorpy.formats.stream.roles import Scope
 from gatorpy.model.rows import FIGURES, Json, Report
 from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
-from gatorpy.read.switches import NOT_COUNTED
+from gatorpy.read.tracepoints.switches import NOT_COUNTED
 from gatorpy.text.words import format_command
 
 _FRAMES_AT_ONCE = 1 << 17  # each is expanded in memory, and a name can be long

@@ -21,8 +21,8 @@ from gatorpy.formats.stream.roles import Scope
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import CounterReading, FrequencyReading
 from gatorpy.read.reader import Reader
-from gatorpy.read.switches import NOT_COUNTED, SLEEPING_STATES
 from gatorpy.read.tasks import IDLE
+from gatorpy.read.tracepoints.switches import NOT_COUNTED, SLEEPING_STATES
 
 _NEAR_NS = 2_000_000_000  # a sensor's or a clock's readings this near are needed at the edges
 _OF_THE_WHOLE_RUN = (Kind.COUNTING, Kind.TOTALS, Kind.PACE)

@@ -9,9 +9,9 @@ from gatorpy.formats.stream.roles import Role
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.records import low_half
-from gatorpy.read.switches import tracepoint_field
 from gatorpy.read.tables import Calls, Records
 from gatorpy.read.tasks import Tasks
+from gatorpy.read.tracepoints.switches import tracepoint_field
 
 _ABI_32 = 1
 

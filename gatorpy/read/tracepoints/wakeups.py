@@ -10,8 +10,8 @@ from gatorpy.formats.stream.roles import Role
 from gatorpy.read.ordering import Block
 from gatorpy.read.stacks.kernel_frames import sources
 from gatorpy.read.stacks.lookup import Lookup
-from gatorpy.read.switches import SwitchDecoder, tracepoint_field
 from gatorpy.read.tables import Wakeups
+from gatorpy.read.tracepoints.switches import SwitchDecoder, tracepoint_field
 
 _TOGETHER_NS = 1_000_000  # two events of one firing are written one after the other
 _LAST_ROW = 1 << 30

@@ -9,8 +9,8 @@ from gatorpy.formats.stream.roles import Role
 from gatorpy.read.metadata import EventInfo, Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.records import SampleFields, raw_integers
-from gatorpy.read.switches import tracepoint_field
 from gatorpy.read.tables import InterruptEdges
+from gatorpy.read.tracepoints.switches import tracepoint_field
 from gatorpy.text.words import decode_name
 
 NO_HANDLER = -1
