@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -30,6 +31,7 @@ from gatorpy.symbols.table import find_ranges
 INTERPRETER = "[python]"  # the binary of what is no function of the program
 Segment = tuple[int, ...]  # the frames of one call of the evaluation loop, innermost first
 _MOST_LAYERS = 8
+_POLL_NS = 1_000_000  # the least time that a poll stands for
 
 
 @dataclass(slots=True)
@@ -76,13 +78,26 @@ class _Timeline:
             del self.times_ns[: 2 * count], self.values[:count]
 
 
+class Sightings:
+    """The frames that polls found in one kind of place, and each function's time there."""
+
+    def __init__(self) -> None:
+        self.frames: set[int] = set()
+        self.times_ns = Counter[int]()
+
+    def add(self, frames: Sequence[int], length_ns: int) -> None:
+        self.frames.update(frames)
+        for function in {frame >> LINE_BITS for frame in frames}:
+            self.times_ns[function] += length_ns
+
+
 class PythonProcess:
     def __init__(self) -> None:
         self.path, self.minor, self.last_ns = b"", 0, 0
         self.codes: list[CodeObject] = []
-        self.polled: set[int] = set()  # the functions that were in a poll's stack
-        self.leaves: set[int] = set()  # the frames that a poll has found running
-        self.heads: set[int] = set()  # those, and the ones that it has found in a call to C
+        self.polled_ns = Counter[int]()  # by function: how long polls had it in their stacks
+        self.leaves = Sightings()  # what polls found running
+        self.heads = Sightings()  # that, and what they found in a call to C
         # By thread, the function that the evaluation loop was entered from, and function:
         self.callers: dict[tuple[int, int, int], _Timeline] = defaultdict(_Timeline)
         self.stacks = defaultdict[int, _Timeline](_Timeline)  # by thread; segments from the root
@@ -103,9 +118,11 @@ class PythonProcess:
     def add_stack(self, first_ns: int, last_ns: int, tid: int, words: tuple[int, ...]) -> None:
         segments, calls = _split(words)
         self.stacks[tid].add(first_ns, last_ns, segments)
-        self.polled.update(function for _, function, _ in calls)
-        self.leaves.update(words[:1])
-        self.heads.update(segment[0] for segment in segments)
+        length_ns = max(0, last_ns - first_ns) + _POLL_NS
+        for function in {function for _, function, _ in calls}:
+            self.polled_ns[function] += length_ns
+        self.leaves.add(words[:1], length_ns)
+        self.heads.add([segment[0] for segment in segments], length_ns)
         for entered_from, function, callers in calls:
             self.callers[tid, entered_from, function].add(first_ns, last_ns, callers)
 

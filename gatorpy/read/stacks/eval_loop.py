@@ -7,6 +7,7 @@ comparing what each column of `Frames.state` points to with what the recorder's 
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,8 +15,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gatorpy.arrays.table import Array, Table, groups
-from gatorpy.formats.stream.python_frames import LINE_BITS, UNKNOWN_FRAME
-from gatorpy.read.python_code import PythonProcess
+from gatorpy.formats.stream.python_frames import UNKNOWN_FRAME
+from gatorpy.read.python_code import PythonProcess, Sightings
 from gatorpy.symbols.binaries import BinarySymbols
 
 SLOTS = 48  # words of the loop's frame that may hold the pointer
@@ -35,11 +36,12 @@ class _Evidence:
     def __init__(self) -> None:
         self.frames = 0
         self.hits, self.likely = Counter[int](), Counter[int]()  # any code; one that polls saw run
+        # The hits, each weighed by the part of its function's time that polls saw it running for:
+        self.running: dict[int, float] = defaultdict(float)
         self.values: dict[int, set[int]] = defaultdict(set)  # on lines that polls saw running
 
-    def add(self, process: PythonProcess, states: Array, codes: Array, seen: set[int]) -> None:
+    def add(self, process: PythonProcess, states: Array, codes: Array, seen: Sightings) -> None:
         self.frames += len(states)
-        functions = {word >> LINE_BITS for word in seen}
         rows, columns = np.nonzero(codes >= 0)
         hits = zip(
             columns.tolist(),
@@ -49,16 +51,22 @@ class _Evidence:
         )
         for (column, index, pointer), count in Counter(hits).items():
             code = process.codes[index]
-            if code.function not in process.polled:  # so there is nothing to compare with
+            if not (polled_ns := process.polled_ns[code.function]):  # nothing to compare with
                 continue
             self.hits[column] += count
-            self.likely[column] += count if code.function in functions else 0
-            if code.frame(pointer) in seen and len(self.values[column]) < _MOST_VALUES:
+            self.likely[column] += count if code.function in seen.times_ns else 0
+            self.running[column] += count * seen.times_ns[code.function] / polled_ns
+            if code.frame(pointer) in seen.frames and len(self.values[column]) < _MOST_VALUES:
                 self.values[column].add(pointer)
 
     def ranked(self) -> Iterator[int]:
-        """Yields the plausible columns. The true one takes the most values, so it comes first."""
-        order = sorted(self.values, key=lambda n: (-len(self.values[n]), -self.likely[n], n))
+        """Yields the plausible columns. The true one takes the most values, so it comes first. In a
+        small program a stale one can take as many, but it points to callers, which seldom run."""
+
+        def merit(column: int) -> float:
+            return len(self.values[column]) * math.sqrt(self.running[column] / self.hits[column])
+
+        order = sorted(self.values, key=lambda n: (-merit(n), -self.likely[n], n))
         return (column for column in order if 2 * self.likely[column] > self.hits[column])
 
 
