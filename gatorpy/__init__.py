@@ -10,8 +10,9 @@ if TYPE_CHECKING:
 
     import pyarrow
 
-    from gatorpy.api import Capture, StrPath
+    from gatorpy.api import Capture
     from gatorpy.linux.sensors.sensor import Sensor
+    from gatorpy.symbols.places import StrPath
 
 __version__ = "0.1.0"
 __all__ = ["CaptureError", "Sensor", "open", "query"]
@@ -26,7 +27,8 @@ def open(
     """Open a capture or a perf.data file, or standard input for `-`. Binaries are also looked for
     under `sysroot` and in `symbols`. Raises `CaptureError` if it can't be read."""
     # Here, so that recording never loads numpy.
-    from gatorpy.api import Capture, checked_places
+    from gatorpy.api import Capture
+    from gatorpy.symbols.places import checked_places
 
     return Capture(path, checked_places(sysroot, symbols))
 

@@ -26,8 +26,8 @@ from gatorpy.read.samples import Depth
 from gatorpy.read.stacks.names import NamedStack
 from gatorpy.read.tables import FrequencyChanges
 from gatorpy.symbols.binaries import Places
+from gatorpy.symbols.places import StrPath, checked_places
 
-StrPath = str | os.PathLike[str]
 _COLUMNS = {
     "samples": ["time_ns", "cpu", "pid", "tid", "weight", "stack", "event"],
     "switches": ["time_ns", "cpu", "prev_tid", "next_tid"],
@@ -316,20 +316,3 @@ def _query(
         raise ValueError(f"idle_power_w can't be {idle_power_w}")
     time = Time.WALL if wall else Time.BLOCKED if off_cpu else Time.RUNNING
     return Query(by, system, True, event, time, inline, weight == "energy", idle_power_w)
-
-
-def checked_places(sysroot: StrPath | None, symbols: StrPath | Iterable[StrPath]) -> Places:
-    """A folder that is mistyped would otherwise pass for one that lacks the binaries."""
-
-    def checked(given: StrPath, flag: str, exists: Callable[[str], bool]) -> str:
-        # A shell leaves the ~ in --flag=~/folder.
-        for path in (os.fspath(given), os.path.expanduser(os.fspath(given).strip())):
-            if exists(path):
-                return os.path.abspath(path)
-        raise CaptureError(f"{flag}: there is no folder {os.fspath(given)}.", "Check its name.")
-
-    several = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
-    return Places(
-        None if sysroot is None else checked(sysroot, "--sysroot", os.path.isdir),
-        tuple(checked(path, "--symbols", os.path.exists) for path in several),
-    )

@@ -130,9 +130,21 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
 
 
 def distinct(keys: Array) -> Array:
-    """Does what `np.unique` does, by sorting. Since numpy 2.3 that hashes, which is far slower."""
+    """Does what `np.unique` does, by sorting. Since numpy 2.3 that hashes, which is far slower,
+    and imports masked arrays."""
     keys = np.sort(keys)
     return np.asarray(keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]])
+
+
+def union(keys: Array, others: Array | list[int]) -> Array:
+    return distinct(np.append(keys, others))
+
+
+def among(keys: Array, members: Array) -> Array:
+    """`np.isin` for addresses and hashes, for which that would call `np.unique`."""
+    if not len(members := np.sort(members)):
+        return np.zeros(keys.shape, bool)
+    return np.asarray(members.take(members.searchsorted(keys), mode="clip") == keys)
 
 
 def ranked(keys: Array) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 from argparse import Namespace
+from collections.abc import Callable
 from importlib.util import find_spec
 
 from gatorpy.cli import pack, reading, terminal, tuning
@@ -36,6 +37,7 @@ def finish(given: Namespace, files: list[Written]) -> set[str]:
     if given.raw or not files:
         return packed
     tuning.before_numpy()
+    tuning.for_reading()
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # there is no counting left to toggle
     for file in files:
         try:
@@ -81,6 +83,10 @@ def _pack(given: Namespace, path: str) -> None:
 
     reader = reading.open_reader(Namespace(sysroot=None, symbols=[]), path, doing="unwinding")
     packer = Packer(reader, is_thorough=bool(given.pack))
-    pack.write(packer, Destination(path), given.compress, keep_old=False)
+    warnings: Callable[[], list[str]] = list
     if given.pack:
-        terminal.warn(packer.warnings())
+        from gatorpy.commands.pack.shortfalls import watch
+
+        warnings = watch(packer, reader)
+    pack.write(packer, Destination(path), given.compress, keep_old=False)
+    terminal.warn(warnings())

@@ -36,6 +36,7 @@ def run(given: Namespace) -> int:
     if given.drafts is not None:
         return rotation.pack_drafts(given)
     from gatorpy.commands.pack.packer import Packer, plan_cuts
+    from gatorpy.commands.pack.shortfalls import watch
 
     destination, cuts = Destination(given.output), []
     reader = reading.open_reader(given)
@@ -48,10 +49,11 @@ def run(given: Namespace) -> int:
         cuts = plan_cuts(reader, tuple(given.time), given.workload_only)
         reader = reading.open_reader(given)
     packer = Packer(reader, cuts)
+    warnings = watch(packer, reader)
     # What is packed in place must not leave its stack copies behind, as FILE.old.
     is_in_place = not reader.source.is_stream and _is_same_file(given.capture, given.output)
     size = write(packer, destination, given.compress, keep_old=not is_in_place)
-    terminal.warn(packer.warnings())
+    terminal.warn(warnings())
     where = "standard output" if given.output == STANDARD_OUTPUT else given.output
     terminal.say(f"packed {format_size(size)} into {where}.")
     return 0

@@ -272,7 +272,7 @@ def open_capture(given: Namespace, path: str | None = None) -> Capture:
 
 
 def _places(given: Namespace, quiet: bool = False) -> Places:
-    from gatorpy.api import checked_places
+    from gatorpy.symbols.places import checked_places
 
     places = checked_places(given.sysroot, given.symbols)
     if not quiet:

@@ -292,12 +292,15 @@ def _record_with_perf(
         rotation=rotation.rotation_options(given),
     )
     with targets.helper_for(options.target) as helper, StatusLine() as status:
+        from gatorpy.linux.kernel_code import EarlyKallsyms
+
+        kallsyms = EarlyKallsyms()  # after the fork, and beside these imports
         from gatorpy.record.perf.engine import PerfEngine
         from gatorpy.record.recorder import record
 
         options = replace(options, flight=flight.flight_options(given))
         tuning.for_recording()
-        return record(options, partial(PerfEngine, options, helper), _Console(status))
+        return record(options, partial(PerfEngine, options, helper, kallsyms), _Console(status))
 
 
 class _Console:

@@ -115,8 +115,8 @@ def _check(given: Namespace) -> None:
 
 
 def _show_this_machine(given: Namespace, is_screen: bool) -> int:
-    from gatorpy.api import checked_places
     from gatorpy.cli.own_recorder import own_recorder
+    from gatorpy.symbols.places import checked_places
 
     checked_places(given.sysroot, given.symbols)
     words = ["--compress", "none", "--live-rate", f"{min(given.delay, 0.25):f}"]

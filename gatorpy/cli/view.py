@@ -85,7 +85,7 @@ def _end_at_signals() -> None:
 
 
 def _serve(given: Namespace, address: Address) -> None:
-    from gatorpy.api import checked_places
+    from gatorpy.symbols.places import checked_places
     from gatorpy.viewer.address import open_page, why_no_browser
     from gatorpy.viewer.following import follow
     from gatorpy.viewer.session import Options, ViewerSession

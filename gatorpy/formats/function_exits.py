@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import NamedTuple
 
 from gatorpy.formats import instructions
 from gatorpy.formats.elf import AARCH64, ElfFunctions
+from gatorpy.frozen import mutable
 
 MOST_EXITS = 128
 _MOST_PIECES, _LONGEST_PIECE = 64, 1 << 20
@@ -36,7 +37,7 @@ class Step(NamedTuple):
     target: int = 0
 
 
-@dataclass
+@mutable
 class Exits:
     addresses: set[int] = field(default_factory=set)
     loops: bool = False  # it can jump back to its first instruction

@@ -7,7 +7,8 @@ import os
 import re
 import struct
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from gatorpy.formats.kernel.sideband import Mapping
@@ -15,7 +16,7 @@ from gatorpy.linux.files import read_text
 from gatorpy.linux.processes import read_maps
 from gatorpy.linux.syscalls import syscall
 
-_PIECE_BYTES = 256 << 10
+_PIECE_BYTES, _READ_BYTES = 256 << 10, 2 << 10
 # After an address of known width. To take these out is quicker than to pick out all the rest.
 _NOT_CODE = rb"\n(?s:.{%d}) (?:[^tTwW]|. (?:__pfx_|\$)).*"
 _MODULE = r"(?m)^(\S+) ([0-9]{1,19}) \S+ \S+ \S+ 0x([0-9a-f]{1,16})\b"
@@ -66,9 +67,42 @@ def kallsyms_visible() -> bool:
 
 def read_kallsyms() -> Iterator[bytes]:
     """The lines for code, in pieces small enough that no step holds the GIL for long."""
-    with open("/proc/kallsyms", "rb") as file:
-        while piece := file.read(_PIECE_BYTES) + file.readline():
-            yield code_symbols(piece)
+    # A read gives at most a page, and then waits for the GIL. One `readv` makes many, if each asks
+    # for so little that it is never short.
+    room = memoryview(bytearray(_PIECE_BYTES))
+    parts = [room[at : at + _READ_BYTES] for at in range(0, _PIECE_BYTES, _READ_BYTES)]
+    rest = b""
+    with open("/proc/kallsyms", "rb", buffering=0) as file:
+        while size := os.readv(file.fileno(), parts):
+            lines, newline, rest = (rest + room[:size]).rpartition(b"\n")
+            yield code_symbols(lines + newline)
+
+
+class EarlyKallsyms:
+    """Reads on another core, from now. The kernel takes half as long to print its symbols as Python
+    does to import the recorder."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._thread = threading.Thread(target=self._read, daemon=True)
+        if len(os.sched_getaffinity(0)) > 1:
+            with suppress(RuntimeError):  # there is no thread to be had
+                self._thread.start()
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._pieces)
+
+    def take(self) -> Iterable[bytes]:
+        """Returns what `read_kallsyms` does."""
+        if self._thread.is_alive():
+            self._thread.join()
+        pieces, self._pieces = self._pieces, []
+        return pieces or read_kallsyms()
+
+    def _read(self) -> None:
+        with suppress(OSError, MemoryError):
+            self._pieces = list(read_kallsyms()) if kallsyms_visible() else []
 
 
 def code_symbols(lines: bytes) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from gatorpy.formats.stream import limits
@@ -15,11 +15,12 @@ from gatorpy.formats.stream.limits import (
     MAX_KALLSYMS_LINES,
     over_limit,
 )
+from gatorpy.frozen import mutable
 from gatorpy.read.python_code import PythonCode
 from gatorpy.read.values import binary_value, number, optional, task_id, word
 from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.jit import JitSymbols
-from gatorpy.symbols.source.lines import SourceLine
+from gatorpy.symbols.table import SourceLine
 
 # The recorder remembers which files it has written until it has 65,536, and then starts again.
 _REMEMBERED_FILES = (1 << 16) + 2
@@ -27,7 +28,7 @@ _FILE_BYTES = 512
 NO_LINE = "its debug information does not cover those addresses"
 
 
-@dataclass
+@mutable
 class PackedNames:
     """The names that a packed capture holds for one binary, by offset."""
 
@@ -41,7 +42,7 @@ class PackedNames:
     is_unverified: bool = False
 
 
-@dataclass
+@mutable
 class CodeMetadata:
     """What the capture says about code. Each `read_…` method takes the body of that kind of frame,
     and raises if it is malformed."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gatorpy.arrays.table import Array, Schema
+from gatorpy.arrays.table import Array, Schema, distinct
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.read.batches import BatchMaker
 from gatorpy.read.metadata import Metadata
@@ -62,8 +62,8 @@ class Pins:
 
 
 def _ids(columns: list[_Column]) -> Array:
-    ids = (np.unique(table[name][is_id] >> shift) for table, name, is_id, shift in columns)
-    return np.unique(np.concatenate([np.zeros(0, np.int64), *ids]))
+    ids = (distinct(table[name][is_id] >> shift) for table, name, is_id, shift in columns)
+    return distinct(np.concatenate([np.zeros(0, np.int64), *ids]))
 
 
 class Eviction:

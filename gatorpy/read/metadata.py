@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from itertools import filterfalse
 from typing import Any
 
@@ -15,7 +15,7 @@ from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.formats.stream.framing import Body
 from gatorpy.formats.stream.limits import MAX_COUNTS, MAX_SAMPLE_COUNTERS, over_limit
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
-from gatorpy.frozen import frozen
+from gatorpy.frozen import frozen, mutable
 from gatorpy.read.code_metadata import CodeMetadata
 from gatorpy.read.values import (
     amount,
@@ -66,7 +66,7 @@ class SensorInfo:
     normal: float | None  # its value when nothing is throttled
 
 
-@dataclass
+@mutable
 class SensorMetadata:
     """What the capture says about sensors. Each `read_…` method takes the body of that kind of
     frame, and raises if it is malformed."""
@@ -184,7 +184,7 @@ class Trailer:
     exit_code: int | None
 
 
-@dataclass
+@mutable
 class Metadata:
     """What the capture says about the machine and the recording. Each `read_…` method takes the
     body of that kind of frame, and raises if it is malformed."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from gatorpy.arrays.table import Array, ragged
 from gatorpy.formats.kernel.perf_abi import Attr, Sample
 from gatorpy.formats.stream.limits import MAX_NUMBER
+from gatorpy.frozen import mutable
 
 _NOT_A_HEADER = np.uint64(0x0007_0000_FFFF_FF80)  # a type is small, and a size is whole words
 _SMALLEST = np.uint64(8 << 48)
@@ -143,7 +143,7 @@ def _length(field: Sample, first: Array, event: Layout) -> Array | int:
     return length
 
 
-@dataclass
+@mutable
 class SampleFields:
     """Values, or for the parts that vary in length, where they lie among the words."""
 

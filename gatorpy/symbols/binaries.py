@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,15 +16,17 @@ from gatorpy.arrays.table import Array
 from gatorpy.symbols.elf import DYNSYM, SYMTAB, X86_64, Elf, Segment
 from gatorpy.symbols.files import Changed, Damaged, File
 from gatorpy.symbols.go_table import GoFunction, GoTable, read_go_table
-from gatorpy.symbols.packages import debug_package
 from gatorpy.symbols.places import MOST_ENTRIES, Places
 from gatorpy.symbols.plt import Plt
 from gatorpy.symbols.search import Binary, Miss, Search
-from gatorpy.symbols.source.lines import Lines, SourceLine, has_dwarf
 from gatorpy.symbols.symtab import Functions, SymbolTable, read_mini_debug_info, read_table
+from gatorpy.symbols.table import SourceLine
 from gatorpy.symbols.unwind.code import PagedCode
-from gatorpy.symbols.unwind.finder import RuleFinder
 from gatorpy.symbols.unwind.machines import BY_ELF_NUMBER
+
+if TYPE_CHECKING:
+    from gatorpy.symbols.source.lines import Lines
+    from gatorpy.symbols.unwind.finder import RuleFinder
 
 __all__ = ["Binary", "BinarySymbols", "Places"]
 
@@ -282,6 +285,8 @@ class BinarySymbols:
     @cached_property
     def _finder(self) -> RuleFinder | None:
         """Damage to its tables is reported where stacks are unwound."""
+        from gatorpy.symbols.unwind.finder import RuleFinder
+
         machine = BY_ELF_NUMBER.get(self.machine) if self.machine else None
         return RuleFinder(PagedCode(self), machine, lambda _: None) if machine else None
 
@@ -327,7 +332,10 @@ class BinarySymbols:
     @cached_property
     def _lines(self) -> Lines | None:
         for elf in self._files:
-            if has_dwarf(elf) and not elf.is_damaged and isinstance(elf.source, File):
+            has_dwarf = elf.section(".debug_info") and elf.section(".debug_line")
+            if has_dwarf and not elf.is_damaged and isinstance(elf.source, File):
+                from gatorpy.symbols.source.lines import Lines
+
                 return Lines(elf, elf.source, self._functions.aliases)
         return None
 
@@ -337,6 +345,8 @@ class BinarySymbols:
         if self._binary.path == b"[vdso]":
             return _VDSO if self._code else _NO_VDSO
         if self._code:
+            from gatorpy.symbols.packages import debug_package
+
             package = debug_package(self._code, self._files.path, self._files.roots)
             which = f" (the package {package})" if package else ""
             server = "" if self._places.debuginfod.is_set else " set DEBUGINFOD_URLS,"

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gatorpy.arrays.table import Array
+from gatorpy.arrays.table import Array, among, distinct, rows_at
 from gatorpy.symbols.table import demangle, find_ranges
 from gatorpy.text.words import decode_name
 
@@ -16,6 +16,8 @@ KERNEL = "[kernel]"
 # A module's symbols can include ARM's marks for code and data, and the assembler's own labels.
 _LINE = re.compile(rb"^([0-9a-f]{1,16}) (\w) (?!\$|\.L)(\S+)(?:\t(\S+))?", re.MULTILINE)
 _MOST_DIGITS = 16
+_NO_DIGIT, _NOT_DIGITS = 0x10, np.uint64(0x1010_1010_1010_1010)
+_DIGITS = bytes(b"0123456789abcdef".find(byte) % (_NO_DIGIT + 1) for byte in range(256))
 _END_OF_CODE = (b"_etext", b"_einittext", b"__exittext_end")
 # Code that the kernel generates lies among more of its kind that has no symbol, as seccomp filters.
 _GENERATED = (b"[bpf]", b"[__builtin__")
@@ -37,7 +39,7 @@ class KernelSymbols:
         """`gaps` are the places in `kallsyms` where lines may be missing. `extents` has the
         sizes of generated code, by address."""
         self._extents = extents or {}
-        places, addresses = _addresses(kallsyms)
+        places, ends, addresses = _addresses(kallsyms)
         # A symbol would run on over the missing ones. A module's come in no order of address.
         self._doubted: set[bytes] = set()  # addresses, and modules
         for after in np.searchsorted(places, list(gaps)).tolist():
@@ -48,6 +50,7 @@ class KernelSymbols:
         order = np.argsort(addresses, kind="stable")
         order = order[addresses[order] > 0]
         self._kallsyms, self._places, self._starts = kallsyms, places[order], addresses[order]
+        self._ends = ends[order]
         self._lines: dict[int, tuple[bytes, ...]] = {}
         self._modules = modules
 
@@ -60,12 +63,12 @@ class KernelSymbols:
         """Returns the part of kallsyms that names whichever of these are addresses."""
         if not len(self._starts):
             return b""
-        words = np.unique(words[words >= self._starts[0]])
+        words = distinct(words[words >= self._starts[0]])
         addresses = np.append(words, words - np.uint64(1))  # a caller is named by its call
         found = find_ranges(self._starts, self._starts + _LONGEST_FUNCTION, addresses)
-        is_kept = np.isin(self._starts, self._starts[found[found >= 0]])
+        is_kept = among(self._starts, self._starts[found[found >= 0]])
         lines = {self._line_at(index)[2:] for index in np.flatnonzero(is_kept).tolist()}
-        alike = np.flatnonzero(np.isin(self._ending_keys, self._ending_keys[is_kept])).tolist()
+        alike = np.flatnonzero(among(self._ending_keys, self._ending_keys[is_kept])).tolist()
         is_kept[[index for index in alike if self._line_at(index)[2:] in lines]] = True
         matches = (_LINE.match(self._kallsyms, at) for at in np.sort(self._places[is_kept]))
         return b"".join(match[0] + b"\n" for match in matches if match)
@@ -113,9 +116,7 @@ class KernelSymbols:
     @cached_property
     def _ending_keys(self) -> Array:
         """Returns a key for each line, shared by lines with the same name and module."""
-        text = np.frombuffer(self._kallsyms + b"\n", np.uint8)
-        newlines = np.flatnonzero(text == ord("\n"))
-        ends = newlines[np.searchsorted(newlines, self._places)]
+        text, ends = np.frombuffer(self._kallsyms, np.uint8), self._ends
         names = self._places + len(self._line_at(0)[0]) + 3
         keys: Array = (ends - self._places).astype(np.int32)
         for step in range(1, 5):
@@ -123,26 +124,30 @@ class KernelSymbols:
         return keys
 
 
-def _addresses(kallsyms: bytes) -> tuple[Array, Array]:
-    """Returns the start of each line that `_LINE` matches, and its address."""
+def _addresses(kallsyms: bytes) -> tuple[Array, Array, Array]:
+    """Returns the start and end of each line that `_LINE` matches, and its address."""
     text = np.frombuffer(kallsyms + b"\n" * (_MOST_DIGITS + 6), np.uint8)
     places = np.append(0, np.flatnonzero(text[: len(kallsyms)] == ord("\n")) + 1)
-    values = np.array([b"0123456789abcdef".find(byte) for byte in range(256)], np.int8)
-    addresses: Array = np.zeros(len(places), np.uint64)
-    ends = places.copy()
-    for _ in range(_MOST_DIGITS):
-        digits = values.take(text.take(ends))
-        is_digit = digits >= 0
-        addresses = np.where(is_digit, addresses << np.uint64(4) | digits.view(np.uint8), addresses)
-        ends += is_digit
+    firsts = rows_at(text, places, _MOST_DIGITS).tobytes().translate(_DIGITS)
+    digits = np.frombuffer(firsts, np.uint8).reshape(-1, _MOST_DIGITS)
+    widths = np.full(len(places), _MOST_DIGITS)
+    halves = digits.view(np.uint64)
+    short = np.flatnonzero((halves[:, 0] | halves[:, 1]) & _NOT_DIGITS)
+    widths[short] = (digits[short] == _NO_DIGIT).argmax(axis=1)
+    pairs = digits.view("<u2").ravel() & 0x0F0F
+    addresses = (pairs << 4 | pairs >> 8).astype(np.uint8).view(">u8").astype(np.uint64)
+    addresses >>= (4 * (_MOST_DIGITS - widths)).astype(np.uint64)
+    ends = places + widths
 
     def has(distance: int, pattern: bytes) -> Array:
-        fits = np.array([bool(re.match(pattern, bytes([byte]))) for byte in range(256)])
-        return np.asarray(fits[text[ends + distance]])
+        fits = np.zeros(256, bool)
+        fits[list(b"".join(re.findall(pattern, bytes(range(256)))))] = True
+        return np.asarray(fits.take(text.take(ends + distance)))
 
     is_symbol = (ends > places) & has(0, b" ") & has(1, rb"\w") & has(2, b" ") & has(3, rb"[^\s$]")
     is_symbol &= ~(has(3, rb"\.") & has(4, b"L"))
-    return places[is_symbol], addresses[is_symbol]
+    line_ends = np.append(places[1:] - 1, len(kallsyms))
+    return places[is_symbol], line_ends[is_symbol], addresses[is_symbol]
 
 
 def _is_border(name: bytes) -> bool:

@@ -16,7 +16,7 @@ _NAME = re.compile(r"[\w][\w.+-]{0,100}")
 _NOTE_HEADER_BYTES = 16
 # Debian's name is PACKAGE-dbgsym, but for these.
 _DEBIAN_EXCEPTIONS = re.compile(r"(libc6)|(?:lib)?(python3\.\d+)(?:-minimal|-stdlib)?")
-_ALIKE = 5  # letters at the start of a file's name, which its package's tends to have too
+_HINT = re.compile(r"[^._-]{1,5}")  # a file's or folder's name begins as its package's tends to
 
 
 def debug_package(elf: Elf, path: str, roots: list[str]) -> str | None:
@@ -38,9 +38,13 @@ def debug_package(elf: Elf, path: str, roots: list[str]) -> str | None:
 def _dpkg_owner(root: str, path: str) -> str | None:
     # A package can list /lib where that is a link to /usr/lib.
     lines = [b"\n%b\n" % os.fsencode(one) for one in (path, path.removeprefix("/usr"))]
-    hints = [part.removeprefix("lib")[:_ALIKE] for part in path.split("/")[3:]]
-    lists = _dpkg_lists(root)
-    for name, place in sorted(lists, key=lambda one: not any(h and h in one[0] for h in hints)):
+    parts = (_HINT.match(part.removeprefix("lib")) for part in path.split("/")[3:])
+    hints = [part[0] for part in parts if part]
+
+    def likeness(package: tuple[str, str]) -> int:
+        return max((len(hint) for hint in hints if hint in package[0]), default=0)
+
+    for name, place in sorted(_dpkg_lists(root), key=likeness, reverse=True):
         if any(line in _listed_files(place) for line in lines):
             return name
     return None

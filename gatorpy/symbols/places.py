@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from gatorpy.errors import CaptureError
 from gatorpy.frozen import frozen
 from gatorpy.symbols.debuginfod import Debuginfod
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File
 
+StrPath = str | os.PathLike[str]
 MOST_ENTRIES = 200_000
 _MOST_LINKS = 40
 _ID_BYTES = 20  # perf pads or cuts every build ID to this
@@ -36,6 +38,23 @@ class Places:
     @cached_property
     def debuginfod(self) -> Debuginfod:
         return Debuginfod()
+
+
+def checked_places(sysroot: StrPath | None, symbols: StrPath | Iterable[StrPath]) -> Places:
+    """A folder that is mistyped would otherwise pass for one that lacks the binaries."""
+
+    def checked(given: StrPath, flag: str, exists: Callable[[str], bool]) -> str:
+        # A shell leaves the ~ in --flag=~/folder.
+        for path in (os.fspath(given), os.path.expanduser(os.fspath(given).strip())):
+            if exists(path):
+                return os.path.abspath(path)
+        raise CaptureError(f"{flag}: there is no folder {os.fspath(given)}.", "Check its name.")
+
+    several = [symbols] if isinstance(symbols, str | os.PathLike) else symbols
+    return Places(
+        None if sysroot is None else checked(sysroot, "--sysroot", os.path.isdir),
+        tuple(checked(path, "--symbols", os.path.exists) for path in several),
+    )
 
 
 class Tree:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gatorpy.arrays.table import Array
+from gatorpy.arrays.table import Array, among
 from gatorpy.symbols.elf import AARCH64, ARM, DYNSYM, I386, RELA, X86_64, Elf, Section
 from gatorpy.symbols.symtab import SymbolTable, read_table
 from gatorpy.symbols.table import find_ranges
@@ -72,7 +72,7 @@ class Plt:
         for section in filter(None, map(self._elf.section, _RELOCATIONS)):
             fields = "slot:w info:w" + (" addend:w" if section.type == RELA else "")
             rows = self._elf.table(self._elf.contents(section), fields)
-            for slot, info, *addend in rows[np.isin(rows["slot"], self._stubs[2])].tolist():
+            for slot, info, *addend in rows[among(rows["slot"], self._stubs[2])].tolist():
                 found[slot] = (info, addend[0] if addend else None)
         return found
 

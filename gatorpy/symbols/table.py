@@ -1,15 +1,23 @@
-"""Tables of named address ranges, and the demangling of their names."""
+"""What addresses are known by: tables of named ranges, demangled names and source lines."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gatorpy.arrays.table import Array
+from gatorpy.arrays.table import Array, union
 
 try:
     import multi_demangle
 except ImportError:  # it has no wheel for some machines, where names then stay mangled
     multi_demangle = None  # type: ignore[assignment,unused-ignore]
+
+
+class SourceLine(NamedTuple):
+    function: str | None
+    file: str | None
+    line: int | None
 
 
 def demangle(name: str, with_parameters: bool = False) -> str:
@@ -38,7 +46,7 @@ def flatten(starts: Array, ends: Array) -> tuple[Array, Array, Array]:
     overlaps = np.flatnonzero(np.maximum.accumulate(ends)[:-1] > starts[1:])
     if not len(overlaps):
         return starts, ends, owners
-    involved = np.union1d(overlaps, overlaps + 1)
+    involved = union(overlaps, overlaps + 1)
     resumed: list[tuple[int, int, int]] = []
     enclosing: list[tuple[int, int]] = []  # end and index, the innermost last
     rows = zip(starts[involved].tolist(), ends[involved].tolist(), involved.tolist(), strict=True)

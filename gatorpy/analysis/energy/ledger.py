@@ -16,7 +16,7 @@ from gatorpy.analysis.timeline.cpu_states import CpuStates
 from gatorpy.analysis.timeline.sensors import SensorSpans
 from gatorpy.analysis.timeline.slices import Slices
 from gatorpy.analysis.timeline.spans import Levels, counted, cut
-from gatorpy.arrays.table import Array, Sums, Table, groups, joined
+from gatorpy.arrays.table import Array, Sums, Table, distinct, groups, joined
 from gatorpy.formats.stream.roles import Role
 from gatorpy.model.rows import Row
 from gatorpy.read.batches import Batch
@@ -303,7 +303,7 @@ class Ledger:
         if not len(samples):
             return np.full(len(labels), -1)
         samples = samples[np.lexsort((samples.time_ns, samples.label))]
-        moments = np.unique(np.append(samples.time_ns, times_ns))
+        moments = distinct(np.append(samples.time_ns, times_ns))
         known = (samples.label << 32) + np.searchsorted(moments, samples.time_ns)
         after = np.searchsorted(known, (labels << 32) + np.searchsorted(moments, times_ns))
         sides = np.stack((after - 1, after)).clip(0, len(samples) - 1)

@@ -13,7 +13,7 @@ from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.table import Array, Table, ragged, ranked
 from gatorpy.frozen import frozen
 from gatorpy.read.reader import Reader
-from gatorpy.symbols.source.lines import SourceLine
+from gatorpy.symbols.table import SourceLine
 
 _Key = TypeVar("_Key", bound=Hashable)
 

@@ -16,7 +16,7 @@ from gatorpy.analysis.query import Query
 from gatorpy.analysis.timeline.counted import counted_samples
 from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.series import Series
-from gatorpy.arrays.table import Array, Table, groups
+from gatorpy.arrays.table import Array, Table, distinct, groups
 from gatorpy.model.metrics import METRICS, Formula, Metric, comparable, design_of
 from gatorpy.model.rows import Counts
 from gatorpy.read.batches import Batch
@@ -83,7 +83,7 @@ class CountSums:
         return self._cells.keys.view(np.int64) >> _CLUSTER_BITS + 1
 
     def whole(self) -> Counts:
-        stacks = np.unique(self.stacks)
+        stacks = distinct(self.stacks)
         return self.rows(stacks, 0 * stacks, 1, by_steady=False)[0]
 
     def for_ipc(self, stacks: Array) -> Array | None:

@@ -10,7 +10,7 @@ import numpy as np
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.counted import Counted, counted_samples
 from gatorpy.analysis.timeline.spans import Levels
-from gatorpy.arrays.table import Array, Schema, groups, joined
+from gatorpy.arrays.table import Array, Schema, distinct, groups, joined
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import CounterReading
@@ -93,7 +93,7 @@ class SampledRates:
         for cpu, place in sorted(self._counted):
             own = np.flatnonzero(rows.cpu == cpu)
             steps = (rows.time_ns[own] // self._step_ns).clip(min=first)
-            edges = np.unique(np.concatenate(([first, last], steps, steps + 1)))
+            edges = distinct(np.concatenate(([first, last], steps, steps + 1)))
             rises = rows.counts[own, place].clip(min=0)
             rates = np.bincount(np.searchsorted(edges, steps), rises, len(edges))[:-1] * 1e9
             edges_ns = edges * self._step_ns

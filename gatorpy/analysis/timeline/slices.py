@@ -8,16 +8,17 @@ counters also counts the switches, so it vouches for the time since the last one
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.spans import Spans
 from gatorpy.analysis.timeline.ticks import Queues, all_ticks, sample_periods_ns
-from gatorpy.arrays.table import Array, groups, joined
+from gatorpy.arrays.table import Array, groups, joined, union
 from gatorpy.formats.ids import Tid
 from gatorpy.formats.stream.roles import Role, Scope
+from gatorpy.frozen import mutable
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import CounterReading, Counting, Hotplug, SideEvent
 from gatorpy.read.tables import Switches
@@ -42,7 +43,7 @@ class CountedSlices(Slices):
     counts: Array  # how far each counter rose; or NOT_COUNTED, or UNREAD
 
 
-@dataclass
+@mutable
 class _Open:
     """A time slice that has not ended. It holds no label, since eviction changes those."""
 
@@ -103,7 +104,7 @@ class TimeSlices:
         self.by_cpu, steps = {}, self._steps(batch)
         switched, none = dict(groups(batch.switches.cpu)), np.zeros(0, np.int64)
         if not self._is_system:
-            tids = np.union1d(batch.switches.prev_tid, batch.switches.next_tid).tolist()
+            tids = union(batch.switches.prev_tid, batch.switches.next_tid).tolist()
             self._switched = {*filter(self._reader.tasks.knows, self._switched), *tids}
         for cpu in sorted({*switched, *steps, *self._open, *self._offline_since, *self._paused}):
             self._ended, places, done = [], switched.get(cpu, none), 0

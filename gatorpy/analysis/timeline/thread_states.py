@@ -19,7 +19,7 @@ from gatorpy.analysis.timeline.thread_events import (
     thread_events,
     why_no_states,
 )
-from gatorpy.arrays.table import Array, Table, empty_table, joined
+from gatorpy.arrays.table import Array, Table, empty_table, joined, union
 from gatorpy.formats.kernel.sideband import Exit, Fork
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import Batch
@@ -121,7 +121,7 @@ class ThreadStates:
         self._meet(*[empty_table("label time_ns")] * 2)
         known = self._firsts.of(self._reader.tasks.labels_now())
         is_alive = self._threads.exit_ns[known] >= self.gaps.settled_ns - _LINGERING_NS
-        return np.union1d(known[is_alive], self._firsts.of(self._held.label))
+        return union(known[is_alive], self._firsts.of(self._held.label))
 
     def pin(self, pins: Pins) -> None:
         tasks, held, kept = self._reader.tasks, self._held, self.lasting()

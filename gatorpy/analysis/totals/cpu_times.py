@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gatorpy.analysis.timeline.slices import NO_SWITCH, OFFLINE, CountedSlices, 
 from gatorpy.analysis.timeline.spans import lengths_in, own_lengths
 from gatorpy.arrays.table import Array, Sums
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.frozen import mutable
 from gatorpy.model.tasks import Thread
 from gatorpy.read.batches import Batch
 from gatorpy.read.tables import Switches
@@ -57,7 +58,7 @@ class ExitCounts:
         return shares
 
 
-@dataclass
+@mutable
 class CpuTotals:
     busy_ns: int = 0
     idle_ns: int = 0

@@ -18,7 +18,7 @@ from gatorpy.analysis.timeline.spans import FOREVER, Spans, covered_by
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
 from gatorpy.arrays.spool import Spool
-from gatorpy.arrays.table import Array, Sums, Table, empty_table, joined
+from gatorpy.arrays.table import Array, Sums, Table, distinct, empty_table, joined
 from gatorpy.formats.stream.roles import Role
 from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
@@ -190,7 +190,7 @@ class CriticalPath:
         earlier window will count it."""
         if not len(paths):
             return
-        threads, first_ns = np.unique(paths.thread), int(paths.start_ns.min())
+        threads, first_ns = distinct(paths.thread), int(paths.start_ns.min())
         length_ns = int(paths.end_ns.max()) - first_ns
 
         def apart(owners: Array, times_ns: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gatorpy.analysis.timeline.spans import Spans, counted, covered_by, lengths_
 from gatorpy.analysis.timeline.thread_states import State
 from gatorpy.analysis.timeline.usage import UsageSteps
 from gatorpy.arrays.table import Array, Sums
+from gatorpy.frozen import mutable
 from gatorpy.model.cgroups import lineage
 from gatorpy.model.tasks import Process
 from gatorpy.read.batches import Batch
@@ -28,7 +29,7 @@ _BIN_NS, _MOST_BINS = 20_000_000, 1 << 22
 _MOST_KILLS = 100
 
 
-@dataclass
+@mutable
 class Used:
     peak_rss_bytes: int = 0
     is_final: bool = False  # its exit gave these, so they lack nothing

@@ -8,7 +8,7 @@ from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.thread_states import State
 from gatorpy.analysis.timeline.ticks import all_ticks, blocked_samples
 from gatorpy.analysis.totals.wall_time import WallTime
-from gatorpy.arrays.table import Sums
+from gatorpy.arrays.table import Sums, distinct
 from gatorpy.formats.stream.ticks import TickFlag
 from gatorpy.read.batches import Batch
 from gatorpy.read.samples import RUNNING
@@ -68,5 +68,5 @@ class TickTimes:
             np.append(seen_ns, starts_ns),
             np.append(ends_ns, seen_ns),
             np.append(states, np.full(len(ticks), State.RUNNING)),
-            np.unique(ends_ns)[-_RECENT_TICKS:],
+            distinct(ends_ns)[-_RECENT_TICKS:],
         )

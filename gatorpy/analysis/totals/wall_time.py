@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gatorpy.analysis.timeline.thread_states import State
-from gatorpy.arrays.table import Array
+from gatorpy.arrays.table import Array, union
 
 
 class WallTime:
@@ -25,7 +25,7 @@ class WallTime:
         starts, ends, still_open, _ = np.split(
             places, np.cumsum([len(starts_ns), len(ends_ns), len(open_ns)])
         )
-        kept, count = np.union1d(still_open, [0, len(edges_ns) - 1]), len(edges_ns)
+        kept, count = union(still_open, [0, len(edges_ns) - 1]), len(edges_ns)
         covered = []
         for state, before_ns in enumerate(self._covered_ns):
             some = states <= state

@@ -20,8 +20,8 @@ from gatorpy.model.rows import AnnotatedRow, Json
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import FIRST_BINARY, KERNEL, PYTHON
 from gatorpy.symbols.binaries import BinarySymbols
-from gatorpy.symbols.source.lines import SourceLine
 from gatorpy.symbols.source.text import SourceText, candidates, read_source
+from gatorpy.symbols.table import SourceLine
 from gatorpy.text.words import format_size
 
 _NO_SKID = 2  # of perf's precise_ip

@@ -15,7 +15,7 @@ from gatorpy.errors import CaptureError
 from gatorpy.model.rows import AnnotatedRow, Counts, Json
 from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import FIRST_BINARY
-from gatorpy.symbols.source.lines import SourceLine
+from gatorpy.symbols.table import SourceLine
 
 _Key = TypeVar("_Key", bound=Hashable)
 

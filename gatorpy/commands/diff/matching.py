@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from gatorpy.analysis.query import GROUPINGS, Subject
 from gatorpy.arrays.table import Array, Table
 from gatorpy.commands.diff.code_matching import CodeMatching
 from gatorpy.commands.diff.costs import Costs
+from gatorpy.frozen import mutable
 from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.rows import DiffRow
 from gatorpy.read.metadata import CpuInfo
@@ -25,7 +26,7 @@ _NO_CODE = ("[cut]", "[missing frames]", "[unsampled]")  # these change with the
 Stacks = dict[tuple[str, ...], float]
 
 
-@dataclass
+@mutable
 class Matching:
     """The lists have an entry for each capture."""
 

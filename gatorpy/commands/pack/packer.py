@@ -8,10 +8,6 @@ from dataclasses import replace
 import msgpack
 import numpy as np
 
-from gatorpy.analysis.driver import Driver
-from gatorpy.analysis.profile.profiles import Profiles
-from gatorpy.analysis.profile.quality import Quality
-from gatorpy.analysis.query import Query
 from gatorpy.arrays.table import Array, Table, distinct, groups, joined, ragged
 from gatorpy.commands.pack.time_cut import TimeCut
 from gatorpy.commands.pack.workload_cut import WorkloadCut
@@ -19,7 +15,7 @@ from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import Record, Sample
 from gatorpy.formats.stream import compression
 from gatorpy.formats.stream.framing import Body, Frame, Kind
-from gatorpy.formats.stream.roles import WITH_STACKS, CallGraph, Role, Scope
+from gatorpy.formats.stream.roles import WITH_STACKS, Role, Scope
 from gatorpy.formats.stream.spares import Encoder
 from gatorpy.formats.stream.ticks import FLAGS_AT, TickFlag
 from gatorpy.read.batches import Batch
@@ -29,7 +25,8 @@ from gatorpy.read.records import decode_samples, record_words
 from gatorpy.read.samples import Depth
 from gatorpy.read.spaces import PYTHON
 from gatorpy.read.tables import Records, Samples
-from gatorpy.symbols.source.lines import SourceLine
+from gatorpy.symbols.source.lines import expect_requests
+from gatorpy.symbols.table import SourceLine
 
 _U = np.uint64
 _NAMES_IN_A_FRAME = 2000
@@ -77,8 +74,7 @@ class Packer:
         self._hider = next((cut for cut in cuts if isinstance(cut, WorkloadCut)), None)
         if self._hider:
             self._hider.follow(reader)
-        self._driver = Driver(reader)
-        self._profiles = self._driver.need(Profiles, Query("function"), with_unsampled=False)
+        self.on_batch: Callable[[Batch], None] = lambda _: None
         self._frames: Array = np.zeros(0, np.int8)  # of stacks: `_NEEDED`, `_NAMED` or 0
         self._omitted_chains: dict[int, Array] = {}  # by thread: its last, if that was left out
         self._written = 0
@@ -102,6 +98,7 @@ class Packer:
 
     def frames(self) -> Iterator[Frame]:
         """The `data` of those that it makes is not compressed."""
+        expect_requests()
         header = self._reader.header | {"packed": True}
         yield self._numbered(
             Kind.HEADER.value, header | ({"workload_only": True} if self._hider else {}), 0
@@ -114,7 +111,7 @@ class Packer:
             if isinstance(step, Batch):
                 if reader.on_progress:
                     reader.on_progress(reader)
-                self._driver.add(step)
+                self.on_batch(step)
                 new, waiting = list(self._among(step, waiting)), []
                 held += new
                 held_bytes += sum(_FRAME_BYTES + len(body.get("data", b"")) for _, body, _ in new)
@@ -133,13 +130,6 @@ class Packer:
         yield from self._release(held)
         if self._reader.on_progress:
             self._reader.on_progress(None)
-
-    def warnings(self) -> list[str]:
-        """What could not be put in. Call after `frames`."""
-        quality = Quality(self._reader, self._profiles.chosen())
-        has_stacks = self._reader.meta.stacks.call_graph is not CallGraph.NONE
-        found = self._reader.faults() + quality.name_warnings()
-        return found + (quality.stack_warnings() if has_stacks else [])
 
     def _kept(self, frame: Frame) -> Body | None:
         body: Body | None = self._event(frame.body) if frame.kind == Kind.EVENT else frame.body
@@ -199,7 +189,7 @@ class Packer:
         needed = np.flatnonzero(self._frames == _NEEDED)
         new, self._frames[needed] = stacks.places_of(needed), _NAMED
         for number, indices in groups(new.binary):
-            binary, offsets = lookup.binary(number), np.unique(new.offset[indices])
+            binary, offsets = lookup.binary(number), distinct(new.offset[indices])
             if not (binary.path.startswith(b"/") or number == PYTHON):  # the capture names the rest
                 continue
             names = lookup.names(number, offsets)

@@ -18,7 +18,7 @@ from gatorpy.formats.kernel.syscall_names import syscall_name
 from gatorpy.formats.stream.roles import CallGraph
 from gatorpy.model.rows import Row, Wait
 from gatorpy.read.reader import Reader
-from gatorpy.symbols.source.lines import SourceLine
+from gatorpy.symbols.table import SourceLine
 
 _Heading = tuple[Any, ...]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from gatorpy.analysis.profile.shares import interval
 from gatorpy.analysis.query import GROUPINGS
 from gatorpy.commands.many import Warnings
 from gatorpy.commands.report.call_tree import TreeQuery
+from gatorpy.frozen import mutable
 from gatorpy.model.metrics import ipc
 from gatorpy.model.rows import FIGURES, SUMS, Json, Report
 from gatorpy.read.metadata import CLOCKS
@@ -24,7 +25,7 @@ _SUMS = (*SUMS, "samples", "total_samples", "total_joules", "running_s", "wall_s
 _TIMES = (*CLOCKS, "cpu-time", "blocked-time", "wall-time")
 
 
-@dataclass
+@mutable
 class Amount:
     """A weight in each capture. Its sums give the mean for each second, and that mean's spread."""
 
@@ -38,7 +39,7 @@ class Amount:
         self.times_seconds += weight * duration_s
 
 
-@dataclass
+@mutable
 class MergedRow:
     fields: Json
     amounts: dict[str, Amount] = field(default_factory=dict)  # by kind

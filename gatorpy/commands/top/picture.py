@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from gatorpy.analysis.profile.shares import interval
 from gatorpy.arrays.table import Array
-from gatorpy.frozen import frozen
+from gatorpy.frozen import frozen, mutable
 from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.rows import Json
 from gatorpy.model.tasks import Thread
@@ -19,7 +19,7 @@ Function = tuple[str, str]  # name and binary
 BUSY, IDLE, OFFLINE = "busy", "idle", "offline"
 
 
-@dataclass
+@mutable
 class Interval:
     start_ns: int
     end_ns: int

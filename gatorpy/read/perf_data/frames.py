@@ -6,7 +6,7 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from gatorpy.errors import CaptureError
 from gatorpy.formats.kernel.perf_abi import Misc, Record
 from gatorpy.formats.stream.framing import Body, Frame, Kind
 from gatorpy.formats.stream.roles import Role
+from gatorpy.frozen import mutable
 from gatorpy.read.perf_data import descriptions as describe
 from gatorpy.read.perf_data.binaries import PerfBinaries, replaced_paths
 from gatorpy.read.perf_data.columns import NO_CPU, NO_TIME, Columns, Layouts
@@ -83,7 +84,7 @@ def capture_record(kind: int, misc: int, fields: bytes, trailer: tuple[int, int,
     return HEADER.pack(kind, misc, HEADER.size + len(body)) + body
 
 
-@dataclass
+@mutable
 class TaskRecord:
     """The processes that perf found in /proc as it began, as `process` frames."""
 

@@ -10,18 +10,12 @@ from contextlib import ExitStack, contextmanager
 from itertools import chain
 
 from gatorpy.errors import CaptureError
+from gatorpy.read.perf_data.magic import PIPED_START, directory_refusal
 from gatorpy.read.perf_data.metadata import PerfMetadata
-from gatorpy.read.perf_data.sections import PIPED_START, read_sections
+from gatorpy.read.perf_data.sections import read_sections
 from gatorpy.read.perf_data.walk import Item, Unpacker
 
 _READ_BYTES = 1 << 20
-
-
-def directory_refusal(name: str) -> CaptureError:
-    return CaptureError(
-        f"{name} is of a perf.data directory, which gatorpy can't read.",
-        "Record without --threads. For one made with --kcore, name the file `data` in it.",
-    )
 
 
 class PerfInput:

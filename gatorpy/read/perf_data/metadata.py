@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from itertools import islice
 
 from gatorpy.formats.kernel.perf_abi import EventType, Misc
+from gatorpy.frozen import mutable
 from gatorpy.read.perf_data.events import SMALLEST_ATTR_BYTES, PerfDataEvent
 from gatorpy.read.perf_data.walk import HEADER, Tool
 from gatorpy.text.cpu_list import MAX_CPU, parse_cpu_list
@@ -65,7 +66,7 @@ class _Cursor:
         return _text(self.take(self.number(4)))
 
 
-@dataclass
+@mutable
 class PerfMetadata:
     events: list[PerfDataEvent] = field(default_factory=list)
     ids: dict[int, int] = field(default_factory=dict)  # the kernel's id to an index of `events`

@@ -9,8 +9,6 @@ from gatorpy.frozen import frozen
 from gatorpy.read.perf_data.events import SMALLEST_ATTR_BYTES
 from gatorpy.read.perf_data.metadata import MAX_EVENTS, MAX_IDS, Feature, PerfMetadata
 
-MAGIC = b"PERFILE2"
-PIPED_START = MAGIC + struct.pack("<Q", 16)  # the size of a header that has nothing else
 HEADER_BYTES = 104
 _HEADER = struct.Struct("<16xQQQQQ16x32s")
 _SECTION = struct.Struct("<QQ")

@@ -19,11 +19,6 @@ _TOKEN_FIX = (
 )
 
 
-def is_address(text: str) -> bool:
-    """A file that happens to have such a name stays a file."""
-    return live.has_scheme(text) and not os.path.isfile(text)
-
-
 def connect(text: str) -> socket.socket:
     """Returns once the stream has begun."""
     try:

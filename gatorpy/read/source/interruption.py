@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+
+from gatorpy.frozen import mutable
 
 _is_wanted = False
 
 
-@dataclass
+@mutable
 class Interruption:
     at_s: float | None = None  # by `time.monotonic`
 

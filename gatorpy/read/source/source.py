@@ -10,8 +10,10 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from gatorpy.errors import CaptureError
+from gatorpy.formats.stream import live
 from gatorpy.formats.stream.framing import (
     FORMAT_NAME,
     FORMAT_VERSION,
@@ -22,12 +24,13 @@ from gatorpy.formats.stream.framing import (
     Kind,
 )
 from gatorpy.formats.stream.spares import SYMBOLS, Lost, Repairer
-from gatorpy.read.perf_data.input import PerfInput, directory_refusal
-from gatorpy.read.perf_data.sections import MAGIC, PIPED_START
+from gatorpy.read.perf_data.magic import MAGIC, PIPED_START, directory_refusal
 from gatorpy.read.source import interruption
-from gatorpy.read.source.connection import connect, is_address
 from gatorpy.read.source.read_ahead import SearchedData, read_ahead
 from gatorpy.read.values import number
+
+if TYPE_CHECKING:
+    from gatorpy.read.perf_data.input import PerfInput
 
 _READ_BYTES = 1 << 20
 _AHEAD_BYTES = 4 << 20  # a smaller file is read before a thread would pay
@@ -41,6 +44,11 @@ _FOREIGN = {
 }
 _Pieces = Generator[bytes, None, None]
 _LISTED = 5
+
+
+def is_address(text: str) -> bool:
+    """A file that happens to have such a name stays a file."""
+    return live.has_scheme(text) and not os.path.isfile(text)
 
 
 class Missed:
@@ -156,6 +164,7 @@ class Source:
                 raise CaptureError(f"{self.name} is empty.", "Make a capture with gatorpy record.")
             if start.startswith(MAGIC):
                 from gatorpy.read.perf_data.frames import PerfFrames
+                from gatorpy.read.perf_data.input import PerfInput
 
                 self._perf = PerfInput(self.name)
                 with self._perf.opened(descriptor, start, pieces):
@@ -213,6 +222,8 @@ class Source:
 
     @contextmanager
     def _connected(self) -> Iterator[tuple[int, _Pieces]]:
+        from gatorpy.read.source.connection import connect
+
         def receive() -> bytes:
             with suppress(OSError):  # a connection that breaks is a capture cut short
                 return connection.recv(_READ_BYTES)

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from gatorpy.arrays.table import Array, Table, ragged
+from gatorpy.arrays.table import Array, Table, among, distinct, ragged
 from gatorpy.formats.kernel.perf_abi import Context
 from gatorpy.formats.kernel.syscall_names import syscall_name
 from gatorpy.read.spaces import KERNEL
@@ -89,10 +89,10 @@ def without_switching(words: Array, chains: Table, lookup: Lookup) -> tuple[Arra
     is_frame &= (words[starts] == _U(Context.KERNEL))[:, None]
     is_frame = np.logical_and.accumulate(is_frame, axis=1)
     tops = tops - (places > 0).astype(_U)  # all but the first are return addresses
-    addresses = np.unique(tops[is_frame])
+    addresses = distinct(tops[is_frame])
     names = lookup.kernel.names(addresses) if len(addresses) else []
     switching = addresses[np.array([bool(_SWITCHING.fullmatch(n)) for n, _ in names], bool)]
-    drops = is_frame[:, 1:] & np.isin(tops[:, :-1], switching)
+    drops = is_frame[:, 1:] & among(tops[:, :-1], switching)
     dropped = np.logical_and.accumulate(drops, axis=1).sum(axis=1)
 
     some = np.flatnonzero(is_frame[:, 0])
@@ -105,15 +105,15 @@ def without_switching(words: Array, chains: Table, lookup: Lookup) -> tuple[Arra
 
 def system_calls(stacks: Array, interned: Stacks, lookup: Lookup, machine: str) -> Array:
     """The number of the call that each stack is in, in the kernel's own ABI, or NO_CALL."""
-    distinct, repeats = np.unique(stacks, return_inverse=True)
-    frames, lengths = interned.frames_of(distinct)
+    kinds, repeats = np.unique(stacks, return_inverse=True)
+    frames, lengths = interned.frames_of(kinds)
     places = interned.places_of(frames)
     in_kernel = np.flatnonzero(places.binary == KERNEL)
     addresses, which = np.unique(places.offset[in_kernel], return_inverse=True)
     names = lookup.kernel.names(addresses) if len(addresses) else []
     numbers = np.array([_call(name, machine) for name, _ in names], np.int64)[which]
-    owners = np.repeat(np.arange(len(distinct)), lengths)[in_kernel]
-    calls = np.full(len(distinct), NO_CALL)
+    owners = np.repeat(np.arange(len(kinds)), lengths)[in_kernel]
+    calls = np.full(len(kinds), NO_CALL)
     calls[owners[numbers >= 0]] = numbers[numbers >= 0]  # the outermost is written last
     return np.asarray(calls[repeats])
 

@@ -16,7 +16,7 @@ from gatorpy.read.spaces import FIRST_BINARY, PYTHON, Binaries
 from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
 from gatorpy.symbols.jit import JitSymbols, address_of
 from gatorpy.symbols.kernel import KernelSymbols
-from gatorpy.symbols.source.lines import SourceLine
+from gatorpy.symbols.table import SourceLine
 
 _Answer = TypeVar("_Answer")
 _NO_JIT_MAP = (

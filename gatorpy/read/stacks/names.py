@@ -14,7 +14,7 @@ from gatorpy.frozen import frozen
 from gatorpy.read.spaces import FIRST_BINARY, KERNEL, PYTHON
 from gatorpy.read.stacks.lookup import Lookup
 from gatorpy.read.stacks.stacks import Stacks
-from gatorpy.symbols.source.lines import SourceLine
+from gatorpy.symbols.table import SourceLine
 
 
 @frozen

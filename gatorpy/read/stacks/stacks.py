@@ -10,7 +10,7 @@ import numpy as np
 
 from gatorpy.arrays.hashes import hash_runs, mix
 from gatorpy.arrays.numbering import Numbering
-from gatorpy.arrays.table import Array, Table, ragged
+from gatorpy.arrays.table import Array, Table, distinct, ragged
 from gatorpy.formats.kernel.perf_abi import Context
 from gatorpy.formats.stream.python_frames import FRAME_BITS, IN_CHAIN
 from gatorpy.formats.stream.roles import ChainMark
@@ -135,7 +135,7 @@ class Stacks:
             return np.asarray(is_python | (outermost[owners] < 0))
         is_folded = np.append(is_python[1:], False) & ~is_python
         is_called = np.arange(len(owners)) < outermost[owners]
-        for binary in np.unique(binaries[is_folded]).tolist():
+        for binary in distinct(binaries[is_folded]).tolist():
             # A program that has the interpreter linked into it keeps its other functions.
             if _ONLY_INTERPRETER.search(self._binaries.all[binary].path):
                 is_folded |= is_called & (binaries == binary)

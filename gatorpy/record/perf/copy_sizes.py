@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gatorpy.events.plan import LEAF_BYTES, Planned, Recording, Sampling
 from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY, EventType
 from gatorpy.formats.kernel.registers import chain_mask, unwinding_mask
 from gatorpy.formats.stream.roles import CallGraph, Role
+from gatorpy.frozen import mutable
 from gatorpy.linux.perf.perf_event import PerfEvent
 
 _LATENESS_S = 0.03  # a ring should hold this long of samples
@@ -26,7 +27,7 @@ _SIZED_AS = {Role.EVENT_SAMPLER: Role.SAMPLER, Role.WAKER: Role.SLEEP}
 _SPEEDUPS = {10: 6 << 10, 4: 4 << 10}  # of the rate, each with the least copy that it must allow
 
 
-@dataclass
+@mutable
 class Demand:
     """The stack sizes that one event's samples needed in one drain of a ring."""
 

@@ -18,6 +18,7 @@ from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.roles import CallGraph, Scope
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
+from gatorpy.linux.kernel_code import EarlyKallsyms
 from gatorpy.linux.machine import Machine, announced_khz, read_machine
 from gatorpy.linux.perf.perf_event import ANY, deepest_chain
 from gatorpy.record.access import settle_access
@@ -89,7 +90,11 @@ def plan_brake(recording: Recording, machine: Machine, ring_bytes: int) -> Brake
 
 class PerfEngine:
     def __init__(
-        self, options: RecordOptions, helper: socket.socket | None, recorder: Recorder
+        self,
+        options: RecordOptions,
+        helper: socket.socket | None,
+        kallsyms: EarlyKallsyms,
+        recorder: Recorder,
     ) -> None:
         """`helper` is the process that will run the command, if there is one."""
         self._recorder, writer, notices, table = (
@@ -109,6 +114,7 @@ class PerfEngine:
             writer.put(Kind.ENERGY_MODEL, energy_model(is_system and bool(recording.tracepoints)))
         source = open_source(options.sensor, notices, recorder.resources)
         recorder.prepare(self._target, source, is_system, recording.sees_kernel)
+        recorder.snapshot.early_kallsyms = kallsyms
         recorder.snapshot.follow_execs()
 
         self._sizes = sizes = CopySizes(recording, is_blocking=options.block)

@@ -10,13 +10,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import trio
 
 from gatorpy.formats.ids import Pid, as_pid
 from gatorpy.formats.kernel.sideband import Fork
 from gatorpy.formats.stream.framing import Body, Kind
+from gatorpy.frozen import mutable
 from gatorpy.linux import cgroups, own_process, processes, usage
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.files import read_text
@@ -36,7 +37,7 @@ _PATIENCE_S = 1.0
 _NEVER = 1 << 63
 
 
-@dataclass
+@mutable
 class _Watched:
     written: Body = field(default_factory=dict)
     fdinfos: list[str] | None = None

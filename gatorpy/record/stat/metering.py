@@ -6,11 +6,12 @@ import os
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import trio
 
+from gatorpy.frozen import mutable
 from gatorpy.linux import cgroups
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.sensors.sensor import ENERGY, POWER
@@ -34,7 +35,7 @@ def cgroup_fields(path: str | None) -> dict[str, Any]:
     return {"cgroup": text, "name": text and cgroup_name(text)}
 
 
-@dataclass
+@mutable
 class Energy:
     """The energy of one interval or run. It is final once readings have passed its end."""
 
@@ -55,7 +56,7 @@ class Energy:
         return both
 
 
-@dataclass
+@mutable
 class _Window:
     start_ns: int
     energy: Energy

@@ -15,13 +15,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
-from functools import partial
-from typing import NamedTuple
 
 from gatorpy.symbols.elf import Elf
 from gatorpy.symbols.files import Damaged, File
 from gatorpy.symbols.source.discarded import discarded_end
-from gatorpy.symbols.table import demangle
+from gatorpy.symbols.table import SourceLine, demangle
 from gatorpy.text.words import decode_name
 
 _LEAST_SECONDS, _SECONDS_PER_MIB = 20.0, 3.0
@@ -56,24 +54,18 @@ class SymbolizerProcess:
         self._lock = threading.Lock()
         atexit.register(self._end)
 
-    def ask(
-        self,
-        setting: object,
-        start: Callable[[], subprocess.Popen[bytes]],
-        limit: Callable[[int], None],
-        request: str,
-        seconds: float,
-    ) -> str:
-        """`start` is called if there is no child, or it was started for another `setting`, and
-        `limit` with its pid. Raises
-        OSError if the child dies, or takes longer than `seconds`."""
+    def start(self) -> None:
+        """Lets it load while the caller does other work."""
+        with self._lock, suppress(*_FAILURES):
+            self._running()
+            self._after(_IDLE_S, self._retire)
+
+    def ask(self, file_bytes: int, request: str, seconds: float) -> str:
+        """Raises OSError if the child dies, or takes longer than `seconds`."""
         with self._lock:
-            if self._child and (setting != self._setting or self._child.poll() is not None):
-                self._end()
-            self._child = child = self._child or start()
-            self._setting = setting
+            child = self._running()
             assert child.stdin and child.stdout
-            limit(child.pid)
+            _limit(child.pid, file_bytes)
             self._after(seconds, child.kill)
             try:
                 child.stdin.write(f"{request}\n".encode())
@@ -85,6 +77,15 @@ class SymbolizerProcess:
                 raise
             self._after(_IDLE_S, self._retire)
             return answer.decode()
+
+    def _running(self) -> subprocess.Popen[bytes]:
+        path = [folder for folder in sys.path if os.path.isabs(folder)]
+        command = [sys.executable, "-I", "-c", _SERVE, *path]
+        setting = command, dict(os.environ)
+        if self._child and (setting != self._setting or self._child.poll() is not None):
+            self._end()
+        self._child, self._setting = self._child or _start(command), setting
+        return self._child
 
     def _after(self, seconds: float, act: Callable[[], None]) -> None:
         if self._timer:
@@ -109,17 +110,13 @@ class SymbolizerProcess:
 _SYMBOLIZER = SymbolizerProcess()
 
 
-class SourceLine(NamedTuple):
-    function: str | None
-    file: str | None
-    line: int | None
-
-
 Frames = tuple[SourceLine, ...]
 
 
-def has_dwarf(elf: Elf) -> bool:
-    return bool(elf.section(".debug_info") and elf.section(".debug_line"))
+def expect_requests() -> None:
+    """Starting the child takes longer than most look-ups, so another core does it ahead."""
+    if (os.cpu_count() or 1) > 1 and importlib.util.find_spec("symbolic"):
+        _SYMBOLIZER.start()
 
 
 class Lines:
@@ -199,11 +196,7 @@ class Lines:
             "key": f"{elf.build_id.hex()} {file.size}" if elf.build_id else repr(file),
             "addresses": [address - base for address in addresses],
         }
-        path = [folder for folder in sys.path if os.path.isabs(folder)]
-        command = [sys.executable, "-I", "-c", _SERVE, *path]
-        setting = command, dict(os.environ)
-        start, limit = partial(_start, command), partial(_limit, size=file.size)
-        answer = _SYMBOLIZER.ask(setting, start, limit, json.dumps(request), self._seconds)
+        answer = _SYMBOLIZER.ask(file.size, json.dumps(request), self._seconds)
         return [_frames(frames) for frames in json.loads(answer)]
 
     def _by_llvm(self, addresses: list[int]) -> list[Frames]:

@@ -21,6 +21,7 @@ _LEAST_KEPT_BYTES = 32 << 10  # a smaller file is indexed sooner than its index 
 
 
 def serve() -> None:
+    importlib.import_module("symbolic")  # before the first request, which may be long in coming
     for request in map(json.loads, sys.stdin):
         path, size, mtime_ns, inode = request["file"]
         table = _table(File(path, size, mtime_ns, tuple(inode)), request["key"])

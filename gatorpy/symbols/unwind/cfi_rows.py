@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gatorpy.frozen import mutable
 from gatorpy.symbols.unwind import expressions
 from gatorpy.symbols.unwind.cursor import Cursor, DamagedTable
 from gatorpy.symbols.unwind.expressions import LOAD, Expression, plus, register_plus
@@ -17,7 +18,7 @@ _Cfa = tuple[int, int, Expression | None]
 _Row = tuple[_Cfa, _Registers]
 
 
-@dataclass
+@mutable
 class Common:
     """A CIE: what the entries of many functions share."""
 
@@ -37,10 +38,19 @@ class CfiRows:
         self._starts = [start]
         self._rows: list[_Row] = []
         self._rules: dict[int, Rule] = {}
-        self._cfa, self._registers = common.first_row[0], dict(common.first_row[1])
+        # Rows share a dict of registers, so a change makes a new one.
+        self._cfa, self._registers = common.first_row
         self._remembered: list[_Row] = []
-        while program.at < program.end:
-            if code := program.byte():
+        data, end, starts, rows = program.data, program.end, self._starts, self._rows
+        while program.at < end:
+            code = data[program.at]
+            program.at += 1
+            if code >> 6 == 1:  # these two are most of a program
+                rows.append((self._cfa, self._registers))
+                starts.append(starts[-1] + (code & 0x3F) * common.code_factor)
+            elif code == 0x0E:
+                self._cfa = self._cfa[0], program.leb(), None
+            elif code:
                 self._run(code, program)
         self.last = (self._cfa, self._registers)
         self._rows.append(self.last)
@@ -59,16 +69,14 @@ class CfiRows:
             self._restore(code & 0x3F)
         elif code >= 0x80:
             self._set(code & 0x3F, program.leb() * common.data_factor)
-        elif code >= 0x40:
-            self._advance(self._starts[-1] + (code & 0x3F) * common.code_factor)
-        elif 0x0C <= code <= 0x0F or code in (0x12, 0x13):
+        elif code in (0x0C, 0x0D, 0x0F, 0x12, 0x13):
             self._define_cfa(code, program)
         elif code == 0x01:
             self._advance(program.pointer(common.encoding))
         elif code <= 0x04:
             self._advance(self._starts[-1] + program.fixed(1 << code - 2) * common.code_factor)
         elif code == 0x0A:
-            self._remembered.append((self._cfa, dict(self._registers)))
+            self._remembered.append((self._cfa, self._registers))
         elif code == 0x0B:
             if not self._remembered:
                 raise DamagedTable("an entry restores a state that it never saved")
@@ -85,7 +93,7 @@ class CfiRows:
             return
         if code in (0x0C, 0x0D, 0x12):
             register = program.leb()
-        if code in (0x0C, 0x0E):
+        if code == 0x0C:
             offset = program.leb()
         elif code != 0x0D:
             offset = program.leb(signed=True) * self._common.data_factor
@@ -102,7 +110,7 @@ class CfiRows:
         elif code == 0x07:
             self._set(register, None)
         elif code == 0x08:
-            self._registers.pop(register, None)
+            self._unset(register)
         elif code == 0x09:
             self._set(register, register_plus(program.leb()))
         elif code == 0x10:
@@ -116,19 +124,23 @@ class CfiRows:
 
     def _set(self, register: int, where: int | Expression | None) -> None:
         if register <= self._machine.pc:
-            self._registers[register] = where
+            self._registers = {**self._registers, register: where}
+
+    def _unset(self, register: int) -> None:
+        self._registers = self._registers.copy()
+        self._registers.pop(register, None)
 
     def _restore(self, register: int) -> None:
         first = self._common.first_row[1]
         if register in first:
-            self._registers[register] = first[register]
+            self._set(register, first[register])
         else:
-            self._registers.pop(register, None)
+            self._unset(register)
 
     def _advance(self, address: int) -> None:
         if address < self._starts[-1]:
             raise DamagedTable("an entry runs backwards")
-        self._rows.append((self._cfa, dict(self._registers)))
+        self._rows.append((self._cfa, self._registers))
         self._starts.append(address)
 
     def _rule_of(self, cfa: _Cfa, registers: _Registers) -> Rule:

@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 
 from gatorpy.arrays.table import Array, ragged
-from gatorpy.symbols.unwind.finder import Arrival
 from gatorpy.symbols.unwind.frames import Frames
 from gatorpy.symbols.unwind.machines import AARCH64, ADDRESS_BITS, ARM, strip_authentication
-from gatorpy.symbols.unwind.rule import Basis
+from gatorpy.symbols.unwind.rule import Arrival, Basis
 from gatorpy.symbols.unwind.rule_cache import RuleCache
 from gatorpy.symbols.unwind.signals import arm_signal_frames
 from gatorpy.symbols.unwind.threads import Ending, Locate, Method

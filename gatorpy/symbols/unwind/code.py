@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Protocol
 
 from gatorpy.arrays.table import Array
 
-_PAGE, _OVERLAP, _PAGES_KEPT = 32 << 10, 64, 16
+_PAGE, _OVERLAP = 16 << 10, 64
+_PAGES_KEPT, _PAGES_KEPT_ALONE = 1024, 16
+Pages = dict[tuple[object, int], bytes]
 
 
 class Code(Protocol):
@@ -32,9 +33,12 @@ class PagedCode:
 
     is_found = True
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, shared: Pages | None = None) -> None:
+        """Binaries that share their pages have much room, which a large one can take most of."""
         self._code = code
-        self._page = lru_cache(_PAGES_KEPT)(lambda n: code.read(n * _PAGE, _PAGE + _OVERLAP))
+        self._pages, self._room = (
+            ({}, _PAGES_KEPT_ALONE) if shared is None else (shared, _PAGES_KEPT)
+        )
 
     def addresses(self, offsets: Array) -> Array:
         return self._code.addresses(offsets)
@@ -48,8 +52,12 @@ class PagedCode:
     def read(self, address: int, size: int) -> bytes:
         if address < 0:
             return b""
-        page, at = divmod(address, _PAGE)
-        data: bytes = self._page(page)[at : at + size]
+        number, at = divmod(address, _PAGE)
+        if (page := self._pages.get(key := (self._code, number))) is None:
+            if len(self._pages) >= self._room:
+                del self._pages[next(iter(self._pages))]
+            page = self._pages[key] = self._code.read(number * _PAGE, _PAGE + _OVERLAP)
+        data = page[at : at + size]
         return data if len(data) == size else self._code.read(address, size)
 
 

@@ -35,6 +35,9 @@ class Cursor:
         return int.from_bytes(self.take(size), "little", signed=signed)
 
     def leb(self, signed: bool = False) -> int:
+        if not signed and self.at < self.end and (value := self.data[self.at]) < 0x80:
+            self.at += 1
+            return value
         value = 0
         for shift in range(0, 70, 7):
             byte = self.byte()

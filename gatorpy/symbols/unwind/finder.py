@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable
-from enum import IntEnum
 from functools import cached_property
 
 from gatorpy.formats.instructions import operand_size
@@ -21,6 +20,7 @@ from gatorpy.symbols.unwind.rule import (
     MAX_OFFSET,
     NO_RULE,
     ROOT_RULE,
+    Arrival,
     Basis,
     Rule,
     frame_pointer_rule,
@@ -88,15 +88,6 @@ def follows_call(code: Code, machine: Architecture, address: int, is_thumb: bool
 
 def _is_indirect_call(x86: bytes) -> bool:
     return x86[0] == 0xFF and x86[1] >> 3 & 7 == 2 and 1 + operand_size(x86[1:]) == len(x86)
-
-
-class Arrival(IntEnum):
-    """How believable it is that a function returns to an address."""
-
-    NEVER = 0
-    PLANTED = 1  # a function's start, which makecontext and Go put at the bottom of new stacks
-    UNSEEN = 2  # mapped code that is not available
-    EXPECTED = 3  # after a call, or a signal's trampoline
 
 
 class RuleFinder:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from gatorpy.frozen import mutable
 from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.decode import aarch64, arm, thumb, x86
 from gatorpy.symbols.unwind.decode.effects import CALL, LEAVE, ZERO, Decoded, Effects, Op
@@ -23,7 +24,7 @@ class Value(NamedTuple):
     offset: int = 0
 
 
-@dataclass
+@mutable
 class PathState:
     registers: dict[int, Value]  # those that are known
     slots: dict[Value, Value | None] = field(default_factory=dict)  # those that were written

@@ -18,6 +18,15 @@ class Basis(IntEnum):
     FRAME_POINTER = 5  # nothing is known of the function, so it is taken to keep one
 
 
+class Arrival(IntEnum):
+    """How believable it is that a function returns to an address."""
+
+    NEVER = 0
+    PLANTED = 1  # a function's start, which makecontext and Go put at the bottom of new stacks
+    UNSEEN = 2  # mapped code that is not available
+    EXPECTED = 3  # after a call, or a signal's trampoline
+
+
 class Rule(NamedTuple):
     """The CFA is the caller's stack pointer. A register not named here keeps its value."""
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.table import Array
-from gatorpy.symbols.unwind.code import Code, PagedCode
+from gatorpy.symbols.unwind.code import Code, PagedCode, Pages
 from gatorpy.symbols.unwind.expressions import LOAD, register_plus
-from gatorpy.symbols.unwind.finder import Arrival, RuleFinder
 from gatorpy.symbols.unwind.machines import ARM, Architecture
-from gatorpy.symbols.unwind.rule import NO_RULE, Basis, Rule, frame_pointer_rule
+from gatorpy.symbols.unwind.rule import NO_RULE, Arrival, Basis, Rule, frame_pointer_rule
 from gatorpy.symbols.unwind.signals import ARM_RULES
+
+if TYPE_CHECKING:
+    from gatorpy.symbols.unwind.finder import RuleFinder
 
 _OFFSET_BITS = 38
 _COLUMNS = 15
@@ -30,6 +33,7 @@ class RuleCache:
         self.rules: list[Rule] = []
         self._numbers: dict[Rule, int] = {}
         self._finders: dict[int, tuple[Code, RuleFinder]] = {}
+        self._pages: Pages = {}
         self._heights: dict[tuple[int, ...], int] = {}
         self._has_code: Array = np.zeros(0, np.int8)  # by binary; -1 until it is asked for
         # Keys, each a binary, an offset and two flags; and a rule and an Arrival for each.
@@ -84,6 +88,7 @@ class RuleCache:
         self._has_code = np.append(self._has_code[:-1][new[:-1] >= 0], np.int8(0))
         self._finders = {numbers[n]: one for n, one in self._finders.items() if n in numbers}
         self._heights = {}
+        self._pages.clear()
 
     def _with_code(self, binaries: Array) -> Array:
         # One spare place at the end, for binary -1.
@@ -94,8 +99,10 @@ class RuleCache:
         for binary in sorted(set(binaries[self._has_code[binaries] < 0].tolist())):
             code = self._code_of(binary)
             if code is not None and code.is_found:
-                complain = partial(self._complain, code)
-                self._finders[binary] = code, RuleFinder(PagedCode(code), self.machine, complain)
+                from gatorpy.symbols.unwind.finder import RuleFinder
+
+                paged, complain = PagedCode(code, self._pages), partial(self._complain, code)
+                self._finders[binary] = code, RuleFinder(paged, self.machine, complain)
             self._has_code[binary] = binary in self._finders
         found: Array = self._has_code[binaries] > 0
         return found

@@ -10,7 +10,6 @@ from gatorpy.arrays.table import Array
 from gatorpy.symbols.unwind.climb import Climb
 from gatorpy.symbols.unwind.code import Code
 from gatorpy.symbols.unwind.frames import Frames
-from gatorpy.symbols.unwind.inference import looks_like_starter
 from gatorpy.symbols.unwind.machines import (
     Architecture,
     abi_of,
@@ -119,6 +118,8 @@ class Unwinder:
         abi, code = abi_of(machine, False), self._code_of(binary)
         if not (abi and code):
             return [False] * len(offsets)
+        from gatorpy.symbols.unwind.inference import looks_like_starter
+
         return [looks_like_starter(code, abi[0], at + 1) for at in code.addresses(offsets).tolist()]
 
     def renumber(self, numbers: dict[int, int]) -> None:
