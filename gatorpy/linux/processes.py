@@ -25,6 +25,7 @@ _FILE_MAP = re.compile(
 _EXECUTABLE_MAP = re.compile(
     rb"\n([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. ([0-9a-f]{1,16}) \S+ (\d{1,20}) *(.*)"
 )
+_THREADS = 17
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.05
 LONGEST_COMMAND_LINE = 16 << 10
@@ -137,6 +138,15 @@ def read_process(pid: int) -> ThreadInfo | None:
 def read_threads(pid: int) -> list[ThreadInfo]:
     lines = (read_bytes(f"/proc/{pid}/task/{tid}/stat") for tid in thread_ids(pid))
     return [thread for thread in map(parse_stat, lines) if thread]
+
+
+def read_running(pid: int) -> list[ThreadInfo]:
+    """Its threads that are running or waiting to. Most processes have one, which is asleep."""
+    lines: Iterable[bytes] = [line := read_bytes(f"/proc/{pid}/stat")]
+    if line.rpartition(b")")[2].split(None, _THREADS + 1)[_THREADS : _THREADS + 1] != [b"1"]:
+        lines = (read_bytes(f"/proc/{pid}/task/{tid}/stat") for tid in thread_ids(pid))
+    threads = (parse_stat(line) for line in lines if b") R " in line)
+    return [thread for thread in threads if thread and thread.state == "R"]
 
 
 def only_running_thread() -> ThreadInfo | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import field
+from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 from gatorpy.formats.stream import limits
@@ -111,13 +113,14 @@ class CodeMetadata:
         packed.was_found = bool(body.get("found", True))
         packed.is_unverified = bool(body.get("unverified"))
         packed.starts |= {word(offset): word(start) for offset, start in body.get("starts", ())}
+        source = lru_cache(None, typed=True)(_source)  # many addresses are of one line
         for offset, name, sources in limits.unpack(decompress(body["codec"], body["data"])):
             if name is not None:
                 packed.names[word(offset)] = str(name)
             if len(sources or ()) > MAX_INLINED:
                 raise over_limit(f"an address is inside more than {MAX_INLINED:,} functions")
             if sources or packed.lines_problem == NO_LINE:  # then no file here knows more
-                packed.sources[word(offset)] = tuple(_source(*source) for source in sources or ())
+                packed.sources[word(offset)] = tuple(starmap(source, sources or ()))
 
     def evict(self, pids: set[int], before_ns: int) -> None:
         """Drops what no record from `before_ns` on can need, if only `pids` are left by then."""

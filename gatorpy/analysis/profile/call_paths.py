@@ -142,7 +142,7 @@ def named_alike(reader: Reader, stacks: Array, inline: bool) -> tuple[Array, Arr
     if inline:
         found = sites_of(reader, leaves, inline, lines=False)
         _, names = numbered(tuple(site[:2] for site in sites) for sites in found)
-    return Numbering().add(reader.stacks.trunks_of(stacks) << 32 | names[repeats])
+    return reader.stacks.alike(stacks, names[repeats])
 
 
 def numbered(keys: Iterable[_Key]) -> tuple[list[_Key], Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.analysis.query import Time
-from gatorpy.arrays.table import Array
+from gatorpy.arrays.table import Array, Table
 from gatorpy.formats.kernel.perf_abi import USUAL_COPY
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
 from gatorpy.model.rows import Unnamed
@@ -26,15 +26,21 @@ class Quality:
     def __init__(self, reader: Reader, profile: Profile) -> None:
         self._reader = reader
         self._profile = profile
-        self._stacks = profile.stacks(len(reader.stacks))
-        self._frames, self._lengths = reader.stacks.frames_of(self._stacks.stack)
-        self._places = reader.stacks.places_of(self._frames)
+        stacks = profile.stacks(len(reader.stacks))
+        leaves = reader.stacks.leaves_of(stacks.stack)
+        binaries = reader.stacks.binaries_of(leaves)
+        self._leaves = Table(frame=leaves, binary=binaries, weight=stacks.weight)
+        # Of a leaf, only its binary tells whether the stack is sound.
+        groups, firsts = reader.stacks.alike(stacks.stack, binaries)
+        self._weights = np.bincount(groups, stacks.weight, len(firsts))
+        frames, self._lengths = reader.stacks.frames_of(stacks.stack[firsts])
+        self._places = reader.stacks.places_of(frames)
 
     def unnamed(self) -> list[Unnamed]:
         """Lists each binary with samples that have no name, costliest first."""
-        lookup, leaves = self._reader.lookup, np.cumsum(self._lengths) - self._lengths
-        lacks = self._reader.names.are_unnamed(self._frames[leaves])
-        own = np.bincount(self._places.binary[leaves[lacks]], self._stacks.weight[lacks])
+        lookup, leaves = self._reader.lookup, self._leaves
+        lacks = self._reader.names.are_unnamed(leaves.frame)
+        own = np.bincount(leaves.binary[lacks], leaves.weight[lacks])
         weights: Counter[tuple[str, str]] = Counter()
         for binary in np.flatnonzero(own).tolist():
             weights[lookup.title(binary), lookup.problem(binary) or _NO_SYMBOL] += own[binary]
@@ -45,7 +51,7 @@ class Quality:
 
     def broken_pct(self) -> float | None:
         """Returns the share of stacks that are broken, among those that reach user code."""
-        weights = self._stacks.weight
+        weights = self._weights
         total = float(weights[self._count(self._places.binary >= PYTHON) > 0].sum())
         return round(100 * float(weights[self._broken()].sum()) / total, 4) if total else None
 
@@ -74,10 +80,10 @@ class Quality:
 
     def line_warnings(self) -> list[str]:
         """Warns of each binary that has many samples and no source lines."""
-        lookup, leaves = self._reader.lookup, np.cumsum(self._lengths) - self._lengths
-        sources = self._reader.names.sources_of(self._frames[leaves])
+        lookup, leaves = self._reader.lookup, self._leaves
+        sources = self._reader.names.sources_of(leaves.frame)
         lacks = np.array([not found or found[0].line is None for found in sources], bool)
-        own = np.bincount(self._places.binary[leaves[lacks]], self._stacks.weight[lacks])
+        own = np.bincount(leaves.binary[lacks], leaves.weight[lacks])
         return [
             f"no lines for {lookup.title(binary)} ({share:.1f}% of the samples):"
             f" {lookup.lines_problem(binary)}."
@@ -95,7 +101,7 @@ class Quality:
             )
         else:
             warnings += self._absences()
-        guessed = float(self._stacks.weight[self._count(self._places.guessed) > 0].sum())
+        guessed = float(self._weights[self._count(self._places.guessed) > 0].sum())
         if guessed:
             warnings.append(
                 f"{self._profile.share(guessed):.1f}% of the stacks have callers that are guesses,"
@@ -117,7 +123,7 @@ class Quality:
         if not absent:
             return []
         through = self._count(np.isin(binaries, absent)) > 0
-        share = self._profile.share(float(self._stacks.weight[through].sum())) or 0
+        share = self._profile.share(float(self._weights[through].sum())) or 0
         if share < _WORTH_A_WARNING_PCT:
             return []
         return [
@@ -141,7 +147,7 @@ class Quality:
         by_kernel = is_fp and not meta.is_ptrace
         limit = meta.stacks.max_stack if by_kernel else min(meta.stacks.max_frames, MOST_FRAMES)
         too_deep = owners[self._lengths[owners] >= limit]
-        if 2 * self._stacks.weight[too_deep].sum() > self._stacks.weight[self._broken()].sum():
+        if 2 * self._weights[too_deep].sum() > self._weights[self._broken()].sum():
             fix = " Raise kernel.perf_event_max_stack, or record with --call-graph dwarf,64K."
             return f"Most are deeper than the limit of {limit:,} frames.{fix * by_kernel}"
         if is_fp:
@@ -163,9 +169,7 @@ class Quality:
                 "Only a workload's stacks are unwound, and the others need frame pointers. Record a"
                 " command or -p; or add --call-graph dwarf, which copies every process's stack."
             )
-        last = int(
-            np.bincount(self._places.binary[cuts - 1], self._stacks.weight[owners], 1).argmax()
-        )
+        last = int(np.bincount(self._places.binary[cuts - 1], self._weights[owners], 1).argmax())
         if lookup.is_absent(last):
             return f"Most end in {lookup.title(last)}: {lookup.problem(last)}."
         if lookup.binary(last).pid is not None:

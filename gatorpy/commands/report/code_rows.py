@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from gatorpy.analysis.energy.ledger import EnergySums, Ledger, energy_fields
+from gatorpy.analysis.profile.call_paths import numbered
 from gatorpy.analysis.profile.counts import no_counts
 from gatorpy.analysis.profile.profiles import Profile
 from gatorpy.analysis.profile.shares import AMOUNTS, NO_SHARE, Shares
@@ -37,23 +38,31 @@ class CodeRows:
         self._ledger = ledger
         self._shares = shares
         self._stacks = self._shares.stacks
-        frames, lengths = reader.stacks.frames_of(self._stacks.stack)
-        used, repeats = ranked(frames)
+        stacks, interned = self._stacks.stack, reader.stacks
+        leaves = interned.leaves_of(stacks)
+        callers = interned.frames_of(stacks[interned.alike(stacks, 0 * leaves)[1]])[0]
+        used = ranked(np.append(callers, leaves))[0]
+        places = np.zeros(used.max(initial=0) + 1, np.int64)
+        places[used] = np.arange(len(used))
 
         self._numbers: dict[_Heading, int] = {}
-        of_frames = [list(map(self._number, headings)) for headings in self._headings(used)]
-        counts = np.array(list(map(len, of_frames)), np.int64)
+        of_kinds, kinds = self._kinds(used)
+        counts = np.array(list(map(len, of_kinds)), np.int64)
         firsts = np.cumsum(counts) - counts
-        numbers = np.array([number for some in of_frames for number in some], np.int64)
+        numbers = np.array([self._number(one) for some in of_kinds for one in some], np.int64)
         self._owners = set(numbers[firsts].tolist())
-        self._leaves = numbers[firsts[repeats[np.cumsum(lengths) - lengths]]]
-        # For each row that each frame of each stack belongs to:
+        self._leaves = numbers[firsts[kinds[places[leaves]]]]
+        # Stacks that have the same rows are added up first.
+        self._groups, chosen = interned.alike(stacks, kinds[places[leaves]])
+        frames, lengths = interned.frames_of(stacks[chosen])
+        repeats, self._guessed = kinds[places[frames]], interned.places_of(frames).guessed
+        # For each row that each frame of each group belongs to:
         self._places = np.repeat(np.arange(len(lengths)), lengths)
-        if len(numbers) > len(used):
+        if len(numbers) > len(of_kinds):
             self._places = np.repeat(self._places, counts[repeats])
+            self._guessed = np.repeat(self._guessed, counts[repeats])
             repeats = ragged(firsts[repeats], counts[repeats])
         self._rows = numbers[repeats]
-        self._guessed = np.repeat(reader.stacks.places_of(used).guessed, counts)[repeats]
 
     def rows(self) -> list[Row]:
         count, stacks, share = len(self._numbers), self._stacks, self._profile.share
@@ -108,27 +117,30 @@ class CodeRows:
             for (call, state, names), time_ns in sorted(totals.items(), key=_longest_first)
         ]
 
-    def _headings(self, frames: Array) -> list[list[_Heading]]:
-        """Returns the headings of each frame's rows. The first is the row that gets its self
-        time."""
+    def _kinds(self, frames: Array) -> tuple[list[tuple[_Heading, ...]], Array]:
+        """Returns the distinct sets of rows that the frames belong to, and each frame's set. The
+        first row of a set gets its self time."""
         names, query = self._reader.names, self._query
-        functions = [names.functions[n] for n in names.functions_of(frames).tolist()]
-        if query.by == "binary":
-            return [[(binary,)] for _, binary in functions]
-        if query.by == "function" and not (query.inline and self._has_callers):
-            return [[function] for function in functions]
-        headings: list[list[_Heading]] = []
-        for (name, binary), sources in zip(functions, names.sources_of(frames), strict=True):
+        of_frames = names.functions_of(frames)
+        if query.by == "binary" or (
+            query.by == "function" and not (query.inline and self._has_callers)
+        ):
+            used, kinds = ranked(of_frames)
+            functions = (names.functions[number] for number in used.tolist())
+            return [(one[1:] if query.by == "binary" else one,) for one in functions], kinds
+        headings: list[tuple[_Heading, ...]] = []
+        for number, sources in zip(of_frames.tolist(), names.sources_of(frames), strict=True):
+            name, binary = names.functions[number]
             *inlined, own = sources or [SourceLine(None, None, None)]
             if query.by == "function":
                 found = [name, *(one.function for one in inlined if one.function)]
-                headings.append([(function, binary) for function in found])
+                headings.append(tuple((function, binary) for function in found))
             else:
                 lines = [*(inlined if query.inline else ()), own._replace(function=name)]
                 headings.append(
-                    [(one.file, one.line, one.function or name, binary) for one in lines]
+                    tuple((one.file, one.line, one.function or name, binary) for one in lines)
                 )
-        return headings
+        return numbered(headings)
 
     def _number(self, heading: _Heading) -> int:
         return self._numbers.setdefault(heading, len(self._numbers))
@@ -136,14 +148,17 @@ class CodeRows:
     def _totals(self, weights: Array, counted: Array | None = None) -> Array:
         """Adds each stack's weight to a row once, however often the row recurs in it."""
         places, rows = self._pairs if counted is None else self._distinct(counted)
-        return np.bincount(rows, weights[places], len(self._numbers))
+        return np.bincount(rows, self._grouped(weights)[places], len(self._numbers))
+
+    def _grouped(self, weights: Array) -> Array:
+        return np.bincount(self._groups, weights)
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
         return self._distinct(slice(None))
 
     def _distinct(self, counted: Array | slice) -> tuple[Array, Array]:
-        """Returns the distinct pairs of a stack's place and one of its rows."""
+        """Returns the distinct pairs of a group's place and one of its rows."""
         pairs = distinct(self._places[counted] << 32 | self._rows[counted])
         return pairs >> 32, pairs & 0xFFFFFFFF
 
@@ -154,7 +169,7 @@ class CodeRows:
             if stack in self._stacks.stack[place : place + 1]:  # or no thread of the report had it
                 by_call[self._syscall(*call)][place] += time_ns
         in_call = {
-            call: self._totals(weights, weights[self._places] > 0).tolist()
+            call: self._totals(weights, self._grouped(weights)[self._places] > 0).tolist()
             for call, weights in by_call.items()
         }
         for number, row in enumerate(rows):

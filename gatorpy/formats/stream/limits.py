@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgpack
@@ -30,12 +32,35 @@ TOO_DEEP = f"values are nested more than {MAX_NESTING} deep"
 def unpack(data: bytes) -> Any:
     """Raises ValueError if `data` is not one whole value, and CaptureError past a limit."""
     try:
-        # Most frames are too short, and have too few bytes that could open a level, to need it.
-        if len(data) > _SHORT_BYTES or len(data.translate(None, _OTHERS)) > MAX_NESTING:
+        # Most frames are too short, and have too few bytes that could open a level, to need a look.
+        if len(data) <= _SHORT_BYTES and len(data.translate(None, _OTHERS)) <= MAX_NESTING:
+            return msgpack.unpackb(data, strict_map_key=False)
+        # A whole value has no more items than bytes, which leaves only its depth in doubt.
+        if len(data) > MAX_ITEMS or not _is_whole(data):
             _measure(data)
-        return msgpack.unpackb(data, strict_map_key=False)
+        return _if_shallow(msgpack.unpackb(data, strict_map_key=False))
     except (TypeError, IndexError, msgpack.UnpackException):
         raise ValueError("not a whole value") from None
+
+
+def _is_whole(data: bytes) -> bool:
+    walker = msgpack.Unpacker(max_buffer_size=len(data))
+    walker.feed(data)
+    with suppress(ValueError, msgpack.UnpackException):
+        walker.skip()
+        return True
+    return False
+
+
+def _if_shallow(value: Any) -> Any:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        lists: list[Any] = [one for one in level if type(one) is list]
+        lists += [one.values() for one in level if type(one) is dict]
+        if not lists:
+            return value
+        level = list(chain.from_iterable(lists))
+    raise over_limit(TOO_DEEP)
 
 
 def _measure(data: bytes) -> None:

@@ -111,6 +111,8 @@ class Kernel:
         if (shift := self._shift(kallsyms)) is None:
             return b""
         lines = _CORE_CODE.findall(kallsyms)
+        if not shift:
+            return b"".join(map(b"".join, lines))
         return b"".join(b"%x%s" % ((int(at, 16) + shift) % 2**64, rest) for at, rest in lines)
 
 

@@ -133,34 +133,36 @@ def rewrite_samples(
 
 
 class _Pieces:
-    """Records built side by side, a piece of each at a time, and gathered in one step."""
+    """Records built side by side, a piece of each at a time."""
 
     def __init__(self, words: Array, count: int) -> None:
-        self._words, self._count = words, count
-        self._values: list[Array] = []
-        self._starts: list[Array] = []
-        self._lengths: list[Array] = []
+        self._words = words
+        self._ends: Array = np.zeros(count, np.int64)
+        self._copies: list[tuple[Array, ...]] = []  # each piece's place, start and length
+        self._values: list[tuple[Array, Array, Array | bool]] = []
 
     def copy(self, starts: Array, lengths: Array) -> None:
-        self._starts.append(starts)
-        self._lengths.append(lengths)
+        self._copies.append((self._ends, starts, lengths))
+        self._ends = self._ends + lengths
 
     def put(self, values: Array, where: Array | bool = True) -> Array:
         """Returns the words, which may be changed until `join`."""
-        first = len(self._words) + len(self._values) * self._count
-        self.copy(first + np.arange(self._count), np.ones(self._count, np.int64) * where)
-        self._values.append(values.astype(_U))
-        return self._values[-1]
+        self._values.append((self._ends, words := values.astype(_U), where))
+        self._ends = self._ends + where
+        return words
 
     def lengths(self) -> Array:
-        return np.asarray(np.sum(self._lengths, axis=0))
+        return self._ends
 
     def join(self, wanted: Array) -> Array:
-        starts, lengths = (
-            np.column_stack(c)[wanted].ravel() for c in (self._starts, self._lengths)
-        )
-        places = ragged(starts, lengths)
-        joined = self._words.take(places, mode="clip")
-        put = np.flatnonzero(places >= len(self._words))
-        joined[put] = np.concatenate(self._values)[places[put] - len(self._words)]
-        return np.asarray(joined)
+        lengths = self._ends * wanted
+        begins, joined = np.cumsum(lengths) - lengths, np.empty(lengths.sum(), _U)
+        for places, values, where in self._values:
+            rows = slice(None) if (chosen := wanted & where).all() else chosen
+            joined[(begins + places)[rows]] = values[rows]
+        for places, starts, counts in self._copies:
+            counts = counts * wanted
+            sources = ragged(starts, counts)
+            words = self._words.take(sources, mode="clip")
+            joined[sources + np.repeat(begins + places - starts, counts)] = words
+        return joined

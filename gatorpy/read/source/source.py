@@ -162,19 +162,22 @@ class Source:
                 raise KeyboardInterrupt
             if not start:
                 raise CaptureError(f"{self.name} is empty.", "Make a capture with gatorpy record.")
+            size = 0 if self.is_stream else os.fstat(descriptor).st_size
             if start.startswith(MAGIC):
                 from gatorpy.read.perf_data.frames import PerfFrames
                 from gatorpy.read.perf_data.input import PerfInput
 
                 self._perf = PerfInput(self.name)
                 with self._perf.opened(descriptor, start, pieces):
-                    yield from PerfFrames(self._perf).frames()
+                    frames = PerfFrames(self._perf).frames()
+                    found = (SearchedData(frame, 0, 0, 0) for frame in frames)
+                    with closing(read_ahead(found) if size > _AHEAD_BYTES else found) as translated:
+                        yield from (one.frame for one in translated)
                 return
             # A capture whose start is damaged is known by its later frames.
             is_ours = FRAME_START in start and not start.startswith(tuple(_FOREIGN))
             if not (is_ours or FRAME_START.startswith(start)):
                 raise self._foreign(start)
-            size = 0 if self.is_stream else os.fstat(descriptor).st_size
             decoder = Decoder()
             found = self._found(decoder, chain([start], pieces))
             if size > _AHEAD_BYTES:

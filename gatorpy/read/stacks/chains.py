@@ -153,9 +153,7 @@ class Chains:
         """Collects what `build` needs, except the stack copies and the leaves. The samples must
         have their `way`."""
         lengths = samples.chain_length * wanted
-        contexts = np.where(samples.in_kernel, _U(Context.KERNEL), _U(Context.USER))
-        firsts = block.words.take(samples.chain_start, mode="clip")
-        leaves = 2 * ((lengths > 1) & (firsts == contexts))  # a marker, and then the leaf
+        leaves = leaf_words(block.words, samples, lengths)
         shapes = self._limits(block)[samples.event] << 8 | np.minimum(samples.user_abi, 3) << 4
         shapes |= leaves << 2 | wanted << 1 | samples.in_kernel
         keys = mix(editions(spaces)[samples.space] + shapes.astype(_U))
@@ -293,6 +291,13 @@ class Chains:
                     self._family, bool(kind & 1), mask, registers, *stack, has_chain, bool(kind & 4)
                 ),
             )
+
+
+def leaf_words(words: Array, samples: Table, lengths: Array) -> Array:
+    """Returns 2 for each chain that begins with a marker and the sample's own ip, or else 0."""
+    contexts = np.where(samples.in_kernel, _U(Context.KERNEL), _U(Context.USER))
+    firsts, seconds = (words.take(samples.chain_start + n, mode="clip") for n in (0, 1))
+    return np.asarray(2 * ((lengths > 1) & (firsts == contexts) & (seconds < _U(Context.MAX))))
 
 
 def _with_sp_and_pc(block: Block, samples: Table, rows: Array, links: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from gatorpy.arrays.numbering import Numbering
 from gatorpy.arrays.table import Array, Table, distinct, groups, ranked
 from gatorpy.read.ordering import Block
 from gatorpy.read.spaces import KERNEL, Atlas, Space, editions
-from gatorpy.read.stacks.chains import Chains
+from gatorpy.read.stacks.chains import Chains, leaf_words
 from gatorpy.read.stacks.kernel_frames import without_switching
 from gatorpy.read.stacks.lookup import Lookup
 from gatorpy.read.stacks.stacks import Stacks
@@ -96,7 +96,11 @@ class Stacker:
         atlas = Atlas(self._tasks.spaces, samples.space)
         if not (self._chains.are_repeatable and wanted.any()):
             words, chains, _ = self._chains.build(block, samples, wanted, atlas)
-            return self._interned(words, Table(**chains, **samples[_LEAF]), atlas)
+            chains = Table(**chains, **samples[_LEAF])
+            if not chains.chain_length.any():
+                return self._interned(words, chains, atlas)
+            leaves = self._leaves.of(samples, np.zeros_like(wanted), self._tasks.spaces, atlas)
+            return self._on_trunks(words, chains, leaves.frame, atlas)
         spaces = self._tasks.spaces
         leaves = self._leaves.of(samples, wanted, spaces, atlas)
         starts = self._chains.starts(block, Table(**samples, way=leaves.way), wanted, spaces)
@@ -154,7 +158,25 @@ class Stacker:
         stacks[chosen] = interned.with_frames(stacks[chosen], replace)
         return stacks
 
-    def _interned(self, words: Array, chains: Table, atlas: Atlas) -> Array:
-        repeats, firsts = self._seen_chains.meet(words, chains, self._tasks.spaces)
+    def _on_trunks(self, words: Array, chains: Table, leaves: Array, atlas: Atlas) -> Array:
+        """Most chains differ only in their leaf, so one of each set is resolved for them all."""
+        stacks, skipped = self._stacks, leaf_words(words, chains, chains.chain_length)
+        binaries = stacks.binaries_of(leaves)  # since an interpreter's leaves are not shown
+        trunks = chains.replace(
+            chain_start=chains.chain_start + skipped,
+            chain_length=chains.chain_length - skipped,
+            ip=mix(4 * binaries + skipped),
+        )
+        found = self._interned(words, chains, atlas, known_by=trunks)
+        theirs = stacks.leaves_of(found)
+        return stacks.with_leaves(
+            found, np.where(stacks.binaries_of(theirs) == binaries, leaves, theirs)
+        )
+
+    def _interned(
+        self, words: Array, chains: Table, atlas: Atlas, known_by: Table | None = None
+    ) -> Array:
+        known_by = chains if known_by is None else known_by
+        repeats, firsts = self._seen_chains.meet(words, known_by, self._tasks.spaces)
         words, chains = self._chains.skips.mark(words, chains[firsts], atlas)
         return self._seen_chains.stacks(repeats, self._stacks.intern(words, chains, atlas))

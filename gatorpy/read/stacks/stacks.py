@@ -58,9 +58,17 @@ class Stacks:
     def trunks_of(self, stacks: Array) -> Array:
         return np.asarray(self._stack_ids.keys.view(np.int64)[stacks] >> 32)
 
+    def alike(self, stacks: Array, kinds: Array) -> tuple[Array, Array]:
+        """Groups those that have one trunk, and leaves of one kind. Gives the group of each, and
+        the place of each group's first."""
+        return Numbering().add(self.trunks_of(stacks) << 32 | kinds)
+
+    def binaries_of(self, frames: Array) -> Array:
+        return np.asarray(np.frombuffer(self.frame_binaries, np.int64).take(frames))
+
     def places_of(self, frames: Array) -> Table:
         return Table(
-            binary=np.frombuffer(self.frame_binaries, np.int64)[frames],
+            binary=self.binaries_of(frames),
             offset=np.frombuffer(self.frame_offsets, _U)[frames],
             guessed=np.frombuffer(self.frame_guessed, bool)[frames],
         )

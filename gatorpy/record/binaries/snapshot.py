@@ -233,7 +233,7 @@ class Snapshot:
         """A thread that never leaves its CPU appears in no switch."""
         self._running_is_due = False
         began_ns, pids = now_ns(), self._pids()
-        threads = [thread for pid in pids for thread in processes.read_threads(pid)]
+        threads = [thread for pid in pids for thread in processes.read_running(pid)]
         sees_all = self._roots is None and 1 in pids and not own_process.in_pid_namespace()
         self._put_running(began_ns, threads, sees_all)
 
