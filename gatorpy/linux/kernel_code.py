@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.linux.files import read_text
+from gatorpy.linux.own_process import has_one_cpu
 from gatorpy.linux.processes import read_maps
 from gatorpy.linux.syscalls import syscall
 
@@ -85,7 +86,7 @@ class EarlyKallsyms:
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self._thread = threading.Thread(target=self._read, daemon=True)
-        if len(os.sched_getaffinity(0)) > 1:
+        if not has_one_cpu():
             with suppress(RuntimeError):  # there is no thread to be had
                 self._thread.start()
 

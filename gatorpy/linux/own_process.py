@@ -115,6 +115,10 @@ def set_thread_nice(nice: int) -> bool:
     return True
 
 
+def has_one_cpu() -> bool:
+    return len(os.sched_getaffinity(0)) == 1
+
+
 @contextmanager
 def running_on(cpu: int) -> Iterator[bool]:
     """Moves the calling thread to `cpu` for a moment. Yields whether it could."""

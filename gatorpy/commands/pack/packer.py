@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import msgpack
 import numpy as np
 
 from gatorpy.arrays.table import Array, Table, distinct, groups, joined, ragged
 from gatorpy.commands.pack.time_cut import TimeCut
+from gatorpy.commands.pack.trimming import Needs
 from gatorpy.commands.pack.workload_cut import WorkloadCut
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import Record, Sample
@@ -74,7 +76,7 @@ class Packer:
         self._hider = next((cut for cut in cuts if isinstance(cut, WorkloadCut)), None)
         if self._hider:
             self._hider.follow(reader)
-        self.on_batch: Callable[[Batch], None] = lambda _: None
+        self.on_batch: list[Callable[[Batch], None]] = []
         self._frames: Array = np.zeros(0, np.int8)  # of stacks: `_NEEDED`, `_NAMED` or 0
         self._omitted_chains: dict[int, Array] = {}  # by thread: its last, if that was left out
         self._written = 0
@@ -93,7 +95,7 @@ class Packer:
             compress = compressors[(size := size + len(body["data"])) < _THOROUGH_BYTES]
             return replace(frame, body=body | {"codec": codec, "data": compress(body["data"])})
 
-        for frame in self._with_few_symbols(compressed):
+        for frame in self._trimmed(compressed):
             yield encoder.encode(frame.kind, frame.body, frame.sequence)
 
     def frames(self) -> Iterator[Frame]:
@@ -111,7 +113,8 @@ class Packer:
             if isinstance(step, Batch):
                 if reader.on_progress:
                     reader.on_progress(reader)
-                self.on_batch(step)
+                for listener in self.on_batch:
+                    listener(step)
                 new, waiting = list(self._among(step, waiting)), []
                 held += new
                 held_bytes += sum(_FRAME_BYTES + len(body.get("data", b"")) for _, body, _ in new)
@@ -139,31 +142,26 @@ class Packer:
             return body | {"codec": "none", "data": msgpack.packb([])}
         return None if frame.kind in (Kind.NAMES, Kind.PYTHON_CODE) else body  # named anew
 
-    def _with_few_symbols(self, compressed: Callable[[Frame], Frame]) -> Iterator[Frame]:
-        """Keeps only the kernel's symbols that some word of a record falls in. They come first, so
-        that is possible only where all the rest can be held."""
-        reader, frames = self._reader, self.frames()
+    def _trimmed(self, compressed: Callable[[Frame], Frame]) -> Iterator[Frame]:
+        """Trimming is possible only where the whole capture can be held."""
+        reader, frames, needs = self._reader, self.frames(), Needs(self._reader)
+        self.on_batch.append(needs.note_batch)
         room = _HELD_OF_A_PIPE_BYTES if reader.source.is_stream else _HELD_BYTES
-        held, addresses = list[Frame](), [np.zeros(0, _U)]
+        held = list[Frame]()
         for frame in frames:
             if frame.kind == Kind.DATA:
-                addresses.append(_kernel_addresses(np.frombuffer(frame.body["data"], _U)))
-                room -= addresses[-1].nbytes
-            held.append(frame := compressed(frame))
+                needs.note_data(frame.body["data"])
             if frame.kind != Kind.KALLSYMS:
+                frame = compressed(frame)
                 room -= _FRAME_BYTES + len(frame.body.get("data", b""))
-            if room < 0:
-                yield from held
-                yield from map(compressed, frames)
-                return
-        places = [place for place, frame in enumerate(held) if frame.kind == Kind.KALLSYMS]
-        if places and not (self._faults() or reader.meta.code.kallsyms_gaps):
-            lines = reader.lookup.kernel.lines_for(np.concatenate(addresses))
-            few = replace(held[places[0]], body={"codec": "none", "data": lines})
-            held = [frame for frame in held if frame.kind != Kind.KALLSYMS]
-            held.insert(places[0], compressed(few))
-            held = [replace(frame, sequence=number) for number, frame in enumerate(held)]
-        yield from held
+            held.append(frame)
+            if room < needs.size_bytes:
+                self.on_batch.remove(needs.note_batch)
+                break
+        else:
+            if not (self._faults() or reader.meta.code.kallsyms_gaps):
+                held = needs.trimmed(held)
+        yield from map(compressed, chain(held, frames))
 
     def _hidden(self, kind: str, body: Body) -> Body | None:
         return self._hider.frame(kind, body) if self._hider else body
@@ -320,11 +318,6 @@ class Packer:
                 size += len(chain)
                 rows.append(int(ticks.row[index]))
         return np.concatenate(parts), rows
-
-
-def _kernel_addresses(words: Array) -> Array:
-    """Returns those that are in the upper part of a 64-bit or a 32-bit address space."""
-    return distinct(words[(words >= _U(1 << 63)) | ((words >> _U(30)) - _U(1) < _U(3))])
 
 
 def _data(records: Records, pool: Array, starts: Array, counts: Array) -> Iterator[Body]:

@@ -17,7 +17,7 @@ def watch(packer: Packer, reader: Reader) -> Callable[[], list[str]]:
     """Call the result for the warnings, once the capture is packed."""
     driver = Driver(reader)
     profiles = driver.need(Profiles, Query("function"), with_unsampled=False)
-    packer.on_batch = driver.add
+    packer.on_batch.append(driver.add)
 
     def warnings() -> list[str]:
         quality = Quality(reader, profiles.chosen())

@@ -21,7 +21,7 @@ from gatorpy.record.options import DEFAULT_RING_BYTES
 from gatorpy.text.words import format_size
 
 _SIDEBAND_BYTES = 512 << 10
-_WAKING_BYTES = {"data": 1 << 20, "stacks": 2 << 20}  # most of a stack's room is never read
+_WAKING_BYTES = 1 << 20
 _AMPLE_BYTES = 1 << 20
 _EXIT_RECORD_BYTES = 256  # a thread's count, with room to spare
 log = logging.getLogger(__name__)
@@ -152,8 +152,10 @@ class RingMaker:
         return CpuRings(data, sideband, stacks)
 
     def _data_ring(self, cpu: int, name: str, size: int) -> OwnedRing:
+        # On one CPU each wake-up stops the workload, and most of a stack's room is never read.
+        most = _WAKING_BYTES * (2 if name == "stacks" and own_process.has_one_cpu() else 1)
         # A wake-up that fires while we are not waiting is lost. At a quarter, two more follow.
-        watermark = min(self._watermark or min(size // 4, _WAKING_BYTES[name]), size * 3 // 4)
+        watermark = min(self._watermark or min(size // 4, most), size * 3 // 4)
         ring = OwnedRing(self._pid, cpu, size, watermark)
         log.info(
             "CPU %d: %s ring of %s waking at %s", cpu, name, *map(format_size, (size, watermark))

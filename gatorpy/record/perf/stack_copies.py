@@ -55,6 +55,7 @@ class _Layout:
         self.has_payload = bool(attr.sample_type & Sample.RAW)
         self.has_stack = bool(attr.sample_type & Sample.STACK_USER)
         self.has_interrupt_registers = bool(attr.sample_type & Sample.REGS_INTR)
+        self.is_always_edited = self.has_interrupt_registers or bool(self.next_at)
         bits = [bit for bit in names if attr.regs_user >> bit & 1]
         self.registers = len(bits)
         self.sp = next((place for place, bit in enumerate(bits) if names[bit] == "sp"), 0)
@@ -107,10 +108,14 @@ class StackCopies:
             elif layout := self._layouts.get(words[_ID]):
                 if layout.woken_at and not self._wakes_ours(record, words, layout):
                     continue
-                demand = demands.get(layout.role) or Demand(words[_TIME])
-                demands[layout.role] = demand
+                if not (demand := demands.get(layout.role)):
+                    demand = demands[layout.role] = Demand(words[_TIME])
                 demand.samples, demand.last_ns = demand.samples + 1, words[_TIME]
-                rest = self._after_header(record, words, layout, demand)
+                state = _, abi, stack_at = layout.user_state(words)
+                if not (abi or layout.is_always_edited or (layout.has_stack and words[stack_at])):
+                    pieces.append(record)  # as of an idle CPU, with nothing to take out
+                    continue
+                rest = self._after_header(record, words, layout, state, demand)
                 if layout.next_at:
                     rest[0] = _without_next(rest[0], words, layout)
                 pieces += (
@@ -159,9 +164,14 @@ class StackCopies:
         return self._table.was_workloads_thread(tid, words[_TIME])
 
     def _after_header(
-        self, record: memoryview, words: memoryview, layout: _Layout, demand: Demand
+        self,
+        record: memoryview,
+        words: memoryview,
+        layout: _Layout,
+        state: tuple[int, int, int],
+        demand: Demand,
     ) -> list[bytes | memoryview]:
-        at, abi, stack_at = layout.user_state(words)
+        at, abi, stack_at = state
         pid, tid = words[_TASK] & _LOW_HALF, words[_TASK] >> 32
 
         is_kept = self._keeps_everyone and not layout.is_anyones
