@@ -285,10 +285,11 @@ class BinarySymbols:
     @cached_property
     def _finder(self) -> RuleFinder | None:
         """Damage to its tables is reported where stacks are unwound."""
+        if not (self.machine and (machine := BY_ELF_NUMBER.get(self.machine))):
+            return None
         from gatorpy.symbols.unwind.finder import RuleFinder
 
-        machine = BY_ELF_NUMBER.get(self.machine) if self.machine else None
-        return RuleFinder(PagedCode(self), machine, lambda _: None) if machine else None
+        return RuleFinder(PagedCode(self), machine, lambda _: None)
 
     @cached_property
     def _code(self) -> Elf | None:

@@ -1,13 +1,16 @@
 """Kernel names, from the kallsyms and modules that a capture holds."""
 
 import re
+from random import Random
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from gatorpy.commands.pack import packer
 from gatorpy.read import reader
 from gatorpy.symbols.binaries import Places
+from gatorpy.symbols.kernel import KernelSymbols
 from tests.support.made_up import KERNEL_TEXT, MadeUp, frame, packed
 from tests.support.made_up_reading import report
 
@@ -103,3 +106,20 @@ def test_a_packed_capture_of_many_batches_keeps_only_the_symbols_that_it_needs(t
         )
     assert set(re.findall(rb"function\d", data)) == {b"function1", b"function7"}
     assert {row["function"] for row in report(data)["rows"]} == {"function1", "function7"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_line_that_is_a_symbol_is_found_at_its_address(seed):
+    random = Random(seed)
+    lines, expected = [], {}
+    for number in range(300):
+        address = random.getrandbits(random.choice([20, 32, 64])) | 1
+        digits = f"{address:0{random.choice([1, 8, 16])}x}"
+        spoilt = random.choice(["", "", "", "g", "0" * 17, " "])
+        lines.append(f"{spoilt}{digits} T function{number}")
+        expected |= {} if spoilt else {address: f"function{number}"}
+    symbols = KernelSymbols("\n".join(lines).encode(), {})
+    found = symbols.names(np.array(list(expected), np.uint64))
+    assert [name for name, _ in found] == list(expected.values())
+    kept = symbols.lines_for(np.array(list(expected), np.uint64))
+    assert sorted(re.findall(r"function\d+", kept.decode())) == sorted(expected.values())

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,17 +62,33 @@ class Bench:
         rounds = [[self.cost(*command) for command in commands] for _ in range(self.runs)]
         return [list(costs) for costs in zip(*rounds, strict=True)]
 
-    def _run(self, argv: Command, output: int) -> str:
-        words = [str(word) for word in argv]
+    @contextmanager
+    def beside(self, *argv: object) -> Iterator[subprocess.Popen[bytes]]:
+        """Runs a command until the block ends. Its output is discarded."""
+        words, null = [str(word) for word in argv], subprocess.DEVNULL
+        with subprocess.Popen(
+            words, cwd=self.folder, env=self._environment, stdin=null, stdout=null, stderr=null
+        ) as child:
+            try:
+                yield child
+            finally:
+                child.terminate()
+
+    @property
+    def _environment(self) -> dict[str, str]:
         ours = {"PYTHONPATH": str(_CHECKOUT), "GATORPY_CACHE_DIR": str(self.folder / "cache")}
         environment = os.environ | ours
         # An installed gatorpy has its bytecode.
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        return environment
+
+    def _run(self, argv: Command, output: int) -> str:
+        words = [str(word) for word in argv]
         try:
             done = subprocess.run(
                 words,
                 cwd=self.folder,
-                env=environment,
+                env=self._environment,
                 stdout=output,
                 stderr=subprocess.PIPE,
                 text=True,

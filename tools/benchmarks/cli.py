@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import alarms, answers, exact, fleet, intervals, ptrace, reading, recording, view
+from . import alarms, answers, churn, exact, fleet, intervals, ptrace, reading, recording, view
 from .bench import Bench, BenchError
 
 # What comes before a hyphen names the group.
@@ -33,6 +33,7 @@ MEASURES = {
     "fleet-always-on": fleet.always_on,
     "fleet-queries": fleet.queries,
     "view": view.large,
+    "churn": churn.memory,
     "diff": alarms.gate,
     "intervals": intervals.tight_loops,
     "ptrace-rate": ptrace.one_busy_thread,

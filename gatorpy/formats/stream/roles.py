@@ -36,13 +36,12 @@ WITH_STACKS = (Role.SAMPLER, Role.EVENT_SAMPLER, Role.SLEEP, Role.WAKER)
 WAKING = "sched:sched_waking"
 DEVFREQ = "devfreq:devfreq_monitor"
 SYSCALL_TRACEPOINTS = ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit")
-CPUFREQ = "power:cpu_frequency"
 SCHEDULER_TRACEPOINTS = {
     "sched:sched_switch": Role.SWITCH,
     WAKING: Role.WAKEUP,
     "sched:sched_wakeup_new": Role.WAKEUP,
     "power:cpu_idle": Role.IDLE,
-    CPUFREQ: Role.FREQUENCY,
+    "power:cpu_frequency": Role.FREQUENCY,
 }
 
 

@@ -23,7 +23,6 @@ from gatorpy.events.plan import (
 from gatorpy.formats.kernel.registers import chain_mask, kernel_family, unwinding_mask
 from gatorpy.formats.kernel.tracepoint import Tracepoint
 from gatorpy.formats.stream.roles import (
-    CPUFREQ,
     DEVFREQ,
     SCHEDULER_TRACEPOINTS,
     SYSCALL_TRACEPOINTS,
@@ -241,9 +240,6 @@ class Choices:
         found = {name: tracefs.get(name) for name in SCHEDULER_TRACEPOINTS}
         if missing := [name for name, tracepoint in found.items() if not tracepoint]:
             self._notices.add("no_tracepoint", f"this kernel has no {' or '.join(missing)}.")
-        # Each takes a grace period to close, so none is opened that can't fire.
-        if not list_directory("/sys/devices/system/cpu/cpufreq"):
-            del found[CPUFREQ]
         if list_directory("/sys/class/devfreq"):
             found[DEVFREQ] = tracefs.get(DEVFREQ)
         tracepoints = {name: tracepoint for name, tracepoint in found.items() if tracepoint}

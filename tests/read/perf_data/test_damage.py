@@ -127,3 +127,11 @@ def test_no_damage_gets_past_the_reader(opened, form):
             capture = opened(ruined[: chance.choice([None, None, chance.randrange(len(content))])])
             assert sum(event["type"] == "sample" for event in capture.events()) <= 8
             capture.report(chance.choice(["function", "thread", "cpu", "cluster"]))
+
+
+@both_forms
+def test_one_that_is_translated_on_another_core_reads_the_same(opened, form, monkeypatch):
+    monkeypatch.setattr("gatorpy.read.source.source._AHEAD_BYTES", 0)
+    monkeypatch.setattr("gatorpy.read.source.read_ahead._RUN_BYTES", 100)
+    assert opened(form(SAMPLES)).info()["complete"]
+    assert outcome(opened(form(SAMPLES)[:-50]), "cut short") == list(range(1, 39))

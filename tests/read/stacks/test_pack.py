@@ -2,12 +2,15 @@
 
 import shutil
 import stat
+import subprocess
+import sys
 
+import msgpack
 import pytest
 
 import gatorpy
 from tests.support.cli import CHECKOUT, Cli
-from tests.support.made_up import encode
+from tests.support.made_up import CODE, MadeUp, encode, packed
 from tests.support.made_up_reading import EVERY_BY, busy_board
 
 FIXTURES = sorted((CHECKOUT / "tests/fixtures").glob("*/*.gpy"))
@@ -105,3 +108,41 @@ def test_packing_onto_itself_leaves_no_copy_and_a_failure_changes_nothing(reader
     assert "no names for /bin/app" in reader("pack", "-o", "capture.gpy").stderr
     assert [path.name for path in reader.folder.iterdir()] == ["capture.gpy"]
     assert (reader.folder / "capture.gpy").read_bytes() != original
+
+
+@pytest.mark.parametrize("is_vdso_hit", [False, True])
+def test_only_the_maps_that_a_stack_can_need_are_kept(cli, is_vdso_hit):
+    made, vdso = MadeUp(), 1 << 40
+    made.workload(10)
+    names = {10: b"asleep", 20: b"sampled", 30: b"parent", 40: b"unsampled"}
+    for pid, name in names.items():
+        made.process(pid, name, maps={CODE: b"/bin/" + name, vdso: b"[vdso]"})
+    for name in (*names.values(), b"loaded"):
+        made.add(-5, "file", path=b"/bin/" + name, inode=7, build_id=name, size=1, mtime_ns=1)
+    made.add(-5, "vdso", **packed(b"image"))
+    made.slices(0, 5, 40, 10, 20, 30, 0)
+    made.mmap(12, 20, 2 * CODE, b"/bin/loaded")
+    made.sample(15, 20, CODE + 8, 2 * CODE + 8, *[vdso + 7] * is_vdso_hit)
+    made.fork(40, 30, 31)
+    made.sample(45, 31, CODE + 8)
+    (cli.folder / "capture.gpy").write_bytes(made.bytes())
+    cli("pack", "-o", "packed.gpy")
+
+    with (cli.folder / "packed.gpy").open("rb") as file:
+        frames = [(kind, body) for _, kind, _, _, body in msgpack.Unpacker(file)]
+    maps = {body["pid"]: len(body["maps"]) for kind, body in frames if kind == "process"}
+    assert maps == {10: 2, 20: 2, 30: 2, 40: 0}
+    files = {body["build_id"] for kind, body in frames if kind == "file"}
+    assert files == {b"asleep", b"sampled", b"parent", b"loaded"}
+    assert any(kind == "vdso" for kind, _ in frames) == is_vdso_hit
+    assert everything(cli.folder / "packed.gpy") == everything(cli.folder / "capture.gpy")
+
+
+def test_its_report_imports_nothing_that_only_other_captures_need(cli):
+    (cli.folder / "raw.gpy").write_bytes(busy_board().bytes())
+    cli("pack", "raw.gpy", "-o", "capture.gpy")
+    script = "import sys, gatorpy.cli.main as m; m.main(['report']); print(*sys.modules)"
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=cli.folder, text=True)
+    assert "do_syscall" in said
+    unwanted = {"symbols.unwind.finder", "symbols.source.lines", "read.perf_data.metadata"}
+    assert not {"socket", *(f"gatorpy.{name}" for name in unwanted)} & set(said.split())
