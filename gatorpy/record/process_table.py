@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 
 import trio
@@ -11,6 +12,8 @@ from gatorpy.formats.ids import Pid, Tid, as_pid
 from gatorpy.formats.kernel.sideband import Comm, Exit, Fork, Mapping, SideBand
 from gatorpy.linux.clocks import now_ns
 from gatorpy.model.tasks import TaskTable
+
+_KEPT_DEAD_NS = 10_000_000_000  # for the threads that identify their files
 
 
 class ProcessTable:
@@ -21,8 +24,8 @@ class ProcessTable:
         self.changed_ns = 0  # when a process of the workload last forked or called exec
         self.exits = 0  # of threads
         self._has_exit = trio.Event()
-        # It keeps the workload's dead, whose samples are judged late.
         self._table = TaskTable(self._is_root)
+        self._dead: deque[Exit] = deque()  # of the workload, kept since samples are judged late
         self._living: set[Pid] = set()
         self._roots_ns: dict[Pid, int] = {}  # when each was added, which is after its fork
         self._exits_ns: dict[int, int | None] = {}  # of the workload's threads; None while alive
@@ -86,6 +89,23 @@ class ProcessTable:
         if mappings:
             self.on_mappings(mappings)
 
+    def forget_dead(self, flushed_ns: int) -> None:
+        """Call it once every record up to then has been written."""
+        processes = self._table.processes
+        while self._dead and self._dead[0].time_ns < flushed_ns - _KEPT_DEAD_NS:
+            ended = self._dead.popleft()
+            if self._exits_ns.get(ended.tid) == ended.time_ns:  # or else its id is in use again
+                del self._exits_ns[ended.tid]
+            with self._lock:
+                process = processes.get(ended.pid)
+                if (
+                    process
+                    and process.is_whole
+                    and process.exit_ns == ended.time_ns
+                    and not process.threads
+                ):
+                    del processes[ended.pid]
+
     def _follow(self, record: Fork | Comm | Exit) -> None:
         if isinstance(record, Comm) and not record.is_exec:
             return
@@ -99,6 +119,7 @@ class ProcessTable:
         if process.in_workload and record.pid == record.tid and not isinstance(record, Exit):
             self.changed_ns = record.time_ns
         if isinstance(record, Exit):
+            self._dead += [record] * process.in_workload
             self.exits += 1
             self._has_exit.set()
         if isinstance(record, Fork):

@@ -161,9 +161,9 @@ class Drain:
                 while left := self._take_cpus(left):  # noqa: ASYNC110
                     await trio.sleep(_ROOM_S)
                 if settled := settled_ns():
-                    self._writer.put(
-                        Kind.FLUSH, {"time_ns": min(began_ns - self._slack_ns, settled)}
-                    )
+                    flushed_ns = min(began_ns - self._slack_ns, settled)
+                    self._writer.put(Kind.FLUSH, {"time_ns": flushed_ns})
+                    self._table.forget_dead(flushed_ns)
 
     def add(self, cpu: int, rings: CpuRings) -> None:
         self.rings[cpu] = rings

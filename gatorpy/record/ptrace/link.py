@@ -167,7 +167,9 @@ class HelperLink:
             self._writer.put(Kind.DATA, {"cpu": cpu, "ring": "data", "data": data})
             self.on_stacks(data)
         if batch.settled_ns and (context_ns := settled_ns()):
-            self._writer.put(Kind.FLUSH, {"time_ns": min(batch.settled_ns, context_ns)})
+            flushed_ns = min(batch.settled_ns, context_ns)
+            self._writer.put(Kind.FLUSH, {"time_ns": flushed_ns})
+            self._table.forget_dead(flushed_ns)
 
     def _send(self, message: Message) -> None:
         with suppress(ConnectionError):  # it exits with the command, and `run` will find that out
