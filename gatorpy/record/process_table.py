@@ -98,13 +98,10 @@ class ProcessTable:
                 del self._exits_ns[ended.tid]
             with self._lock:
                 process = processes.get(ended.pid)
-                if (
-                    process
-                    and process.is_whole
-                    and process.exit_ns == ended.time_ns
-                    and not process.threads
-                ):
+                is_over = process and process.exit_ns == ended.time_ns and not process.threads
+                if process and is_over and process.is_whole:
                     del processes[ended.pid]
+                    process.leader = None  # a cycle, which the collector is slow to find
 
     def _follow(self, record: Fork | Comm | Exit) -> None:
         if isinstance(record, Comm) and not record.is_exec:
