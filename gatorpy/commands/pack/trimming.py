@@ -51,7 +51,6 @@ class Needs:
         for body in (frame.body for frame in frames if frame.kind == Kind.PROCESS):
             if body["pid"] in kept_pids:
                 mapped.update((path, inode) for *_, inode, path in body["maps"])
-        hit = {reader.lookup.binary(number).path for number in set(reader.stacks.frame_binaries)}
         kept, has_symbols = list[Frame](), False
         for frame in frames:
             body, is_needed = frame.body, True
@@ -63,8 +62,6 @@ class Needs:
                 body = body | {"maps": []}
             elif frame.kind == Kind.FILE:
                 is_needed = (body["path"], body["inode"]) in mapped
-            elif frame.kind in (Kind.VDSO, Kind.VDSO_32):
-                is_needed = b"[vdso]" in hit
             if is_needed:
                 kept.append(replace(frame, sequence=len(kept), body=body))
         return kept

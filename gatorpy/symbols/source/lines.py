@@ -56,7 +56,7 @@ class SymbolizerProcess:
 
     def start(self) -> None:
         """Lets it load while the caller does other work."""
-        with self._lock, suppress(*_FAILURES):
+        with self._lock, suppress(*_FAILURES, RuntimeError):  # as when no thread can be started
             self._running()
             self._after(_IDLE_S, self._retire)
 

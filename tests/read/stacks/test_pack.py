@@ -10,7 +10,7 @@ import pytest
 
 import gatorpy
 from tests.support.cli import CHECKOUT, Cli
-from tests.support.made_up import CODE, MadeUp, encode, packed
+from tests.support.made_up import CODE, MadeUp, encode
 from tests.support.made_up_reading import EVERY_BY, busy_board
 
 FIXTURES = sorted((CHECKOUT / "tests/fixtures").glob("*/*.gpy"))
@@ -110,8 +110,7 @@ def test_packing_onto_itself_leaves_no_copy_and_a_failure_changes_nothing(reader
     assert (reader.folder / "capture.gpy").read_bytes() != original
 
 
-@pytest.mark.parametrize("is_vdso_hit", [False, True])
-def test_only_the_maps_that_a_stack_can_need_are_kept(cli, is_vdso_hit):
+def test_only_the_maps_that_a_stack_can_need_are_kept(cli):
     made, vdso = MadeUp(), 1 << 40
     made.workload(10)
     names = {10: b"asleep", 20: b"sampled", 30: b"parent", 40: b"unsampled"}
@@ -119,10 +118,9 @@ def test_only_the_maps_that_a_stack_can_need_are_kept(cli, is_vdso_hit):
         made.process(pid, name, maps={CODE: b"/bin/" + name, vdso: b"[vdso]"})
     for name in (*names.values(), b"loaded"):
         made.add(-5, "file", path=b"/bin/" + name, inode=7, build_id=name, size=1, mtime_ns=1)
-    made.add(-5, "vdso", **packed(b"image"))
     made.slices(0, 5, 40, 10, 20, 30, 0)
     made.mmap(12, 20, 2 * CODE, b"/bin/loaded")
-    made.sample(15, 20, CODE + 8, 2 * CODE + 8, *[vdso + 7] * is_vdso_hit)
+    made.sample(15, 20, CODE + 8, 2 * CODE + 8, vdso + 7)
     made.fork(40, 30, 31)
     made.sample(45, 31, CODE + 8)
     (cli.folder / "capture.gpy").write_bytes(made.bytes())
@@ -134,7 +132,6 @@ def test_only_the_maps_that_a_stack_can_need_are_kept(cli, is_vdso_hit):
     assert maps == {10: 2, 20: 2, 30: 2, 40: 0}
     files = {body["build_id"] for kind, body in frames if kind == "file"}
     assert files == {b"asleep", b"sampled", b"parent", b"loaded"}
-    assert any(kind == "vdso" for kind, _ in frames) == is_vdso_hit
     assert everything(cli.folder / "packed.gpy") == everything(cli.folder / "capture.gpy")
 
 
