@@ -292,9 +292,12 @@ def _record_with_perf(
         rotation=rotation.rotation_options(given),
     )
     with targets.helper_for(options.target) as helper, StatusLine() as status:
-        from gatorpy.linux.kernel_code import EarlyKallsyms
+        from gatorpy.record.binaries.kallsyms import Kallsyms
 
-        kallsyms = EarlyKallsyms()  # after the fork, and beside these imports
+        tuning.before_recording_threads()
+        (kallsyms := Kallsyms()).read_ahead(
+            options.codec
+        )  # after the fork, and beside these imports
         from gatorpy.record.perf.engine import PerfEngine
         from gatorpy.record.recorder import record
 

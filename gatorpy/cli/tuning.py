@@ -53,10 +53,14 @@ def for_endless_reading() -> None:
         threading.Thread(target=release, daemon=True).start()
 
 
+def before_recording_threads() -> None:
+    _reuse_memory(block_bytes=2 << 20, kept_bytes=4 << 20)
+
+
 def for_recording() -> None:
     gc.freeze()  # what the imports made lasts to the end, so no collection need look at it
     gc.set_threshold(2000)
-    _reuse_memory(block_bytes=2 << 20, kept_bytes=4 << 20)
+    before_recording_threads()
     # Another thread can add this much to each of the drain's system calls. But a thread that waits
     # for the GIL wakes this often, which would swamp a slow machine.
     interval_s = time.process_time() / 1000

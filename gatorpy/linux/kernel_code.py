@@ -7,13 +7,11 @@ import os
 import re
 import struct
 import sys
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.linux.files import read_text
-from gatorpy.linux.own_process import has_one_cpu
 from gatorpy.linux.processes import read_maps
 from gatorpy.linux.syscalls import syscall
 
@@ -77,33 +75,6 @@ def read_kallsyms() -> Iterator[bytes]:
         while size := os.readv(file.fileno(), parts):
             lines, newline, rest = (rest + room[:size]).rpartition(b"\n")
             yield code_symbols(lines + newline)
-
-
-class EarlyKallsyms:
-    """Reads on another core, from now. The kernel takes half as long to print its symbols as Python
-    does to import the recorder."""
-
-    def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-        self._thread = threading.Thread(target=self._read, daemon=True)
-        if not has_one_cpu():
-            with suppress(RuntimeError):  # there is no thread to be had
-                self._thread.start()
-
-    @property
-    def is_whole(self) -> bool:
-        return bool(self._pieces)
-
-    def take(self) -> Iterable[bytes]:
-        """Returns what `read_kallsyms` does."""
-        if self._thread.is_alive():
-            self._thread.join()
-        pieces, self._pieces = self._pieces, []
-        return pieces or read_kallsyms()
-
-    def _read(self) -> None:
-        with suppress(OSError, MemoryError):
-            self._pieces = list(read_kallsyms()) if kallsyms_visible() else []
 
 
 def code_symbols(lines: bytes) -> bytes:

@@ -47,7 +47,8 @@ class Writer:
         return QUEUE_BYTES - self._queued_bytes
 
     def put(self, kind: Kind, body: Body) -> None:
-        """Queues a frame, from any thread. A `data` value is compressed as it is written."""
+        """Queues a frame, from any thread. A `data` value with no `codec` is compressed as it is
+        written."""
         self._account(body, +1)
         self._queue.put((kind, body))
 
@@ -93,7 +94,7 @@ class Writer:
         try:
             for kind, body in self._frames():
                 stored = body
-                if "data" in body:
+                if "data" in body and "codec" not in body:
                     stored = body | {"codec": self._codec, "data": self._compress(body["data"])}
                 frame = encoder.encode(kind.value, stored)
                 write_all(fd, frame)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gatorpy.linux.kernel_code import EarlyKallsyms, code_symbols, read_kallsyms
+from gatorpy.formats.stream.compression import decompress
+from gatorpy.linux.kernel_code import code_symbols, read_kallsyms
+from gatorpy.record.binaries.kallsyms import Kallsyms
 
 KEPT = ("T _stext", "t local", "W weak", "w weaker", "t probe\t[driver]", "T x__pfx_y")
 DROPPED = ("A per_cpu", "T __pfx_read", "t $x", "D jiffies", "b zeroed\t[driver]", "r table")
@@ -20,7 +22,12 @@ def test_only_code_is_kept_wherever_a_piece_begins_and_ends(digits, rows):
     assert code_symbols(text(rows)) == text(row for row in rows if row in KEPT)
 
 
-@pytest.mark.parametrize("read", [read_kallsyms, lambda: EarlyKallsyms().take()])
+def read_ahead():
+    (kallsyms := Kallsyms()).read_ahead("zlib")
+    return [decompress(body.get("codec", "none"), body["data"]) for body in kallsyms.take()]
+
+
+@pytest.mark.parametrize("read", [read_kallsyms, read_ahead])
 def test_this_kernels_come_whole_in_pieces_of_whole_lines(read):
     def of_the_core(text):  # modules and BPF programs can come and go meanwhile
         return re.sub(rb"(?m)^.*\t.*\n", b"", text)

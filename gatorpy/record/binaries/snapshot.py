@@ -19,9 +19,11 @@ from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux import kernel_code, own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.perf.rights import kallsyms_refusal
+from gatorpy.linux.syscalls import release_free_memory
 from gatorpy.record.binaries.caching import BinaryCache
 from gatorpy.record.binaries.command_lines import CommandLines
 from gatorpy.record.binaries.files import Files
+from gatorpy.record.binaries.kallsyms import Kallsyms
 from gatorpy.record.cgroups import Cgroups
 from gatorpy.record.notices import Notices
 from gatorpy.record.process_table import ProcessTable
@@ -43,7 +45,7 @@ class Snapshot:
         cgroups: tuple[str, ...] = (),
         pass_s: float | None = None,
     ) -> None:
-        self.early_kallsyms: kernel_code.EarlyKallsyms | None = None
+        self.kallsyms = Kallsyms()
         self._writer = writer
         self._table = table
         self._notices = notices
@@ -142,15 +144,19 @@ class Snapshot:
     def _work(self) -> None:
         self.files.start()  # while it can still inherit the drain's priority
         own_process.set_thread_nice(self._nice)
-        # The writer can then compress them while /proc is read.
-        if is_first := bool(self.early_kallsyms and self.early_kallsyms.is_whole):
-            self._write_kernel()
         # Newest first, since those are the likeliest to exit before we reach them.
         for pid in reversed(self._pids()):
             self._write_process(pid)
             self._do_queued(wait=False)
-        if not is_first:
-            self._write_kernel()
+        if self._kernel:
+            for body in self.kallsyms.take():
+                self._writer.put(Kind.KALLSYMS, body)
+                self._do_queued(wait=False)
+            self._writer.put(
+                Kind.MODULES,
+                {"modules": kernel_code.read_modules(), "extents": kernel_code.program_extents()},
+            )
+            self._writer.call(release_free_memory)  # they lay among what the imports keep
         self._writer.put(Kind.VDSO, {"data": kernel_code.read_vdso()})
         self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
         self._taken = True
@@ -161,18 +167,6 @@ class Snapshot:
         self.files.finish()
         self.python.finish()
         self._binary_cache.finish()
-
-    def _write_kernel(self) -> None:
-        if not self._kernel:
-            return
-        early = self.early_kallsyms
-        for piece in early.take() if early else kernel_code.read_kallsyms():
-            self._writer.put(Kind.KALLSYMS, {"data": piece})
-            self._do_queued(wait=False)
-        self._writer.put(
-            Kind.MODULES,
-            {"modules": kernel_code.read_modules(), "extents": kernel_code.program_extents()},
-        )
 
     def _do_queued(self, wait: bool) -> None:
         # Without `wait`, one job only, so that a fork storm can't starve the snapshot.

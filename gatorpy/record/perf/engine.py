@@ -18,10 +18,10 @@ from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.roles import CallGraph, Scope
 from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
-from gatorpy.linux.kernel_code import EarlyKallsyms
 from gatorpy.linux.machine import Machine, announced_khz, read_machine
 from gatorpy.linux.perf.perf_event import ANY, deepest_chain
 from gatorpy.record.access import settle_access
+from gatorpy.record.binaries.kallsyms import Kallsyms
 from gatorpy.record.descriptions import describe_workload, write_header
 from gatorpy.record.loop import TO_RUN, require_descriptors
 from gatorpy.record.notices import Notices
@@ -93,7 +93,7 @@ class PerfEngine:
         self,
         options: RecordOptions,
         helper: socket.socket | None,
-        kallsyms: EarlyKallsyms,
+        kallsyms: Kallsyms,
         recorder: Recorder,
     ) -> None:
         """`helper` is the process that will run the command, if there is one."""
@@ -114,7 +114,7 @@ class PerfEngine:
             writer.put(Kind.ENERGY_MODEL, energy_model(is_system and bool(recording.tracepoints)))
         source = open_source(options.sensor, notices, recorder.resources)
         recorder.prepare(self._target, source, is_system, recording.sees_kernel)
-        recorder.snapshot.early_kallsyms = kallsyms
+        recorder.snapshot.kallsyms = kallsyms
         recorder.snapshot.follow_execs()
 
         self._sizes = sizes = CopySizes(recording, is_blocking=options.block)
