@@ -33,6 +33,7 @@ from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 
 _LONGEST_HOLD_S = 2.0  # for a crowded machine, a hung file system or a stalled reader
+_LONGEST_LOOK_S = 0.02
 _ALWAYS_ON_S, _LAZY_PASS_S = 60, 0.8  # a kill must cost less than a second
 _LAZINESS = 5
 
@@ -206,6 +207,9 @@ class Recorder:
         self._usage.begin(roots[0] if is_held else None)
         await self._sensing.begin()
         control.begin()
+        if is_held and own_process.has_one_cpu():  # or the look at /proc would stop the command
+            with trio.move_on_after(_LONGEST_LOOK_S):
+                await self.snapshot.caught_up()
         await engine.begin(tasks)
         if not is_held:
             self._start_writing(roots, tasks)

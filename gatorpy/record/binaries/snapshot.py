@@ -121,6 +121,13 @@ class Snapshot:
             self._notices.add("no_snapshot", f"names will be missing: {failure}. {THREAD_LIMITS}")
         self._done.set()
 
+    async def caught_up(self) -> None:
+        """Waits for the jobs that are queued now."""
+        if self._waiting_ns:
+            done = trio.Event()
+            self._queue(now_ns(), partial(self._set_soon, done))
+            await done.wait()
+
     async def close(self) -> None:
         self._jobs.put(None)
         with trio.move_on_after(_PATIENCE_S):
@@ -132,6 +139,10 @@ class Snapshot:
     def _queue(self, time_ns: int, job: Callable[[], None]) -> None:
         self._waiting_ns.append(time_ns)
         self._jobs.put(job)
+
+    def _set_soon(self, event: trio.Event) -> None:
+        with suppress(trio.RunFinishedError):
+            self._loop.run_sync_soon(event.set)
 
     def _note_mappings(self, mappings: list[Mapping]) -> None:
         self._commands.note_mappings(mappings)
@@ -160,8 +171,7 @@ class Snapshot:
         self._writer.put(Kind.VDSO, {"data": kernel_code.read_vdso()})
         self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
         self._taken = True
-        with suppress(trio.RunFinishedError):
-            self._loop.run_sync_soon(self.taken.set)
+        self._set_soon(self.taken)
         self._do_queued(wait=True)
         self.jit.finish()
         self.files.finish()
