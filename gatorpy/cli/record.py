@@ -295,9 +295,8 @@ def _record_with_perf(
         from gatorpy.record.binaries.kallsyms import Kallsyms
 
         tuning.before_recording_threads()
-        (kallsyms := Kallsyms()).read_ahead(
-            options.codec
-        )  # after the fork, and beside these imports
+        # After the fork, and beside the imports that follow.
+        (kallsyms := Kallsyms()).read_ahead(options.codec)
         from gatorpy.record.perf.engine import PerfEngine
         from gatorpy.record.recorder import record
 

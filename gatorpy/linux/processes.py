@@ -16,8 +16,8 @@ from gatorpy.linux import processes
 from gatorpy.linux.files import list_directory, parse_int, read_bytes
 from gatorpy.linux.syscalls import syscall
 
-_START = 19  # a place in stat, after the name
-_THREADS_START_SIZE_CODE = (17, _START, 20, 23)
+_THREADS, _START = 17, 19  # places in stat, after the name
+_THREADS_START_SIZE_CODE = (_THREADS, _START, 20, 23)
 _ANONYMOUS_CODE = re.compile(rb"(?m)\n([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. \S+ \S+ 0 *$")
 _FILE_MAP = re.compile(
     rb"([0-9a-f]{1,16})-([0-9a-f]{1,16}) \S+ ([0-9a-f]{1,16}) (\S+ [1-9]\d* +/.*)"
@@ -25,7 +25,6 @@ _FILE_MAP = re.compile(
 _EXECUTABLE_MAP = re.compile(
     rb"\n([0-9a-f]{1,16})-([0-9a-f]{1,16}) ..x. ([0-9a-f]{1,16}) \S+ (\d{1,20}) *(.*)"
 )
-_THREADS = 17
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.05
 LONGEST_COMMAND_LINE = 16 << 10

@@ -17,8 +17,7 @@ class Kallsyms:
         self._thread: threading.Thread | None = None
 
     def read_ahead(self, codec: str | None) -> None:
-        """Reads them on another core, from now. The kernel takes half as long to print them as
-        Python does to import the recorder. They wait compressed, to spare memory."""
+        """Starts reading them on another core. They wait compressed, to spare memory."""
         codec = codec or compression.best_codec()
         compress = compression.compressor(codec)
 
