@@ -31,7 +31,7 @@ _LOOKS, _RUNS_LONG = 60, 450
 
 
 def memory(bench: Bench) -> Iterator[Figure]:
-    """the memory of top, view, dump and record --last under process churn; one run of 15 min"""
+    """the memory of top, view, dump and record --last under churn, for 450 times --seconds"""
     sensor = "cmd:while sleep 0.1; do echo 2; done:W"
     record = ("record", "--last", "30s", "--off-cpu", "--sensor", sensor, "--listen", _STREAM)
     length_s = _RUNS_LONG * bench.seconds
