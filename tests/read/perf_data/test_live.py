@@ -66,7 +66,12 @@ def is_same_function(name, frame):
     # We tell functions of one name apart by their files.
     own, theirs = name.partition("@")[0].partition(" (")[0], theirs.partition("@")[0]
     if binary == "[kernel.kallsyms]":
-        return bool(kernel_addresses()[own] & kernel_addresses()[theirs])
+        # The kernel's are numbered in order of address.
+        own, _, number = own.partition(" #")
+        starts = kernel_addresses()[own]
+        if number and int(number) != sum(int(at, 16) <= int(offset, 16) for at in starts):
+            return False
+        return bool(starts & kernel_addresses()[theirs])
     return own == theirs
 
 
@@ -75,8 +80,9 @@ def kernel_addresses():
     """By name: one function can have several."""
     found = defaultdict(set)
     for line in Path("/proc/kallsyms").read_text().splitlines():
-        address, _, name, *_ = line.split()
-        found[name].add(address)
+        address, _, name, *module = line.split()
+        if not module:
+            found[name].add(address)
     return found
 
 
