@@ -1,4 +1,4 @@
-"""Dataclasses that cost a tenth as much to define.
+"""Dataclasses that are quick to define.
 
 `@dataclass` compiles up to six methods for each class, which was a fifth of a command's start.
 These share their code, and leave it to mypy to refuse assignments to a frozen one.
