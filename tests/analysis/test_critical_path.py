@@ -100,6 +100,24 @@ def test_work_that_nobody_waited_for_is_not_on_the_path():
     assert row["waits"][0]["waker_name"] == "[interrupt]"
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, "app 0.10 s (blocked)"), ({"tracepoints": False}, "app 0.10 s (blocked, waker unknown)")],
+)
+def test_the_overview_does_not_pass_a_wait_off_as_work(cli, options, expected):
+    made = Traced((0, 1), **options)
+    made.header["starts_late"] = True
+    made.running({0: [10], 1: [11]})
+    made.sample(5, 10)
+    made.sleep(10, 10, 0, READ)
+    made.sleep(80, 11, 0, READ, cpu=1)
+    if not options:
+        made.wake(90, 10, in_interrupt=True)
+    made.switch(90, 0, 10)
+    lines = cli("report", "-", input=made.bytes(), text=False).stdout.decode().splitlines()
+    assert [line.split(None, 1)[1] for line in lines if line.startswith("Path")] == [expected]
+
+
 def test_waits_come_longest_first_and_a_thread_that_only_slept_last():
     made = handing_over(10, 40, 45, 50, 90, 92)
     made.process(12, b"sleeper", parent=10)

@@ -185,9 +185,14 @@ def _path(overview: OverviewRow) -> Iterator[str]:
         # Of processes that have one name, the file that each was given tells most.
         files = operands(row["argv"] or []) * (names.count(row["name"]) > 1)
         own = f" {cut(files[0], 16)}" if files else ""
-        is_hot = row["functions"] and (row["running_s"] or 0) > row["path_s"] / 2
-        hot = f" ({shorten(row['functions'][0]['function'], 20)})" if is_hot and not own else ""
-        yield f"{row['name']}{own} {brief_time(row['path_s'])}{hot}"
+        doing = ""
+        if row["tid"] is not None and (row["blocked_s"] or 0) > row["path_s"] / 2:
+            # With no waker to follow, the path stays with a thread that waits for another's work.
+            waker = next((one["waker_name"] for one in row["waits"] if not one["followed"]), None)
+            doing = " (blocked)" if waker else " (blocked, waker unknown)"
+        elif row["functions"] and (row["running_s"] or 0) > row["path_s"] / 2 and not own:
+            doing = f" ({shorten(row['functions'][0]['function'], 20)})"
+        yield f"{row['name']}{own} {brief_time(row['path_s'])}{doing}"
 
 
 def _cluster(cluster: ClusterUse, report: Report) -> list[str]:
