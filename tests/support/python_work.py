@@ -1,6 +1,7 @@
 """What a recording of tests/programs/python_work.py must show, here and on the board."""
 
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -46,4 +47,10 @@ def check_alternation(capture, most_wrong):
 
 def check_sleep(capture, seconds):
     doze = python_rows(capture, off_cpu=True)["doze"]
-    assert doze["blocked_s"] > 0.9 * seconds
+    if capture.info()["engine"] != "ptrace":
+        assert doze["blocked_s"] > 0.9 * seconds
+        return
+    # A sleep counts up to the last tick that saw it, and the machine decides how late the next is.
+    times_ns = sorted(event["time_ns"] for event in capture.events() if event["type"] == "sample")
+    longest_gap_s = max(after - before for before, after in pairwise(times_ns)) / 1e9
+    assert doze["blocked_s"] > 0.98 * seconds - longest_gap_s
