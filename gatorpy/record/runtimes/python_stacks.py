@@ -62,7 +62,10 @@ class _Process:
         self._runs: list[list[object]] = []  # first and last time, thread, and frames
         self._latest: dict[int, tuple[list[Segment], list[object]]] = {}  # by thread
         self._stacks: list[list[Segment]] = []  # of the last poll that saw any
-        self._settled_ns = self._reads = 0
+        self._searched: set[Code] = set()  # what the search has found since the last poll
+        self._module_ns = 0  # when a module was last met
+        self._settled_ns = 0  # the same, as of the last poll
+        self._reads = 0
         self._is_announced = False
 
     def poll(self) -> None:
@@ -78,10 +81,15 @@ class _Process:
             for segment in segments:
                 for code, offset in segment:
                     code.seen_ns = time_ns
+                    if code in self._searched:  # it would have been met now, and dated earlier
+                        self._searched.remove(code)
+                        self._describe(code)
                     words.append(frame_word(code.function, code.line_at(offset)))
                 words.append(END_OF_SEGMENT)
             self._runs.append([time_ns, time_ns, tid, words])
             self._latest[tid] = segments, self._runs[-1]
+        self._settled_ns = self._module_ns
+        self._searched.clear()
 
     def finish(self, writer: Writer) -> None:
         """It is too late to check whether other code has taken a body's place."""
@@ -104,22 +112,30 @@ class _Process:
         self._reads, interpreter.torn, self._is_announced = 0, 0, True
 
     def _add_code(self, code: Code) -> None:
-        # A function's bytecode may lie where a module's did, which is freed once it has run.
-        since_ns = code.seen_ns if self.finder.is_looking else self._settled_ns
-        if code.name == "<module>":
-            self._settled_ns = code.seen_ns
-        elif is_module_file(code.file):
-            since_ns = min(since_ns, self._files_ns.get(code.origin, since_ns))
-        self._files_ns.setdefault(code.origin, code.seen_ns)  # a file's code is made all at once
         self.finder.note_code(code)
         code.function = self._number(code)
+        self._describe(code)
+        if self.finder.is_looking:
+            self._searched.add(code)
+        if code.name == "<module>":
+            self._module_ns = code.seen_ns
+        self._files_ns.setdefault(code.origin, code.seen_ns)  # a file's code is made all at once
+
+    def _since_ns(self, code: Code) -> int:
+        """A function's bytecode may lie where a module's did, which is freed once it has run."""
+        since_ns = code.seen_ns if self.finder.is_looking else self._settled_ns
+        if code.name != "<module>" and is_module_file(code.file):
+            return min(since_ns, self._files_ns.get(code.origin, since_ns))
+        return since_ns
+
+    def _describe(self, code: Code) -> None:
         places = code.address, code.start, code.size
         self._codes.append(
             (
                 code.function,
                 code.name,
                 code.file,
-                since_ns,
+                self._since_ns(code),
                 code.seen_ns,
                 *places,
                 code.offsets,

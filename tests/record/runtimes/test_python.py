@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,21 @@ pytestmark = pytest.mark.slow
 PYTHONS = pytest.mark.parametrize("version", needs.PYTHONS)
 ENGINES = pytest.mark.parametrize("engine", ["perf", "ptrace"])
 GIL = "[waiting for the GIL]"
+# Stalls the recorder between its first poll that meets any code and the search that follows.
+SEARCH_FIRST = """
+import time
+from gatorpy.cli.main import run
+from gatorpy.record.runtimes.python_search import Search
+
+def late(search, finder_of, _, real=Search.run):
+    if any(one.finder._regions for one in finder_of.__self__._processes.values()):
+        Search.run = real
+        time.sleep(0.3)
+    real(search, finder_of, True)
+
+Search.run = late
+run()
+"""
 
 
 def recorded(cli, *words, version="distribution", flags=()):
@@ -64,6 +80,11 @@ def test_a_native_function_is_under_its_own_caller(cli, version, mode, most_wron
 def test_a_sleep_is_in_the_function_that_slept(root_cli, version, engine):
     flags = ("--off-cpu",) if engine == "perf" else ("--engine", engine)
     check_sleep(recorded(root_cli, "sleep", version=version, flags=flags), 1)
+
+
+def test_a_sleep_that_the_search_meets_before_any_poll_has_its_function(root_cli):
+    late = replace(root_cli, entry=(sys.executable, "-c", SEARCH_FIRST))
+    check_sleep(recorded(late, "sleep", flags=["--off-cpu"]), 1)
 
 
 @PYTHONS
