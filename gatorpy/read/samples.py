@@ -99,7 +99,8 @@ class SampleDecoder:
     def evict(self, pinned: Array) -> Array:
         """Drops every stack that no later sample can repeat, but the pinned ones. Returns the new
         ids of those."""
-        self._stacker.forget()
+        for part in (self._stacker, self.chains, self.lookup):
+            part.forget()
         last = self._last_stacks
         last = last[np.array([self._tasks.knows(tid) for tid in last.tid.tolist()], bool)]
         kept = self.stacks.keep_only(np.append(pinned, last.stack))

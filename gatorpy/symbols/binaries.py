@@ -266,6 +266,11 @@ class BinarySymbols:
         """Returns the start of the symbol that covers an address, with bit 0 set for Thumb."""
         return self._functions.start(address) if 0 <= address < 1 << 64 else None
 
+    def forget(self) -> None:
+        """Drops what has gathered as addresses were asked for, and keeps the tables."""
+        for part in filter(None, map(vars(self).get, ("_finder", "_lines"))):  # any that were made
+            part.forget()
+
     @property
     def _is_identified(self) -> bool:
         binary = self._binary

@@ -22,7 +22,9 @@ from gatorpy.read.filters import Filters
 from gatorpy.read.reader import Reader
 from gatorpy.read.source import source
 from gatorpy.symbols.binaries import Places
+from gatorpy.symbols.unwind.cursor import Cursor
 from tests.analysis.test_energy import steady
+from tests.support import needs
 from tests.support.cli import CHECKOUT
 from tests.support.made_up import CODE, MadeUp, encode, ns, packed
 from tests.support.made_up_ticks import Ticks
@@ -298,3 +300,21 @@ def test_a_real_storm_of_forks_reads_the_same(cli, program):
     cli("record", "--workload-only", "--live-rate", "50ms", "--", "sh", "-c", script)
     events = both_ways(cli.folder / "capture.gpy", inline=False)[0]
     assert any(event.get("stack", [])[:2] == ["heavy", "main"] for event in events)
+
+
+def unwind_entries():
+    gc.collect()
+    return sum(isinstance(one, Cursor) for one in gc.get_objects())
+
+
+def test_the_unwind_entries_of_a_binary_that_stays_in_use_are_let_go(cli):
+    work = "import asyncio, email.mime.text, unittest, xml.dom.minidom"
+    cli("record", "--raw", "--workload-only", "--", needs.python("distribution"), "-c", work)
+    both_ways(path := cli.folder / "capture.gpy", inline=False)
+    before, read = unwind_entries(), Reader(str(path), Places())
+    for batch in read.batches():
+        read.names.stacks(batch.samples.stack, inline=False)
+    gathered = unwind_entries() - before
+    with mock.patch.object(eviction, "SLACK_BYTES", 0):
+        assert read.evict()
+    assert unwind_entries() - before < gathered / 4

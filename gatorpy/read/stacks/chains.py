@@ -130,6 +130,9 @@ class Chains:
         """Drops cached chains. Call it before binaries are dropped, since warnings name them."""
         self._earlier_warnings = self.warnings()[:_WARNINGS_KEPT]
 
+    def forget(self) -> None:
+        self._unwinder.forget()
+
     def renumber(self, numbers: dict[int, int]) -> None:
         self._unwinder.renumber(numbers)
 

@@ -66,6 +66,10 @@ class Lookup:
             )
         return self._symbols[number]
 
+    def forget(self) -> None:
+        for symbols in self._symbols.values():
+            symbols.forget()
+
     def renumber(self, numbers: dict[int, int]) -> None:
         """`numbers` has the new number of each binary that is kept."""
         self._symbols = {numbers[n]: one for n, one in self._symbols.items() if n in numbers}

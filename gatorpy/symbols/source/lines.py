@@ -41,6 +41,7 @@ _DISCARDED = (
 )
 _UNKNOWN = ("", "?", "??", "<invalid>", "<unknown>")
 _IDLE_S = 60.0
+_ADDRESSES_KEPT = 1 << 13
 
 
 class SymbolizerProcess:
@@ -141,6 +142,10 @@ class Lines:
             self._known |= found | self._with_shared_names(found)
         self.problem = self.problem or (_DISCARDED if self._met_discarded else None)
         return [self._known.get(address, ()) for address in addresses]
+
+    def forget(self) -> None:
+        if len(self._known) > _ADDRESSES_KEPT:  # asking again is slow
+            self._known.clear()
 
     def _look_up(self, addresses: list[int]) -> list[Frames]:
         for reader in list(self._readers):

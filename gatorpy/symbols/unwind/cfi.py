@@ -58,6 +58,9 @@ class CallFrames:
         function = self._covering(address)
         return function and function[:2]
 
+    def forget(self) -> None:
+        self._functions.clear()
+
     def _covering(self, address: int) -> _Function | None:
         if self._last and self._last[0] <= address < self._last_end:
             return self._last

@@ -115,6 +115,13 @@ class RuleFinder:
             return self._from_dwarf(address) or NO_RULE, Arrival.PLANTED
         return NO_RULE, Arrival.NEVER
 
+    def forget(self) -> None:
+        """Drops what it has worked out for each function, and keeps the tables' indexes."""
+        self._inference = Inference(self._code, self._machine)
+        for table in vars(self).values():
+            if isinstance(table, CallFrames):
+                table.forget()
+
     def extent(self, address: int) -> tuple[int, int] | None:
         """Returns the range of the function that an unwind entry describes there."""
         return self._eh_frame.extent(address) or self._debug_frame.extent(address)

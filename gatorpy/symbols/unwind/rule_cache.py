@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _OFFSET_BITS = 38
 _COLUMNS = 15
+_PLACES_KEPT = 1 << 17
 
 
 class RuleCache:
@@ -76,6 +77,15 @@ class RuleCache:
                 self._heights[key] = finder.height(address, is_interrupted, is_thumb, register)
         return np.array([self._heights.get(key, -1) for key in keys])[inverse.ravel()]
 
+    def forget(self) -> None:
+        """Drops the workings behind the rules, and the places too once they are many."""
+        for _, finder in self._finders.values():
+            finder.forget()
+        self._heights = {}
+        self._pages.clear()
+        if len(self._answers) > _PLACES_KEPT:
+            self._places, self._answers = Numbering(), self._answers[:0]
+
     def renumber(self, numbers: dict[int, int]) -> None:
         """`numbers` has the new number of each binary that is kept, in their old order."""
         shift, keys = _OFFSET_BITS + 2, self._places.keys.view(np.int64)
@@ -87,8 +97,7 @@ class RuleCache:
         self._answers = self._answers[kept]
         self._has_code = np.append(self._has_code[:-1][new[:-1] >= 0], np.int8(0))
         self._finders = {numbers[n]: one for n, one in self._finders.items() if n in numbers}
-        self._heights = {}
-        self._pages.clear()
+        self.forget()
 
     def _with_code(self, binaries: Array) -> Array:
         # One spare place at the end, for binary -1.

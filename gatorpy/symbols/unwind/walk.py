@@ -122,6 +122,10 @@ class Unwinder:
 
         return [looks_like_starter(code, abi[0], at + 1) for at in code.addresses(offsets).tolist()]
 
+    def forget(self) -> None:
+        for cache in self._rule_caches.values():
+            cache.forget()
+
     def renumber(self, numbers: dict[int, int]) -> None:
         """Keeps what is known of the binaries that `numbers` gives a new number, in their order."""
         damaged = {numbers[n]: fault for n, fault in self.damaged.items() if n in numbers}
