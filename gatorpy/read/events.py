@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from gatorpy.formats.ids import Pid, Tid
 from gatorpy.formats.stream.framing import Body, Kind
 from gatorpy.frozen import frozen
-from gatorpy.read.metadata import SensorInfo, SensorMetadata
+from gatorpy.read.sensor_metadata import SensorInfo, SensorMetadata
 from gatorpy.read.values import cpu_number, number, optional, sensor_value, task_id
 from gatorpy.text.words import decode_name
 

@@ -101,7 +101,7 @@ class Eviction:
             meta.code.evict(pids, now_ns - _LATE_NS)
         if meta.engine == "perf" and meta.scope is Scope.SYSTEM:
             self._drop_closed_events()
-        del meta.scans[:-_SCANS]
+        del meta.tasks.scans[:-_SCANS]
         pins.renumber(kept_labels, stacks)
         self._kept_bytes = self._bytes()
 

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import field, fields, replace
-from itertools import filterfalse
 from typing import Any
 
-from gatorpy.formats.ids import Pid, Tid
+from gatorpy.formats.ids import Pid
 from gatorpy.formats.kernel import tracepoint
 from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, Attr
-from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.formats.stream.framing import Body
 from gatorpy.formats.stream.limits import MAX_COUNTS, MAX_SAMPLE_COUNTERS, over_limit
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
 from gatorpy.frozen import frozen, mutable
 from gatorpy.read.code_metadata import CodeMetadata
+from gatorpy.read.sensor_metadata import SensorMetadata
+from gatorpy.read.task_metadata import TaskMetadata
 from gatorpy.read.values import (
     amount,
-    binary_value,
     cpu_if_known,
     cpu_number,
     number,
@@ -31,9 +30,9 @@ from gatorpy.text.words import decode_name
 
 CLOCKS = ("cpu-clock", "task-clock", "cpu-time")  # the events whose weight is time
 MOST_FRAMES = 2048  # of an unwound stack, which must fit in a record once it is packed
+_ON_ONE_CLUSTER = re.compile(r"(?:armv\d|apple|cpu)_\w+/([^/:]+):?/?([a-zA-Z]*)/?")
 # The notices that are standing facts about a machine or a user, and not faults of one recording;
 # and for each, the few words that a report's heading needs, if any.
-_ON_ONE_CLUSTER = re.compile(r"(?:armv\d|apple|cpu)_\w+/([^/:]+):?/?([a-zA-Z]*)/?")
 _STANDING = {
     "no_pmu": "no PMU",
     "no_kernel": "user space only",
@@ -45,52 +44,10 @@ _STANDING = {
         ("no_system", "small_rings", "engine", "no_uevents", "own_registers", "node"), ""
     ),
 }
-_LONGEST_PATH = 4096
 _PACE = (
     "asked_hz reached_hz ticks missed_ticks stops calls held_ns held_per_sample_ns run_ns"
     " run_without_holds_ns"
 )
-
-
-def _cgroup_path(value: bytes) -> str:
-    return decode_name(value[:_LONGEST_PATH])
-
-
-@frozen
-class SensorInfo:
-    name: str
-    quantity: str
-    unit: str | None
-    rate_hz: float | None
-    is_total: bool
-    normal: float | None  # its value when nothing is throttled
-
-
-@mutable
-class SensorMetadata:
-    """What the capture says about sensors. Each `read_…` method takes the body of that kind of
-    frame, and raises if it is malformed."""
-
-    all: dict[int, SensorInfo] = field(default_factory=dict)
-    total: SensorInfo | None = None
-    model: dict[int, list[tuple[int, float]]] = field(default_factory=dict)  # kHz and W, by CPU
-
-    def read_sensor(self, body: Body) -> None:
-        self.all[number(body["id"])] = sensor = SensorInfo(
-            str(body["name"]),
-            str(body["quantity"]),
-            optional(str, body.get("unit")),
-            optional(amount, body.get("rate_hz")),
-            bool(body.get("is_total")),
-            optional(amount, body.get("normal")),
-        )
-        if sensor.is_total and sensor.quantity in ("power", "energy"):
-            self.total = self.total or sensor
-
-    def read_energy_model(self, body: Body) -> None:
-        for domain in body["domains"]:
-            if states := sorted((number(khz), amount(watts)) for khz, watts in domain["states"]):
-                self.model |= dict.fromkeys(map(cpu_number, domain["cpus"]), states)
 
 
 @frozen
@@ -123,40 +80,6 @@ class EventInfo:
 
     def has_role(self, role: str) -> bool:
         return role == self.role or role in self.also
-
-
-@frozen
-class ProcessSnapshot:
-    time_ns: int
-    end_ns: int
-    pid: Pid
-    parent_pid: Pid
-    threads: dict[Tid, bytes]
-    maps: list[Mapping]
-    since_ns: int | None  # for a refresh, when records began to be missed
-    cgroup: str | None = None
-
-
-@frozen
-class CommandLine:
-    time_ns: int
-    pid: Pid
-    argv: list[str]
-
-
-@frozen
-class CgroupMove:
-    time_ns: int
-    pid: Pid
-    path: str
-
-
-@frozen
-class RunningScan:
-    time_ns: int
-    end_ns: int
-    tids: dict[int, list[Tid]]  # by CPU
-    complete: bool
 
 
 @frozen
@@ -211,10 +134,8 @@ class Metadata:
     descriptions: list[EventInfo] = field(default_factory=list)
     ids: dict[int, int] = field(default_factory=dict)  # an event's id to its description
     workload: WorkloadInfo | None = None
-    processes: list[ProcessSnapshot] = field(default_factory=list)
-    changes: list[CommandLine | CgroupMove] = field(default_factory=list)  # until a batch is made
     calls: dict[str, bool] = field(default_factory=dict)  # those timed, and whether each loops
-    scans: list[RunningScan] = field(default_factory=list)
+    tasks: TaskMetadata = field(default_factory=TaskMetadata)
     code: CodeMetadata = field(default_factory=CodeMetadata)
     sensors: SensorMetadata = field(default_factory=SensorMetadata)
     pace: dict[str, Any] | None = None  # how the ptrace engine kept up
@@ -283,25 +204,6 @@ class Metadata:
 
     def is_recorded(self, cpu: int) -> bool:
         return self.recorded_cpus is None or cpu in self.recorded_cpus
-
-    def splits_snapshot(self, time_ns: int) -> bool:
-        """Whether a reading of /proc must be matched with records on both sides of that time."""
-        spans = ((one.since_ns or 0, one.end_ns) for one in self.processes)
-        return any(start_ns < time_ns <= end_ns for start_ns, end_ns in spans)
-
-    def take_snapshots(self, before_ns: int | None) -> list[ProcessSnapshot]:
-        def is_due(snapshot: ProcessSnapshot) -> bool:
-            return before_ns is None or snapshot.end_ns < before_ns
-
-        due = list(filter(is_due, self.processes))
-        self.processes = list(filterfalse(is_due, self.processes))
-        return due
-
-    def take_changes(self, before_ns: int | None) -> list[CommandLine | CgroupMove]:
-        self.changes.sort(key=lambda change: change.time_ns)
-        count = sum(before_ns is None or one.time_ns < before_ns for one in self.changes)
-        due, self.changes = self.changes[:count], self.changes[count:]
-        return due
 
     def read_header(self, body: Body) -> None:
         self.version, self.engine = body["version"], str(body["engine"])
@@ -387,37 +289,6 @@ class Metadata:
         pids = [task_id(body["pids"][0]), *map(task_id, body["pids"][1:])]
         flags, cgroups = (bool(body["launched"]), bool(body["exact_start"])), body.get("cgroups")
         self.workload = WorkloadInfo(pids, argv, *flags, tuple(map(str, cgroups or ())))
-
-    def read_process(self, body: Body) -> None:
-        time_ns, pid = number(body["time_ns"]), task_id(body["pid"])
-        threads: dict[Tid, bytes] = {
-            task_id(tid): binary_value(name) for tid, name in body["threads"]
-        }
-        maps = [
-            Mapping(
-                time_ns, pid, word(start), word(end), word(offset), word(inode), binary_value(p)
-            )
-            for start, end, offset, inode, p in body["maps"]
-        ]
-        end_ns, parent_pid = number(body["end_ns"]), task_id(body["parent_pid"])
-        since_ns = optional(number, body.get("since_ns"))
-        rest = threads, maps, since_ns, optional(_cgroup_path, body.get("cgroup"))
-        self.processes.append(ProcessSnapshot(time_ns, end_ns, pid, parent_pid, *rest))
-
-    def read_cgroup(self, body: Body) -> None:
-        path = _cgroup_path(body["path"])
-        self.changes.append(CgroupMove(number(body["time_ns"]), task_id(body["pid"]), path))
-
-    def read_command(self, body: Body) -> None:
-        argv = [decode_name(argument) for argument in body["argv"]]
-        self.changes.append(CommandLine(number(body["time_ns"]), task_id(body["pid"]), argv))
-
-    def read_running(self, body: Body) -> None:
-        tids: dict[int, list[Tid]] = defaultdict(list)
-        for cpu, tid in body["threads"]:
-            tids[cpu_number(cpu)].append(task_id(tid))
-        times = number(body["time_ns"]), number(body["end_ns"])
-        self.scans.append(RunningScan(*times, dict(tids), bool(body["complete"])))
 
     def read_totals(self, body: Body) -> None:
         self.totals[str(body["name"])] = [

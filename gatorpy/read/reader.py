@@ -246,10 +246,11 @@ class Reader:
             self.damage.marker(time_ns)
             self.flushed_ns = max(self.flushed_ns, time_ns)
             self.end_ns = max(self.end_ns, time_ns)
-            return None if self.meta.splits_snapshot(time_ns) else time_ns
+            return None if self.meta.tasks.splits_snapshot(time_ns) else time_ns
         elif kind != Kind.HEADER:
-            for meta in (self.meta, self.meta.code, self.meta.code.python, self.meta.sensors):
-                getattr(meta, f"read_{kind}", lambda _: None)(body)
+            meta = self.meta
+            for part in (meta, meta.tasks, meta.code, meta.code.python, meta.sensors):
+                getattr(part, f"read_{kind}", lambda _: None)(body)
             self._events += self._event_decoder.decode(kind, body)
         return None
 

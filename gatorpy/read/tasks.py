@@ -18,9 +18,10 @@ from gatorpy.formats.stream.roles import Scope
 from gatorpy.frozen import frozen
 from gatorpy.model.cgroups import matching_patterns
 from gatorpy.model.tasks import NO_PARENT, Process, TaskTable, Thread, descendants
-from gatorpy.read.metadata import CgroupMove, CommandLine, Metadata, ProcessSnapshot
+from gatorpy.read.metadata import Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.spaces import Binaries, Space
+from gatorpy.read.task_metadata import CgroupMove, CommandLine, ProcessSnapshot
 
 # What stands in a tid column where there is no thread id to give.
 IDLE = Tid(0)
@@ -223,13 +224,13 @@ class Tasks:
             process = self._gone.popleft()[1]
             if self._table.processes.get(process.pid) is process:
                 self._spaces_now.pop(process.pid, None)
-        found = sightings(self._meta.take_snapshots(block.end_ns), records, times_ns)
+        found = sightings(self._meta.tasks.take_snapshots(block.end_ns), records, times_ns)
         if self._meta.workload:
             earlier = ((one.pid, one.parent_pid) for one in found if one.row == BEFORE)
             self._adopted |= descendants(self._meta.workload.pids, earlier)
         steps: list[tuple[int, int, SideBand | ProcSighting | CommandLine | CgroupMove]]
         steps = [(row, 1, record) for row, record in records]
-        changes = self._meta.take_changes(block.end_ns)
+        changes = self._meta.tasks.take_changes(block.end_ns)
         after = np.searchsorted(times_ns, [one.time_ns for one in changes], "right") - 1
         steps += [(row, 3, one) for row, one in zip(after.tolist(), changes, strict=True)]
         steps += [(one.row, 2 if one.after_record else 0, one) for one in found]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gatorpy.read.events import SensorReading
-from gatorpy.read.metadata import SensorInfo
+from gatorpy.read.sensor_metadata import SensorInfo
 from gatorpy.read.windows import Windows
 
 _PERIODS_LISTED = 3

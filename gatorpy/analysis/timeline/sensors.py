@@ -14,7 +14,7 @@ from gatorpy.model.cgroups import cgroup_name
 from gatorpy.model.energy import Integrator
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import SensorReading
-from gatorpy.read.metadata import SensorInfo
+from gatorpy.read.sensor_metadata import SensorInfo
 
 # A running total says little to the eye, so these become rates.
 _RATE_UNITS = {"energy": "W", **dict.fromkeys(("disk", "network", "swap", "bandwidth"), "B/s")}

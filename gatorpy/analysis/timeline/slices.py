@@ -303,7 +303,7 @@ class TimeSlices:
 
     def _scanned(self, cpu: int, start_ns: int, end_ns: int) -> Tid:
         """Who had a CPU that never switched, if /proc was read meanwhile."""
-        for scan in self._meta.scans if self._meta.is_recorded(cpu) else ():
+        for scan in self._meta.tasks.scans if self._meta.is_recorded(cpu) else ():
             if start_ns <= scan.time_ns and scan.end_ns <= end_ns:
                 tids = scan.tids.get(cpu, [IDLE] if scan.complete else [])
                 # /proc also lists a thread that only waited there, and then ran elsewhere.

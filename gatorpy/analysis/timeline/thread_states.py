@@ -300,7 +300,7 @@ class ThreadStates:
     def _as_scanned(self, spans: Table) -> Array:
         """/proc is read after each coverage gap: whoever is not running or runnable is asleep."""
         reader = self._reader
-        scans = [scan for scan in reader.meta.scans if self._since_ns <= scan.time_ns][:1]
+        scans = [scan for scan in reader.meta.tasks.scans if self._since_ns <= scan.time_ns][:1]
         queues = [tids for scan in scans for tids in scan.tids.values()]
         tids = self._threads.tid[spans.thread]
         is_awake = np.isin(tids, [tid for queue in queues for tid in queue])

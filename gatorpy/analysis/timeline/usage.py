@@ -10,7 +10,7 @@ from gatorpy.analysis.driver import Driver
 from gatorpy.model.tasks import Process
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import SensorReading, Usage
-from gatorpy.read.metadata import SensorInfo
+from gatorpy.read.sensor_metadata import SensorInfo
 
 _MOST_TRACKED = 32
 _LASTING_NS, _LARGE_BYTES = 500_000_000, 32 << 20

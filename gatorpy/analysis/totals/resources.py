@@ -20,7 +20,7 @@ from gatorpy.model.cgroups import lineage
 from gatorpy.model.tasks import Process
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import OomKill
-from gatorpy.read.metadata import SensorInfo
+from gatorpy.read.sensor_metadata import SensorInfo
 
 DEVICES = ("load", "busy")
 _TOTALLED = (*DEVICES, "bandwidth", "swap", "stall", "throttled")

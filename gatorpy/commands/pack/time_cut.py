@@ -173,7 +173,7 @@ class TimeCut:
             if later and later[0] and later[0] > IDLE:
                 threads[later[0]] = cpu
             elif not switches:  # only the first reading of /proc knows
-                scan = meta.scans[0] if meta.scans else None
+                scan = meta.tasks.scans[0] if meta.tasks.scans else None
                 threads |= dict.fromkeys(scan.tids.get(cpu, ()) if scan else (), cpu)
                 is_complete &= bool(scan and scan.complete)
         pairs = [(cpu, tid) for tid, cpu in threads.items()]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from gatorpy.formats.stream.roles import Role
 from gatorpy.read.events import SensorReading
-from gatorpy.read.metadata import SensorInfo, SensorMetadata
 from gatorpy.read.ordering import Block
+from gatorpy.read.sensor_metadata import SensorInfo, SensorMetadata
 
 _FIELDS = ("dev_name", "busy_time", "total_time")
 _MOST_DEVICES = 64
