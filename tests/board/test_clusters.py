@@ -84,7 +84,9 @@ def test_an_event_of_one_cluster_and_a_steady_frequency(big_little):
     assert recorded.info["sampling"]["precise"] == 0
     samples = recorded.events("sample")
     assert not any(sample["exact_ip"] for sample in samples)
-    assert {tuple(sample["regs"]) for sample in samples} == {("sp", "pc")}
+    ours = [sample for sample in samples if sample["name"] == "split"]
+    assert {tuple(sample["regs"]) for sample in ours} == {("sp", "pc")}
+    assert {sample["regs"] for sample in samples if sample["pid"] == 0} == {None}
 
 
 @pytest.mark.parametrize(("cpu", "cluster"), [(1, 0), (2, 1)])
