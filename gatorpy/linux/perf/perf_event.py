@@ -97,6 +97,10 @@ class PerfEvent(AbstractContextManager["PerfEvent"]):
             return self._first_member.read_count() if self._first_member else Count()
         return Count(*self._read())
 
+    def lacks_counter(self) -> bool:
+        """Whether it is pinned, and has been refused a counter since it was last enabled."""
+        return bool(self.attr.flags & Flag.PINNED) and not self._read()
+
     def is_dead(self) -> bool:
         """Whether an enabled event's CPU has gone offline since the event was opened."""
         return self.read_count().enabled_ns == self.read_count().enabled_ns

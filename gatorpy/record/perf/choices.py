@@ -46,7 +46,7 @@ from gatorpy.record.access import Access
 from gatorpy.record.notices import Notices
 from gatorpy.record.options import DEFAULT_RATE_HZ, HIGHEST_RATE_HZ, RecordOptions
 from gatorpy.record.perf.fitting import Fitting, can_inherit_group_reads
-from gatorpy.record.perf.probing import Prober
+from gatorpy.record.perf.probing import NO_PMU, Prober
 from gatorpy.text.cpu_list import name_cpus
 
 _SHORTEST_TIMER_NS = 10_000
@@ -392,7 +392,8 @@ class Choices:
             if names := [name for name, cause in refusals.items() if cause == why]:
                 effects.append(f"not counting {', '.join(names)}")
             # Unless the user chose the events, it is how this machine always records.
-            code = "no_event" if self._options.events or self._options.sample else "no_pmu"
+            standing = "no_pmu" if why == NO_PMU else "few_counters"
+            code = "no_event" if self._options.events or self._options.sample else standing
             self._notices.add(code, f"{', and '.join(effects)}: {why}.")
 
 

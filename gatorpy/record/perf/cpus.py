@@ -296,6 +296,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         with self._groups.pop(cpu) as group:
             group.disable(time_ns)
             for planned, event in group.separate:
+                self._shortfalls.check_counter(planned, event, cpu)
                 if planned.role in (Role.SAMPLER, Role.COUNTER):
                     key = (planned.role, planned.name)
                     self._planned[key] = planned

@@ -17,7 +17,7 @@ from gatorpy.formats.stream.roles import Role
 from gatorpy.frozen import frozen
 from gatorpy.linux import own_process
 from gatorpy.linux.machine import Machine
-from gatorpy.linux.perf.perf_event import ANY, SELF
+from gatorpy.linux.perf.perf_event import ANY, SELF, PerfEvent
 from gatorpy.linux.perf.ring import PAGE_BYTES, Ring
 from gatorpy.model.metrics import Metric
 from gatorpy.record.notices import Notices
@@ -184,6 +184,16 @@ class Shortfalls:
     def rate_lowered(self, cpu: int) -> None:
         text = "the kernel has lowered its perf_event_max_sample_rate, and with it that of {cpus}."
         self._notices.add_for_cpu("rate_lowered", text, cpu)
+
+    def check_counter(self, planned: Planned, event: PerfEvent, cpu: int) -> None:
+        """A sampler that finds no counter stops without a word, and its times stop with it."""
+        if event.lacks_counter():
+            self._notices.add_for_cpu(
+                "no_counter",
+                f"{planned.name} was refused a counter on {{cpus}}, so what ran there from then on"
+                f" has no samples of it: {HELD}. Stop that, or use --sample cpu-clock.",
+                cpu,
+            )
 
     def check_share(self, planned: Planned, running_ns: int, enabled_ns: int) -> bool:
         """Whether a hardware event had a counter throughout. Says so if it did not."""

@@ -146,13 +146,16 @@ class TaskEvents(AbstractContextManager["TaskEvents"]):
         sampler's."""
         alike: dict[tuple[Role, str], list[_Opened]] = defaultdict(list)
         for opened in self._opened:
+            self._shortfalls.check_counter(opened.planned, opened.event, opened.cpu)
             if opened.planned.role in (Role.COUNTER, Role.SAMPLER):
                 alike[opened.planned.role, opened.planned.name].append(opened)
         totals = []
         for (role, name), group in alike.items():
             counts = [(opened, opened.event.read_count()) for opened in group]
             # An event is enabled while its task runs anywhere, and runs only on its own CPU.
-            enabled = {(o.tid, _variant(o.planned)): count.enabled_ns for o, count in counts}
+            # The longest time holds, since that of one which was refused a counter stops.
+            by_time = sorted(counts, key=lambda one: one[1].enabled_ns)
+            enabled = {(o.tid, _variant(o.planned)): count.enabled_ns for o, count in by_time}
             running_ns = sum(count.running_ns for _, count in counts)
             everywhere = {opened.cpu for opened in group} == set(self._plans)
             whole = not everywhere or self._shortfalls.check_share(
