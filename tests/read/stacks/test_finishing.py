@@ -49,7 +49,7 @@ def test_a_clean_run_says_little(each_cli, program):
     assert report.stderr == ""
     notes = each_cli.json("info")["notes"]
     assert [f"gatorpy: {note}" for note in notes] == said[:summary]
-    assert ("no PMU" in report.stdout.splitlines()[0]) == any("cpu-clock" in n for n in notes)
+    assert ("no PMU" in report.stdout.splitlines()[0]) == any("no PMU" in n for n in notes)
 
 
 @pytest.mark.parametrize(
