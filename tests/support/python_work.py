@@ -46,11 +46,13 @@ def check_alternation(capture, most_wrong):
 
 
 def check_sleep(capture, seconds):
-    doze = python_rows(capture, off_cpu=True)["doze"]
-    if capture.info()["engine"] != "ptrace":
-        assert doze["blocked_s"] > 0.9 * seconds
-        return
-    # A sleep counts up to the last tick that saw it, and the machine decides how late the next is.
-    times_ns = sorted(event["time_ns"] for event in capture.events() if event["type"] == "sample")
-    longest_gap_s = max(after - before for before, after in pairwise(times_ns)) / 1e9
-    assert doze["blocked_s"] > 0.98 * seconds - longest_gap_s
+    """Its end is fixed before it begins, so any wait for a CPU in between makes it shorter."""
+    [sleeper] = [row for row in capture.report("thread")["rows"] if row["tid"] != row["pid"]]
+    unseen_s = sleeper["runnable_s"]
+    if capture.info()["engine"] == "ptrace":
+        # It counts up to the last tick that saw it, and the machine decides how late the next is.
+        samples = (event for event in capture.events() if event["type"] == "sample")
+        times_ns = sorted(sample["time_ns"] for sample in samples)
+        unseen_s += max(after - before for before, after in pairwise(times_ns)) / 1e9
+    blocked_s = python_rows(capture, off_cpu=True)["doze"]["blocked_s"]
+    assert blocked_s > max(0.98 * seconds - unseen_s, 0.9 * sleeper["blocked_s"])

@@ -46,7 +46,7 @@ show(0)
 for fd in (7, 8):
     os.symlink("/dev/dri/renderD128", f"{{own}}/fd/{{fd}}")
 show(300_000_000)
-while b"gpu_ns" not in open("capture.gpy", "rb").read():
+while b"render\\xce" + (300_000_000).to_bytes(4, "big") not in open("capture.gpy", "rb").read():
     time.sleep(0.05)
 """
 
