@@ -6,8 +6,6 @@ import ctypes
 import os
 import resource
 import signal
-import struct
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -33,9 +31,6 @@ _KEEP_DISPOSITIONS = [
 _RESTORE_DISPOSITIONS = ("sudo",)  # it gives the command those that it was started with
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
-_PR_SET_TIMERSLACK = 29
-_SCHED_ATTR = struct.Struct("=IIQiIQQQ")
-_SHORT_SLICE_NS = 300_000
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 _INITIAL_USER_NAMESPACE = 0xEFFFFFFD
 _CAP_IPC_LOCK = 14
@@ -89,30 +84,6 @@ def die_with_parent(parent: int) -> None:
     signal_at_parents_death(signal.SIGKILL)
     if os.getppid() != parent:  # it died before we could ask
         os._exit(0)
-
-
-def wake_on_time() -> None:
-    """Makes this thread's timed waits exact. By default a timed wait may end 50 µs late, and then
-    wait out another thread's slice."""
-    with suppress(OSError):
-        syscall("prctl", _PR_SET_TIMERSLACK, 1, 0, 0, 0)
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:  # from Linux 6.12, a short slice goes first
-            fields = (os.SCHED_OTHER, 0, thread_nice(), 0, _SHORT_SLICE_NS, 0, 0)
-            syscall("sched_setattr", 0, _SCHED_ATTR.pack(_SCHED_ATTR.size, *fields), 0)
-
-
-def thread_nice() -> int:
-    return os.getpriority(os.PRIO_PROCESS, threading.get_native_id())
-
-
-def set_thread_nice(nice: int) -> bool:
-    """Sets this thread's priority. On Linux each thread has its own priority, and hands it on to
-    the threads that it starts."""
-    try:
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), nice)
-    except OSError:
-        return False
-    return True
 
 
 def has_one_cpu() -> bool:

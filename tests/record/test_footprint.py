@@ -9,7 +9,7 @@ from subprocess import PIPE
 import pytest
 
 from tests.support import watching
-from tests.support.cli import finish
+from tests.support.cli import finish, wait_for
 
 ONLY_THE_ESSENTIALS = """
 import sys
@@ -26,6 +26,20 @@ sys.meta_path.insert(0, Blocker())
 from gatorpy.cli.main import run
 run()
 """
+AMONG = """
+import os
+from gatorpy.cli.main import run
+from gatorpy.linux import processes
+
+def logged(which, tid, nice, real=os.setpriority):
+    real(which, tid, nice)
+    with open("nice", "a") as log:
+        print(nice, file=log)
+
+os.setpriority = logged
+processes.running_threads = lambda: {}
+run()
+"""
 
 
 @pytest.mark.slow
@@ -39,19 +53,54 @@ def test_recording_needs_only_trio_pyudev_and_msgpack(cli, program):
     assert cli.rows("function")[0]["function"] == "heavy"
 
 
+def nice_values(pid):
+    return {
+        (task / "comm").read_text().strip(): os.getpriority(os.PRIO_PROCESS, int(task.name))
+        for task in Path(f"/proc/{pid}/task").iterdir()
+    }
+
+
+def among(cli, threads_per_cpu):
+    """Other tests run on this machine, so its count of running threads is made up."""
+    script = AMONG.format(threads_per_cpu * os.cpu_count())
+    return replace(cli, entry=(sys.executable, "-c", script))
+
+
 @pytest.mark.slow
-def test_threads_are_named_and_the_snapshot_is_not_favoured_like_the_drain(root_cli):
-    with root_cli.start("record", "--", "cat", stdin=PIPE) as recorder:
-        watching.await_frame(recorder, root_cli.folder, "snapshot_end")
-        nice = {
-            (task / "comm").read_text().strip(): os.getpriority(os.PRIO_PROCESS, int(task.name))
-            for task in Path(f"/proc/{recorder.pid}/task").iterdir()
-        }
+@pytest.mark.parametrize(("threads_per_cpu", "rise"), [(4, 0), (40, 10)])
+def test_all_threads_are_named_and_favoured_only_in_a_crowd(root_cli, threads_per_cpu, rise):
+    """Ten steps of nice are about ten times the weight."""
+    expected = {os.nice(0) - rise}
+    words = ("record", "--workload-only", "--", "cat")
+    with among(root_cli, threads_per_cpu).start(*words, stdin=PIPE) as recorder:
+        watching.await_frame(recorder, root_cli.folder, "flush")
+        nice = nice_values(recorder.pid)
         finish(recorder)
-    ours = os.getpriority(os.PRIO_PROCESS, 0)
     assert {"gatorpy", "gatorpy-writer", "gatorpy-snap"} <= set(nice)
     assert all(name.startswith("gatorpy") for name in nice)
-    assert nice["gatorpy"] < ours == nice["gatorpy-snap"]
+    assert set(nice.values()) == expected
+
+
+@pytest.mark.slow
+def test_many_new_threads_raise_the_priority_for_a_while(root_cli, program):
+    words = ("record", "--workload-only", "--", program("crowd"), 200 * os.cpu_count())
+    (log := root_cli.folder / "nice").touch()
+    with among(root_cli, 1).start(*words) as recorder:
+        wait_for(lambda: log.read_text().split()[-1:] == [str(os.nice(0))])
+        recorder.terminate()
+        finish(recorder, status=None)
+    assert min(map(int, log.read_text().split())) < os.nice(0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_the_ptrace_sampler_is_favoured_only_on_a_cpu_of_the_workloads(root_cli, is_shared):
+    script = "i=0; while [ $i -lt 100000 ]; do i=$((i+1)); done; read s < /proc/$PPID/stat; echo $s"
+    cli = root_cli.under("taskset", "-c", min(os.sched_getaffinity(0))) if is_shared else root_cli
+    stat = cli("record", "--raw", "--engine", "ptrace", "--", "sh", "-c", script).stdout
+    assert int(stat.split()[18]) == os.nice(0) - 9 * (
+        is_shared or len(os.sched_getaffinity(0)) == 1
+    )
 
 
 @pytest.mark.slow

@@ -18,6 +18,8 @@ MEASURES = {
     "record-python": recording.python,
     "record-true": recording.start_and_end,
     "record-one-core": recording.one_core,
+    "record-busy": recording.busy_machine,
+    "record-crowd": recording.crowd,
     "record-memory": recording.memory,
     "exact": exact.starts,
     "answer-programs": answers.programs,

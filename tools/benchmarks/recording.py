@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 import statistics
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from .bench import Bench, Command
@@ -14,6 +18,8 @@ from .figures import Figure, ratio
 from .recording_sides import DEFAULT, OURS, PERF_DWARF, THEIRS, check_alike, same_recording
 
 _MILLION = 1_000_000
+_PTRACE = (*DEFAULT[:-1], "--engine", "ptrace", "--")
+_SAMPLER_STATS = re.compile(r"stats:\s+SAMPLE events: +(\d+)(?:\s+LOST_SAMPLES events: +(\d+))?")
 _WHO = ("gatorpy", "perf")
 # Run as the workload, whose parent is gatorpy's helper process.
 _WITH_MAPS = """"$@"; cat /proc/$PPID/smaps_rollup > helper.txt
@@ -71,6 +77,31 @@ def one_core(bench: Bench) -> Iterator[Figure]:
     yield from _slowdowns(bench, spin, sides, 5)
 
 
+def busy_machine(bench: Bench) -> Iterator[Figure]:
+    """the same while two programs for each CPU spin, each in a session of its own"""
+    spin = bench.build("gaps")
+    sides = {"gatorpy": DEFAULT, "its ptrace engine": _PTRACE, "perf": PERF_DWARF}
+    with ExitStack() as rivals:
+        for _ in range(2 * (os.cpu_count() or 1)):
+            rivals.enter_context(bench.beside("setsid", spin, 3600, 0))
+        yield from _slowdowns(bench, (spin, bench.seconds, 0), sides, None)
+
+
+def crowd(bench: Bench) -> Iterator[Figure]:
+    """the share of the samples that is lost while 400 processes pass messages"""
+    work, ours, theirs = ("perf", "bench", "sched", "messaging", "-l", 400), [], []
+    for _ in range(bench.runs):
+        bench.run(*DEFAULT, *work)
+        info = json.loads(bench.gatorpy("info", "--json", OURS))
+        ours.append(100 * info["lost"] / (info["samples"] + info["lost"]))
+        bench.run(*PERF_DWARF, *work)
+        found = _SAMPLER_STATS.findall(bench.run("perf", "report", "--stats", "-i", THEIRS))
+        samples, lost = (int(count or 0) for count in found[-1])
+        theirs.append(100 * lost / (samples + lost))
+    yield Figure("lost by gatorpy", "%", ours, at_most=0)
+    yield Figure("lost by perf", "%", theirs)
+
+
 def python(bench: Bench) -> Iterator[Figure]:
     """the same for a Python program, recorded with no flags, and by py-spy at its own 100 Hz"""
     spin = ("/usr/bin/python3", Path(__file__).with_name("gaps.py"), bench.seconds)
@@ -84,7 +115,7 @@ def python(bench: Bench) -> Iterator[Figure]:
 
 
 def _slowdowns(
-    bench: Bench, spin: Command, sides: dict[str, Command], target: float
+    bench: Bench, spin: Command, sides: dict[str, Command], target: float | None
 ) -> Iterator[Figure]:
     rounds = [
         [100 * float(bench.run(*side, *spin).split()[0]) for side in ((), *sides.values())]
@@ -92,7 +123,7 @@ def _slowdowns(
     ]
     alone, *recorded = zip(*rounds, strict=True)
     yield Figure("lost alone", "%", list(alone), digits=2)
-    for who, gaps, most in zip(sides, recorded, (target, None), strict=True):
+    for who, gaps, most in zip_longest(sides, recorded, [target]):
         slowed = [100 * ((100 - a) / (100 - b) - 1) for a, b in zip(alone, gaps, strict=True)]
         yield Figure(f"slowed by {who}", "%", slowed, at_most=most, digits=2)
         if bench.runs > 1:

@@ -52,8 +52,7 @@ class _Changed(Exception):
 
 
 class BinaryCache:
-    def __init__(self, nice: int) -> None:
-        self._nice = nice
+    def __init__(self) -> None:
         self._bound = cache.bound_bytes()
         self._lock = threading.Condition()
         self._offered: dict[tuple[str, str, int], bool] = {}  # whether as the workload's
@@ -139,7 +138,6 @@ class BinaryCache:
 
     def _work(self, lane: int) -> None:
         own_process.name_thread("gatorpy-keep")
-        own_process.set_thread_nice(self._nice)
         while copy := self._next(lane):
             try:
                 self._keep(copy)

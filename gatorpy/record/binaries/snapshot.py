@@ -1,6 +1,6 @@
 """Reads what gives addresses their names: /proc, the kernel's symbols, and each executable.
 
-All of it can block, so it runs on threads beside the drain. This one has the caller's own priority.
+All of it can block, so it runs on threads beside the drain.
 """
 
 from __future__ import annotations
@@ -50,16 +50,15 @@ class Snapshot:
         self._table = table
         self._notices = notices
         self._kernel = kernel
-        self._nice = own_process.thread_nice()
         self._roots: list[Pid] | None = None
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting_ns: deque[int] = deque()  # the time that each unfinished job speaks of
-        self._binary_cache = BinaryCache(self._nice)
+        self._binary_cache = BinaryCache()
         self.files = Files(writer, self._binary_cache, self._is_in_workload)
         self._commands = CommandLines(writer, self.files, self._is_in_workload)
         self.cgroups = Cgroups(writer, table, cgroups, self.files.do_soon)
-        self.jit = JitMaps(writer, self._nice, pass_s)
-        self.python = PythonStacks(writer, self._nice, pass_s)
+        self.jit = JitMaps(writer, pass_s)
+        self.python = PythonStacks(writer, pass_s)
         self._shapes: dict[int, tuple[bytes, ...]] = {}  # of each process, as last written
         self._refresh_is_due = self._running_is_due = False
         self._taken = False
@@ -153,8 +152,7 @@ class Snapshot:
         return self._roots is not None or self._table.is_in_workload(pid)
 
     def _work(self) -> None:
-        self.files.start()  # while it can still inherit the drain's priority
-        own_process.set_thread_nice(self._nice)
+        self.files.start()
         # Newest first, since those are the likeliest to exit before we reach them.
         for pid in reversed(self._pids()):
             self._write_process(pid)

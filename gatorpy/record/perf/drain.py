@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import mmap
+import os
 import re
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -17,12 +18,13 @@ import trio
 from gatorpy.events.plan import Planned
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import COMMON_FIELDS, DUMMY, Flag, Record
-from gatorpy.formats.kernel.sideband import HEADER, TRAILER_BYTES
+from gatorpy.formats.kernel.sideband import HEADER, TRAILER_BYTES, Exit, Fork, SideBand
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.roles import Role
-from gatorpy.linux import own_process
+from gatorpy.linux import own_process, processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.perf.perf_event import SELF, PerfEvent
+from gatorpy.linux.priority import MOST_WEIGHT, Priority
 from gatorpy.record.descriptions import describe_event
 from gatorpy.record.notices import Notices
 from gatorpy.record.perf.rings import CpuRings, OwnedRing
@@ -36,6 +38,8 @@ _SIDEBAND_REST_S = 0.015
 # While the workload starts programs, their command lines must be read before they are gone.
 _EAGER_REST_S, _EAGER_NS = 0.002, 20_000_000
 _ROOM_S = 0.01
+_MOST_RIVALS = 4  # threads for each CPU. Among more, each of ours keeps the share that it has here
+_CROWD_NS = 10_000_000  # between two counts of them
 _SLACK_NS = 50_000_000  # for a record that has its time but is not yet in its ring
 _FRAME_BYTES = 32 << 20  # well inside what readers accept
 _OVERDRAFT_BYTES = 4 << 20
@@ -132,10 +136,13 @@ class Drain:
         self._pass_s = pass_s or PASS_S
         self._slack_ns = min(_SLACK_NS, int(self._pass_s * 1e9 * 2 / 3))
         self.on_stacks: Callable[[bytes], None] = lambda _: None
+        self.priority = Priority()
         self.lost = 0
         self.samples: Counter[int] = Counter()  # estimates, by CPU
         self.wakeups: Counter[int] = Counter()
         self.rings: dict[int, CpuRings] = {}
+        self._most_running = _MOST_RIVALS * (os.cpu_count() or 1)
+        self._new_threads = self._counted_ns = 0
         self._writer = writer
         self._table = table
         self._notices = notices
@@ -154,7 +161,7 @@ class Drain:
             task_status.started()
             while True:
                 await trio.sleep(self._pass_s)
-                began_ns = now_ns()
+                began_ns, self._new_threads = now_ns(), self._new_threads // 2
                 # Many CPUs can hold more than the queue does. The pass goes on from where it
                 # stopped, or the last of them would never be drained.
                 left = list(self.rings)
@@ -214,6 +221,7 @@ class Drain:
         # All CPUs together: a fork on one and the exec on another must be seen in order.
         taken = [self._take(rings.sideband, "sideband") for rings in self.rings.values()]
         records = [record for data in taken if data for record in sideband.decode_all(data)]
+        self._match_crowd(records)
         self._table.apply(sorted(records, key=lambda record: record.time_ns))
         return any(taken)
 
@@ -230,12 +238,22 @@ class Drain:
                     self._take_data(ring, rings)
         return []
 
+    def _match_crowd(self, records: Iterable[SideBand] = ()) -> None:
+        """New threads count even if they sleep. They often all set off at once, and it would then
+        be too late to ask for a turn."""
+        kinds = Counter(map(type, records))
+        self._new_threads = threads = max(0, self._new_threads + kinds[Fork] - kinds[Exit])
+        if now_ns() > self._counted_ns + _CROWD_NS:
+            self._counted_ns, threads = now_ns(), max(threads, processes.running_threads() or 0)
+        self.priority.claim(threads / self._most_running)
+
     def _has_room(self, sideband: bool = False) -> bool:
         # Names are worth more than samples, so they may overdraw the queue a little.
         return self._writer.room > (-_OVERDRAFT_BYTES if sideband else 0)
 
     async def _watch_data(self, ring: OwnedRing, rings: CpuRings) -> None:
         while await _woken(ring):
+            self._match_crowd()
             self.wakeups[ring.cpu] += 1
             if self._has_room():
                 self._take_data(ring, rings, is_searched=False)  # throttling shows at a pass
@@ -278,7 +296,7 @@ class Drain:
         if Role.SAMPLER in demands:
             self.samples[ring.cpu] += demands[Role.SAMPLER].samples
         self.on_stacks(data)
-        self._copies.sizes.note(demands, is_crowded=ring.ring.least_room < ring.ring.size // 2)
+        self._copies.sizes.note(demands, is_crowded=ring.was_crowded)
         return self._write(ring, "data", data)
 
     def _take(self, ring: OwnedRing, name: str) -> bytes:
@@ -287,6 +305,8 @@ class Drain:
     def _write(self, ring: OwnedRing, name: str, data: bytes) -> bytes:
         if not data:
             return data
+        if ring.was_crowded:
+            self.priority.claim(MOST_WEIGHT)
         # The kernel reports a loss with the next record that fits, and loses only when full.
         was_full = ring.ring.least_room < ring.largest_record
         if was_full or ring.may_hide_loss:

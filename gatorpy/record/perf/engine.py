@@ -16,10 +16,10 @@ from gatorpy.events.plan import Recording
 from gatorpy.formats.ids import Pid
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.roles import CallGraph, Scope
-from gatorpy.linux import own_process
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.machine import Machine, announced_khz, read_machine
 from gatorpy.linux.perf.perf_event import ANY, deepest_chain
+from gatorpy.linux.priority import wake_first
 from gatorpy.record.access import settle_access
 from gatorpy.record.binaries.kallsyms import Kallsyms
 from gatorpy.record.descriptions import describe_workload, write_header
@@ -42,7 +42,6 @@ from gatorpy.record.workload import Workload
 from gatorpy.record.writer import Writer
 from gatorpy.tracer.messages import Brake, Paused
 
-_DRAIN_NICE = -20
 _LEAST_EXITS = 8
 _MUCH, _LITTLE = 0.1, 0.03  # of the samples, to speed up and to slow down again
 _FAST_S, _SLOW_S = 0.2, 0.05  # between two decisions
@@ -132,8 +131,8 @@ class PerfEngine:
 
     async def attach(self, tasks: trio.Nursery) -> list[Pid]:
         recorder, workload, pids = self._recorder, self.workload, list(self._target.pids)
-        recorder.resources.callback(own_process.set_thread_nice, own_process.thread_nice())
-        own_process.set_thread_nice(_DRAIN_NICE)
+        recorder.resources.enter_context(self._drain.priority)
+        wake_first()
         recorder.open_events.enter_context(self.events)
         recorder.open_events.enter_context(self._hotplug)
         await tasks.start(self._drain.run, recorder.snapshot.settled_ns)

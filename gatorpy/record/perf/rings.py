@@ -53,6 +53,10 @@ class OwnedRing(AbstractContextManager["OwnedRing"]):
         self.may_hide_loss = False
         self.sampler_ids: set[bytes] = set()
 
+    @property
+    def was_crowded(self) -> bool:
+        return self.ring.least_room < self.ring.size // 2
+
     def __exit__(self, *_: object) -> None:
         trio.lowlevel.notify_closing(self.owner.fd)
         self._resources.close()

@@ -40,10 +40,9 @@ class _Java:
 class JitMaps:
     """Most recordings have no such process, and so no thread. The `note` methods never block."""
 
-    def __init__(self, writer: Writer, nice: int, pass_s: float | None = None) -> None:
+    def __init__(self, writer: Writer, pass_s: float | None = None) -> None:
         self.poll_s = min(_POLL_S, pass_s or _POLL_S)
         self._writer = writer
-        self._nice = nice
         self._lock = threading.Lock()
         self._pids: dict[int, int] = {}  # and since when
         # A pid, and when it got anonymous code or None for its end.
@@ -133,7 +132,6 @@ class JitMaps:
 
     def _work(self) -> None:
         own_process.name_thread("gatorpy-jit")
-        own_process.set_thread_nice(self._nice)
         while self._take_changes():
             began_ns = now_ns()
             for jit_map in self._maps.values():

@@ -150,10 +150,10 @@ class _Process:
 class PythonStacks:
     """Most recordings have no interpreter, and so no thread. No `note` method waits for it."""
 
-    def __init__(self, writer: Writer, nice: int, pass_s: float | None) -> None:
+    def __init__(self, writer: Writer, pass_s: float | None) -> None:
         self.is_wanted: Callable[[], bool] = lambda: True  # counting is on
         self.tracers = 0
-        self._writer, self._nice, self._write_s = writer, nice, min(_WRITE_S, pass_s or _WRITE_S)
+        self._writer, self._write_s = writer, min(_WRITE_S, pass_s or _WRITE_S)
         self._find_build = lru_cache(maxsize=4096)(find_build)
         self._lock = threading.Lock()
         self._loaded: dict[int, tuple[int, _Loaded]] = {}  # by pid, with since when
@@ -220,7 +220,6 @@ class PythonStacks:
 
     def _work(self) -> None:
         own_process.name_thread("gatorpy-python")
-        own_process.set_thread_nice(self._nice)
         rest = _REST if self._cpus > 1 else _REST_ON_ONE_CPU
         rest_s, write_due_s, credit_s, spent_s = 0.0, 0.0, 0.0, time.thread_time()
         while self._do_jobs(rest_s):

@@ -1,6 +1,6 @@
 """Polls what the workload's processes use, what CPU quotas take, and for the OOM killer.
 
-It has a thread of its own, at the caller's priority, since reading /proc can block.
+It has a thread of its own, since reading /proc can block.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ class UsagePoller:
         self._writer, self._table, self._groups, self._notices = writer, table, groups, notices
         self._describe_quota, self._is_system = describe_quota, is_system
         self._slow_s = _SLOW_S * laziness
-        self._root, self._nice = machine_root(), own_process.thread_nice()
+        self._root = machine_root()
         self._has_gpu, self._unprofiled = usage.has_gpu(self._root), False
         self._watched: dict[Pid, _Watched] = {}
         self._owners: dict[tuple[str, ...], Pid] = {}  # of each GPU client
@@ -122,7 +122,6 @@ class UsagePoller:
 
     def _work(self) -> None:
         own_process.name_thread("gatorpy-usage")
-        own_process.set_thread_nice(self._nice)
         slow_s = self._slow_s
         rest_s, thorough_s = (_EAGER_S, time.monotonic() + slow_s) if self._at_exec else (0, 0)
         while self._rest(rest_s):

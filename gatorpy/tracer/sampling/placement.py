@@ -6,11 +6,12 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from gatorpy.linux import own_process, processes
+from gatorpy.linux import processes
+from gatorpy.linux.priority import Priority, wake_on_time
 from gatorpy.tracer.sampling.messages import Plan
 from gatorpy.tracer.sampling.outbox import Outbox
 
-_SAMPLER_NICE = -20
+_URGENCY = 8  # the sampler's weight, over that of all the threads that share its CPU
 _SETTLE_NS = 20_000_000  # between two moves
 
 
@@ -25,13 +26,12 @@ class Placement:
         self._own_cpu, self._real_time = plan.own_cpu, plan.real_time
         self._outbox = outbox
         self._allowed = self._spare = os.sched_getaffinity(0)
-        self._first_nice = own_process.thread_nice()
+        self._priority = Priority()
         self._moved_ns = 0
         self._originals: dict[int, _Original] = {}
 
     def place_sampler(self) -> None:
-        own_process.wake_on_time()
-        own_process.set_thread_nice(_SAMPLER_NICE)
+        wake_on_time()
         if self._own_cpu is not None:
             os.sched_setaffinity(0, {self._own_cpu})
         if real_time := self._real_time:
@@ -46,8 +46,10 @@ class Placement:
             self._confine_gatorpy(self._allowed - busy or self._allowed)
         return not self._allowed <= busy
 
-    def give_way(self, is_busy: bool) -> None:
-        own_process.set_thread_nice(self._first_nice if is_busy else _SAMPLER_NICE)
+    def outweigh(self, running: int) -> None:
+        """Goes before the workload's threads, if they are enough to share the sampler's CPU."""
+        rivals = running / len(self._allowed)
+        self._priority.claim(_URGENCY * rivals if rivals >= 1 else 1)
 
     def _confine_gatorpy(self, cpus: set[int]) -> None:
         if cpus != self._spare:

@@ -32,11 +32,10 @@ from gatorpy.tracer.sampling.metronome import NEVER, Metronome
 from gatorpy.tracer.sampling.outbox import Outbox
 from gatorpy.tracer.sampling.placement import Placement
 from gatorpy.tracer.sampling.sampler import SPIN_NS, Sampler
-from gatorpy.tracer.sampling.threads import Tracee
+from gatorpy.tracer.sampling.threads import RUNNING, Tracee
 from gatorpy.tracer.sampling.tracees import Tracees
 
 _FLUSH_NS = 200_000_000
-_BUSY_CALLS_HZ = 5000  # from which serving them would starve the recorder of our CPU
 _GATHER_NS = 50_000_000  # how long all threads are held for one that is slow to stop
 _STALL_NS = 10_000_000  # between two looks at an output that is full
 _SETTLING_NS = 1_000_000_000  # at the end, for calls that we have changed to be as they were
@@ -64,7 +63,7 @@ class Session:
         self._tracees = Tracees(self._sampler, self._calls, self._ledger, outbox, self._placement)
         self._samples_left = plan.max_samples
         self._flush_ns = self._on_since_ns = self._run_ns = self._cost_ns = 0
-        self._served = self._flushed_calls = 0
+        self._served = 0
         self._is_finishing = False
         self._bell: int | None = None
         if plan.bell_path:
@@ -159,10 +158,7 @@ class Session:
         if sampler.doubted:
             self._tracees.refresh_maps(time_ns)
         if time_ns >= self._flush_ns:
-            period_ns = min(self._plan.flush_ns, _FLUSH_NS)
-            self._flush_ns = time_ns + period_ns
-            calls, self._flushed_calls = sampler.calls - self._flushed_calls, sampler.calls
-            self._placement.give_way(calls * 1e9 > _BUSY_CALLS_HZ * period_ns)
+            self._flush_ns = time_ns + min(self._plan.flush_ns, _FLUSH_NS)
             threads = self._tracees.threads.values()
             owed = [thread.pending[0].time_ns for thread in threads if thread.pending]
             owed += [process.maps.doubted_ns or time_ns for process in sampler.doubted]
@@ -226,6 +222,7 @@ class Session:
             threads = threads[: self._samples_left]
             self._samples_left -= len(threads)
         moved = [thread for thread in threads if not sampler.repeat(thread, time_ns)]
+        self._placement.outweigh(sum(thread.state == RUNNING for thread in threads))
         if self._plan.stop_all:
             self._gather([thread for thread in moved if sampler.look(thread, time_ns)])
         if self._bell is not None:  # every thread is now held or asleep
