@@ -6,6 +6,7 @@ from __future__ import annotations
 import os
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -20,6 +21,9 @@ from gatorpy.record.destination import Destination, write_all
 QUEUE_BYTES = 16 << 20
 THREAD_LIMITS = "Raise the limit on processes (ulimit -u) or on memory (ulimit -v)."
 _FRAME_BYTES = 256  # what a queued frame is reckoned to cost besides its data
+# These go with the next flush, since each wake-up of the writer takes a turn from the workload.
+_CAN_WAIT = (Kind.DATA, Kind.USAGE)
+_MOST_WAITING_BYTES, _LONGEST_WAIT_S = 512 << 10, 0.9
 
 
 class Writer:
@@ -35,9 +39,8 @@ class Writer:
         self._compress = compression.compressor(self._codec)
         self._max_bytes = max_bytes
         self._event_bytes = 0
-        self._queue: queue.SimpleQueue[tuple[Kind, Body] | Callable[[], None] | None] = (
-            queue.SimpleQueue()
-        )
+        self._queue: deque[tuple[Kind, Body] | Callable[[], None] | None] = deque()
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._queued_bytes = 0
         self._lock = threading.Lock()
         self._done = trio.Event()
@@ -50,11 +53,14 @@ class Writer:
         """Queues a frame, from any thread. A `data` value with no `codec` is compressed as it is
         written."""
         self._account(body, +1)
-        self._queue.put((kind, body))
+        self._queue.append((kind, body))
+        if kind not in _CAN_WAIT or self._queued_bytes > _MOST_WAITING_BYTES:
+            self._bell.put(None)
 
     def call(self, function: Callable[[], None]) -> None:
         """Calls a function on the writer's thread, at this place among the frames."""
-        self._queue.put(function)
+        self._queue.append(function)
+        self._bell.put(None)
 
     async def run(self, on_full: Callable[[], None], on_failure: Callable[[], None]) -> None:
         token = trio.lowlevel.current_trio_token()
@@ -86,7 +92,8 @@ class Writer:
         await passed.wait()
 
     async def close(self) -> None:
-        self._queue.put(None)
+        self._queue.append(None)
+        self._bell.put(None)
         await self._done.wait()
 
     def _write_all(self, on_full: Callable[[], None]) -> None:
@@ -110,11 +117,16 @@ class Writer:
             os.close(fd)
 
     def _frames(self) -> Iterator[tuple[Kind, Body]]:
-        while item := self._queue.get():
-            if isinstance(item, tuple):
-                yield item
-            else:
-                item()
+        while True:
+            while self._queue:
+                if not (item := self._queue.popleft()):
+                    return
+                if isinstance(item, tuple):
+                    yield item
+                else:
+                    item()
+            with suppress(queue.Empty):
+                self._bell.get(timeout=_LONGEST_WAIT_S)
 
     def _is_full(self) -> bool:
         # The kernel's symbols alone can pass a small limit, so they may take only half of it.

@@ -156,8 +156,9 @@ class RingMaker:
         return CpuRings(data, sideband, stacks)
 
     def _data_ring(self, cpu: int, name: str, size: int) -> OwnedRing:
-        # On one CPU each wake-up stops the workload, and most of a stack's room is never read.
-        most = _WAKING_BYTES * (2 if name == "stacks" and own_process.has_one_cpu() else 1)
+        most = _WAKING_BYTES * (
+            2 if name == "stacks" else 1
+        )  # most of a stack's room is never read
         # A wake-up that fires while we are not waiting is lost. At a quarter, two more follow.
         watermark = min(self._watermark or min(size // 4, most), size * 3 // 4)
         ring = OwnedRing(self._pid, cpu, size, watermark)

@@ -22,7 +22,7 @@ _WAITING_BYTES = 2 << 20
 _MOST_TRIED = 1 << 14
 _REGION_BITS = 24
 # The share of a CPU that it may take, if one is spare and if none is.
-_SHARE, _BUSY_SHARE = 0.15, 0.005
+_SHARE, _BUSY_SHARE = 0.5, 0.005
 _LONGEST_SAVING_S = 0.25
 
 
