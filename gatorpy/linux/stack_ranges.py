@@ -33,6 +33,10 @@ class StackRanges:
             read_bytes(f"/proc/{tid}/maps"), read_bytes(f"/proc/{tid}/stat")
         )
 
+    def last_stack(self) -> StackRange | None:
+        """Until a program has run, that is its only one."""
+        return next((one for one in reversed(self._ranges) if one.is_stack), None)
+
     def around(self, sp: int) -> StackRange | None:
         index = bisect_right(self._ranges, sp, key=lambda one: one.start) - 1
         return self._ranges[index] if index >= 0 and self._ranges[index].holds(sp) else None

@@ -45,8 +45,9 @@ class Switchable(Protocol):
 
     def disable(self) -> None: ...
 
-    def insist(self) -> None:
-        """Repeats the last of those two, for tasks that were being forked at the time."""
+    def insist(self) -> bool:
+        """Repeats the last of those two, for tasks that were being forked at the time. Returns
+        whether there are any events that tasks inherit."""
 
 
 class Signals:
@@ -183,7 +184,8 @@ class Control:
             self._switched = trio.Event()
             for pause_s in _INSIST_S:
                 await trio.sleep(pause_s)
-                self._events.insist()
+                if not self._events.insist():
+                    break
 
     async def _keep_time(self) -> None:
         if self._delaying:

@@ -207,14 +207,14 @@ class Recorder:
         self._usage.begin(roots[0] if is_held else None)
         await self._sensing.begin()
         control.begin()
+        tasks.start_soon(self._sensing.run, self.pass_s)
+        tasks.start_soon(self._usage.run)
         if is_held and own_process.has_one_cpu():  # or the look at /proc would stop the command
             with trio.move_on_after(_LONGEST_LOOK_S):
                 await self.snapshot.caught_up()
         await engine.begin(tasks)
         if not is_held:
             self._start_writing(roots, tasks)
-        tasks.start_soon(self._sensing.run, self.pass_s)
-        tasks.start_soon(self._usage.run)
         tasks.start_soon(self.serving.run, engine.cut, self.snapshot)
         tasks.start_soon(show_progress, self._console, control, engine.progress)
 

@@ -185,9 +185,10 @@ class Cpus(AbstractContextManager["Cpus"]):
         for events in self._all_events():
             events.disable()
 
-    def insist(self) -> None:
+    def insist(self) -> bool:
         for events in filter(None, (self._tasks, *self._wide.values())):
             events.reapply()
+        return bool(self._tasks)
 
     def resize_copies(self) -> None:
         for group in self._groups.values() if self._enabled_at_ns else ():

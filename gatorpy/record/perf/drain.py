@@ -8,7 +8,7 @@ import re
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -18,7 +18,7 @@ import trio
 from gatorpy.events.plan import Planned
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import COMMON_FIELDS, DUMMY, Flag, Record
-from gatorpy.formats.kernel.sideband import HEADER, TRAILER_BYTES, Exit, Fork, SideBand
+from gatorpy.formats.kernel.sideband import HEADER, TRAILER_BYTES, Exit, Fork
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.roles import Role
 from gatorpy.linux import own_process, processes
@@ -220,10 +220,15 @@ class Drain:
         """Returns whether there was any."""
         # All CPUs together: a fork on one and the exec on another must be seen in order.
         taken = [self._take(rings.sideband, "sideband") for rings in self.rings.values()]
+        if not any(taken):
+            self._match_crowd()
+            return False
         records = [record for data in taken if data for record in sideband.decode_all(data)]
-        self._match_crowd(records)
+        kinds = Counter(map(type, records))
+        self._new_threads = max(0, self._new_threads + kinds[Fork] - kinds[Exit])
+        self._match_crowd()
         self._table.apply(sorted(records, key=lambda record: record.time_ns))
-        return any(taken)
+        return True
 
     def _take_cpus(self, cpus: list[int]) -> list[int]:
         """Returns those that the queue had no room for."""
@@ -238,11 +243,10 @@ class Drain:
                     self._take_data(ring, rings)
         return []
 
-    def _match_crowd(self, records: Iterable[SideBand] = ()) -> None:
+    def _match_crowd(self) -> None:
         """New threads count even if they sleep. They often all set off at once, and it would then
         be too late to ask for a turn."""
-        kinds = Counter(map(type, records))
-        self._new_threads = threads = max(0, self._new_threads + kinds[Fork] - kinds[Exit])
+        threads = self._new_threads
         if now_ns() > self._counted_ns + _CROWD_NS:
             self._counted_ns, threads = now_ns(), max(threads, processes.running_threads() or 0)
         self.priority.claim(threads / self._most_running)

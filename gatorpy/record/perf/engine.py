@@ -119,7 +119,7 @@ class PerfEngine:
         self._sizes = sizes = CopySizes(recording, is_blocking=options.block)
         sizes.on_change = self._resize_copies
         keeps_everyone = not is_system or options.call_graph is CallGraph.DWARF
-        copies = StackCopies(os.uname().machine, table, sizes, keeps_everyone)
+        self._copies = copies = StackCopies(os.uname().machine, table, sizes, keeps_everyone)
         self._drain = Drain(writer, table, notices, copies, recorder.drain_s)
         self._drain.on_stacks = recorder.snapshot.python.note_samples
         self.events = Cpus(options, recording, machine, table, self._drain, sizes, writer, notices)
@@ -153,6 +153,9 @@ class PerfEngine:
 
     async def begin(self, tasks: trio.Nursery) -> None:
         if self.workload:
+            if self.workload.exact_start:
+                self._drain.take_sideband()  # or its exec would come later, and undo the next line
+                self._copies.place_first(self.workload.pid)
             await self.workload.resume(self._planned_brake)
         tasks.start_soon(_follow_brief_threads, self._recorder.table, self._drain, self._sizes)
 

@@ -156,11 +156,14 @@ class RingMaker:
         return CpuRings(data, sideband, stacks)
 
     def _data_ring(self, cpu: int, name: str, size: int) -> OwnedRing:
-        most = _WAKING_BYTES * (
-            2 if name == "stacks" else 1
-        )  # most of a stack's room is never read
         # A wake-up that fires while we are not waiting is lost. At a quarter, two more follow.
-        watermark = min(self._watermark or min(size // 4, most), size * 3 // 4)
+        usual = min(size // 4, _WAKING_BYTES)
+        if name == "stacks":  # most of its room is never read
+            eighths = (
+                3 if own_process.has_one_cpu() else 2
+            )  # there, each wake-up stops the workload
+            usual = min(size // 8, _WAKING_BYTES) * eighths
+        watermark = min(self._watermark or usual, size * 3 // 4)
         ring = OwnedRing(self._pid, cpu, size, watermark)
         log.info(
             "CPU %d: %s ring of %s waking at %s", cpu, name, *map(format_size, (size, watermark))

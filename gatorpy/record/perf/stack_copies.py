@@ -96,6 +96,15 @@ class StackCopies:
     def expect(self, planned: Planned, ids: list[int]) -> None:
         self._layouts |= dict.fromkeys(ids, _Layout(planned, self._machine))
 
+    def place_first(self, pid: int) -> None:
+        """Finds the stack of a command that is held at its exec, while that costs it nothing."""
+        if self._can_place and (found := StackRanges(pid).last_stack()):
+            self._ranges[pid] = {pid: found}
+
+    @property
+    def _can_place(self) -> bool:
+        return processes.proc_is_ours() and self.sizes.are_ours
+
     def cut(self, records: Iterable[memoryview]) -> tuple[bytes, dict[Role, Demand]]:
         """The records as they may be stored, and what their samples ask of the copies' size."""
         pieces: list[bytes | memoryview] = []
@@ -126,7 +135,7 @@ class StackCopies:
 
     async def run(self) -> None:
         """Finds where stacks end. That reads /proc, which can block."""
-        if processes.proc_is_ours() and self.sizes.are_ours:
+        if self._can_place:
             await self._has_unplaced.wait()
             with suppress(RuntimeError):  # as when no thread can be started
                 await trio.to_thread.run_sync(

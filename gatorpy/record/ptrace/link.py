@@ -102,8 +102,8 @@ class HelperLink:
     def disable(self) -> None:
         self._switch(False)
 
-    def insist(self) -> None:
-        """The helper sees every fork, so none can miss a switch."""
+    def insist(self) -> bool:
+        return False  # the helper sees every fork, so none can miss a switch
 
     def cut(self, pass_on: Callable[[Cut], None]) -> None:
         self._on_cut.append(pass_on)

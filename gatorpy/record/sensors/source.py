@@ -230,5 +230,5 @@ class Announced:
         self._events.disable()
         self._on_switch(False)
 
-    def insist(self) -> None:
-        self._events.insist()
+    def insist(self) -> bool:
+        return self._events.insist()

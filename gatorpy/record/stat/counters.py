@@ -113,9 +113,10 @@ class Counters(AbstractContextManager["Counters"]):
         self._switch(self._opened, on=False)
         self._counted_ns, self._enabled_at_ns = self.counted_ns, None
 
-    def insist(self) -> None:
+    def insist(self) -> bool:
         inherited = [opened for opened in self._opened if opened.tid != ANY]
         self._switch(inherited, on=bool(self._enabled_at_ns))
+        return bool(inherited)
 
     def read(self) -> Reading:
         reading: Reading = defaultdict(dict, {i: kept.copy() for i, kept in self._kept.items()})
