@@ -13,21 +13,25 @@ import re
 import stat
 import sys
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
+from itertools import accumulate
 from types import ModuleType
 from typing import BinaryIO
 
 BINARY = "binary"
 DEBUG = "debug"
 _DEFAULT_BYTES = 1 << 30
-_MOST_ENTRIES = 4096  # since each store lists them all
+_MOST_ENTRIES = 4096  # since a search lists them all
+_SLACK = 16  # a pruning leaves room for one in so many entries, so that few stores need one
 _ABANDONED_S = 600
 _VERSION_DIGITS = 12
 _SHELF = "kept"  # the folder itself holds other things too
 _OURS = re.compile(r"[\w-]+-[0-9a-f]{32}(\.\d+|\.partial)?")
 _SIZE = re.compile(r"(\d{1,20}\.?\d*|\.\d+) *(?:([kmgt])i?)?b?")
+_unpruned: dict[str, tuple[int, int]] = {}  # by folder: the entries and bytes that we may yet add
 
 
 def folder() -> str | None:
@@ -59,15 +63,14 @@ def kept_files(
     """Copies of that very file and then of its debug file, marked as just used. Where size and
     time are unknown, any with its build ID. With a build ID, the caller still checks it."""
     key = build_key(path, build_id, size, mtime_ns)
-    prefixes = [_name(kind, key) for kind in (BINARY, DEBUG)]
+    prefixes = tuple(_name(kind, key) for kind in (BINARY, DEBUG))
     if build_id and (size is None or mtime_ns is None):
-        prefixes = [prefix[:-_VERSION_DIGITS] for prefix in prefixes]
+        prefixes = tuple(prefix[:-_VERSION_DIGITS] for prefix in prefixes)
     found = []
     for shelf in _trusted_shelves():
         with suppress(OSError):
             for name in os.listdir(shelf):
-                length = name.partition(".")[2]
-                if name.startswith(tuple(prefixes)) and length.isdecimal():
+                if name.startswith(prefixes) and (length := name.partition(".")[2]).isdecimal():
                     found.append((name, os.path.join(shelf, name), int(length)))
     return [path for _, path, length in sorted(found) if _use(path, length)]
 
@@ -96,14 +99,18 @@ def put(kind: str, key: str, write: Callable[[BinaryIO], None], size: int | None
     if not bound or (size or 0) > bound:
         raise too_large
     with _writable(os.path.join(base, _SHELF)) as shelf:
-        if size:
-            _prune(shelf, bound - size)
+        if size and size > _unpruned.get(base, (0, 0))[1]:
+            _unpruned[base] = _prune(shelf, bound - size)
         with new_entry(shelf, name) as file:
             write(file)
             file.flush()
-            if os.fstat(file.fileno()).st_size > bound:
+            if (written := os.fstat(file.fileno()).st_size) > bound:
                 raise too_large
-        _prune(shelf, bound, spare=name)
+        entries, left = _unpruned.get(base, (0, 0))
+        is_covered = entries > 0 and written <= left
+        _unpruned[base] = (
+            (entries - 1, left - written) if is_covered else _prune(shelf, bound, name)
+        )
     return os.path.join(base, _SHELF, name)
 
 
@@ -166,7 +173,9 @@ def _use(path: str, size: int | None) -> bool:
     return True
 
 
-def _prune(shelf: str, room: int, spare: str = "") -> None:
+def _prune(shelf: str, room: int, spare: str = "") -> tuple[int, int]:
+    """Returns the entries and bytes that may be added before the next. Both are few, since
+    other runs add theirs unseen."""
     entries = []
     for name in filter(_OURS.fullmatch, os.listdir(shelf)):
         with suppress(OSError):  # another run may be pruning too
@@ -178,11 +187,15 @@ def _prune(shelf: str, room: int, spare: str = "") -> None:
                 entries.append((name != spare, age_s, status.st_size, name))
             elif age_s > _ABANDONED_S:
                 os.unlink(os.path.join(shelf, name))
-    for count, (_, _, size, name) in enumerate(sorted(entries)):
-        room -= size
-        if room < 0 or count >= _MOST_ENTRIES:
-            with suppress(OSError):
-                os.unlink(os.path.join(shelf, name))
+    entries.sort()
+    totals = list(accumulate(size for _, _, size, _ in entries))
+    kept = min(bisect_right(totals, room), _MOST_ENTRIES)
+    kept -= kept // _SLACK if kept < len(entries) else 0
+    for *_, name in entries[kept:]:
+        with suppress(OSError):
+            os.unlink(os.path.join(shelf, name))
+    left = room - totals[kept - 1] if kept else 0
+    return min(kept // _SLACK, _MOST_ENTRIES - kept), min(room // _SLACK, left)
 
 
 def _folders() -> list[str]:

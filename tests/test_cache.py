@@ -83,6 +83,21 @@ def test_the_least_recently_used_goes_first_and_nothing_else_is_touched(monkeypa
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, folder / "kept")} == {0o700}
 
 
+@pytest.mark.parametrize(("bound", "most"), [("1G", 300), ("200000", 200)])
+def test_a_full_cache_keeps_its_bounds_without_a_listing_at_each_store(
+    monkeypatch, folder, bound, most
+):
+    monkeypatch.setenv("GATORPY_CACHE_SIZE", bound)
+    monkeypatch.setattr(cache, "_MOST_ENTRIES", 300)
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+    for number in range(900):
+        store(str(number))
+        assert 0.9 * min(number, most) < len(listdir(folder / "kept")) <= most
+    assert len(listed) < 900 / 4
+    assert all(cache.find("test", str(number)) for number in range(800, 900))
+
+
 def test_a_killed_writer_leaves_no_entry_and_its_remains_are_pruned(folder):
     write = "lambda file: (file.write(bytes(99999)), os.kill(os.getpid(), 9))"
     script = f"import os; from gatorpy import cache; cache.store('test', 'a', {write})"
