@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 
 from gatorpy.errors import GatorpyError
@@ -20,6 +20,7 @@ _USAGE = re.compile(r"(?m)^usage_usec (\d{1,20})$")
 _NAMES_OFFERED, _MOST_WALKED = 8, 500
 
 
+@lru_cache(maxsize=64)  # it is read at every exec, and is mostly the same
 def parse_cgroup(text: bytes) -> bytes | None:
     """Picks a path from the text of /proc/PID/cgroup."""
     lines = re.findall(rb"(?m)^\d+:([^:\n]*):(/.*?)(?: \(deleted\))?$", text)

@@ -96,6 +96,10 @@ class ExecutableFinder:
     ) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
         """A root, a route and its status, for each file that must be the mapped one."""
         path, own = mapping.path, b"/proc/%d/root" % mapping.pid
+        # Its own root is slow to ask, and can add nothing if the device agrees too.
+        is_plain = plain and (os.major(plain.st_dev), os.minor(plain.st_dev)) == mapping.device
+        if plain and is_plain and plain.st_ino == mapping.inode and _is_untouched(plain, mapping):
+            yield b"", path, plain
         inside = regular_status(own + path) if self._has_proc else None
         for root, status in ((own, inside), (b"", plain)):
             if status and status.st_ino == mapping.inode and _is_untouched(status, mapping):

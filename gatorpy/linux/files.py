@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
 from gatorpy.text.cpu_list import parse_cpu_list
 
+_READ_BYTES = 64 << 10
+
 
 def read_bytes(path: str) -> bytes:
+    """A file object would make twice the system calls, and each hands the GIL to another thread."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(partial(os.read, fd, _READ_BYTES), b""))
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 

@@ -22,7 +22,7 @@ QUEUE_BYTES = 16 << 20
 THREAD_LIMITS = "Raise the limit on processes (ulimit -u) or on memory (ulimit -v)."
 _FRAME_BYTES = 256  # what a queued frame is reckoned to cost besides its data
 # These go with the next flush, since each wake-up of the writer takes a turn from the workload.
-_CAN_WAIT = (Kind.DATA, Kind.USAGE)
+_CAN_WAIT = (Kind.DATA, Kind.USAGE, Kind.COMMAND, Kind.CGROUP, Kind.FILE)
 _MOST_WAITING_BYTES, _LONGEST_WAIT_S = 512 << 10, 0.9
 
 

@@ -98,3 +98,12 @@ def test_a_second_signal_ends_a_run_whose_output_never_opens(cli):
         time.sleep(1.1)  # within a second, it would be taken for the same signal sent twice
         recorder.terminate()
         assert "stalled" in finish(recorder, status=125).stderr
+
+
+def test_a_run_of_execs_takes_few_frames(cli):
+    cli(*QUICK, "--raw", "--", "sh", "-c", "for n in $(seq 300); do /bin/true; done")
+    frames = watching.frames(cli.folder / "capture.gpy")
+    passes = sum(kind == "flush" for kind, _ in frames)
+    pieces = sum(body.get("ring") == "sideband" for _, body in frames)
+    assert 0 < pieces <= (passes + 8) * os.cpu_count()
+    assert sum(row["name"] == "true" for row in cli.rows("process")) == 300

@@ -19,6 +19,7 @@ MEASURES = {
     "record-true": recording.start_and_end,
     "record-one-core": recording.one_core,
     "record-busy": recording.busy_machine,
+    "record-build": recording.build,
     "record-crowd": recording.crowd,
     "record-memory": recording.memory,
     "exact": exact.starts,

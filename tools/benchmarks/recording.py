@@ -20,6 +20,9 @@ from .recording_sides import DEFAULT, OURS, PERF_DWARF, THEIRS, check_alike, sam
 _MILLION = 1_000_000
 _PTRACE = (*DEFAULT[:-1], "--engine", "ptrace", "--")
 _SAMPLER_STATS = re.compile(r"stats:\s+SAMPLE events: +(\d+)(?:\s+LOST_SAMPLES events: +(\d+))?")
+_BUILD_STEP = """echo "int main(void) { return 0; } int unique$$;" >step$1.c
+cc -g step$1.c -o step$1 && ./step$1 && rm step$1
+for _ in 1 2 3 4 5 6; do sed s/int/long/ step$1.c | grep -q long; done"""
 _WHO = ("gatorpy", "perf")
 # Run as the workload, whose parent is gatorpy's helper process.
 _WITH_MAPS = """"$@"; cat /proc/$PPID/smaps_rollup > helper.txt
@@ -85,6 +88,21 @@ def busy_machine(bench: Bench) -> Iterator[Figure]:
         for _ in range(2 * (os.cpu_count() or 1)):
             rivals.enter_context(bench.beside("setsid", spin, 3600, 0))
         yield from _slowdowns(bench, (spin, bench.seconds, 0), sides, None)
+
+
+def build(bench: Bench) -> Iterator[Figure]:
+    """the time of a build that keeps every CPU busy with brief programs, some of them new"""
+    jobs = ("sh", "-c", f'seq 120 | xargs -P{os.cpu_count()} -n1 sh -c "$0" sh', _BUILD_STEP)
+    work = (bench.build("cost"), "workload.txt", *jobs)
+
+    def wall_s(side: Command) -> float:
+        bench.run(*side, *work)
+        return float((bench.folder / "workload.txt").read_text().split()[0])
+
+    rounds = [list(map(wall_s, ((), DEFAULT, PERF_DWARF))) for _ in range(bench.runs)]
+    yield Figure("alone", "s", [times[0] for times in rounds], digits=2)
+    for place, who in enumerate(_WHO, 1):
+        yield Figure(f"slowed by {who}", "%", [100 * (t[place] / t[0] - 1) for t in rounds])
 
 
 def crowd(bench: Bench) -> Iterator[Figure]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from dataclasses import field
 
 from gatorpy.formats.ids import Pid, Tid
 from gatorpy.formats.kernel.perf_abi import Misc, Record
@@ -18,7 +19,7 @@ ANONYMOUS = (
 )
 _IDS = struct.Struct("=ii")
 _FAMILY = struct.Struct("=iiii")
-_MAP = struct.Struct("=iiQQQ8xQ16x")
+_MAP = struct.Struct("=iiQQQIIQ16x")
 _TIME = struct.Struct("=Q")
 
 
@@ -58,6 +59,7 @@ class Mapping:
     offset: int
     inode: int
     path: bytes
+    device: tuple[int, int] | None = field(default=None, compare=False)  # major and minor
 
     @property
     def is_file(self) -> bool:
@@ -75,9 +77,10 @@ def decode(record: bytes) -> SideBand | None:
     try:
         (time_ns,) = _TIME.unpack_from(record, size - 16)
         if kind == Record.MMAP2:
-            pid, _, start, length, offset, inode = _MAP.unpack_from(body)
+            pid, _, start, length, offset, major, minor, inode = _MAP.unpack_from(body)
             end = min(start + length, 2**64 - 1)
-            return Mapping(time_ns, pid, start, end, offset, inode, _text(body[_MAP.size :]))
+            path = _text(body[_MAP.size :])
+            return Mapping(time_ns, pid, start, end, offset, inode, path, (major, minor))
         if kind == Record.COMM:
             pid, tid = _IDS.unpack_from(body)
             return Comm(time_ns, pid, tid, _text(body[_IDS.size :]), bool(misc & Misc.COMM_EXEC))
@@ -106,5 +109,5 @@ def split(data: bytes) -> Iterator[bytes]:
         position += size
 
 
-def _text(field: bytes) -> bytes:
-    return field.partition(b"\0")[0]
+def _text(padded: bytes) -> bytes:
+    return padded.partition(b"\0")[0]

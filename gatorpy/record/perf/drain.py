@@ -7,7 +7,7 @@ import os
 import re
 import struct
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from dataclasses import replace
@@ -42,6 +42,7 @@ _MOST_RIVALS = 4  # threads for each CPU. Among more, each of ours keeps the sha
 _CROWD_NS = 10_000_000  # between two counts of them
 _SLACK_NS = 50_000_000  # for a record that has its time but is not yet in its ring
 _FRAME_BYTES = 32 << 20  # well inside what readers accept
+_SIDEBAND_FRAME_BYTES = 64 << 10
 _OVERDRAFT_BYTES = 4 << 20
 _DATA_MAPS = Flag(1 << 17)  # mmap_data
 WINDOW_BYTES = 128 << 10
@@ -143,6 +144,7 @@ class Drain:
         self.rings: dict[int, CpuRings] = {}
         self._most_running = _MOST_RIVALS * (os.cpu_count() or 1)
         self._new_threads = self._counted_ns = 0
+        self._unwritten: dict[int, bytearray] = defaultdict(bytearray)  # side-band, by CPU
         self._writer = writer
         self._table = table
         self._notices = notices
@@ -204,6 +206,7 @@ class Drain:
         """Takes the last of a CPU's records, however full the queue is, and closes its rings."""
         if not self.rings[cpu].sideband.ring.is_empty():
             self.take_sideband()
+        self._put_sideband()
         with self.rings.pop(cpu) as rings:
             for ring in rings.of_data:
                 self._take_data(ring, rings)
@@ -235,6 +238,7 @@ class Drain:
         if not self._has_room(sideband=True):
             return cpus
         self.take_sideband()
+        self._put_sideband()
         for index, cpu in enumerate(cpus):
             if not self._has_room():
                 return cpus[index:]
@@ -316,9 +320,24 @@ class Drain:
         if was_full or ring.may_hide_loss:
             self.lost += count_lost(data)
         ring.may_hide_loss = was_full
-        for piece in split_records(data, _FRAME_BYTES):
-            self._writer.put(Kind.DATA, {"cpu": ring.cpu, "ring": name, "data": piece})
+        if name != "sideband":
+            self._put(ring.cpu, name, data)
+        else:
+            self._unwritten[ring.cpu] += data
+            if len(self._unwritten[ring.cpu]) > _SIDEBAND_FRAME_BYTES:
+                self._put_sideband()
         return data
+
+    def _put_sideband(self) -> None:
+        """It is taken a few records at a time, and a frame for each few would cost more than they
+        do."""
+        while self._unwritten:
+            cpu, data = self._unwritten.popitem()
+            self._put(cpu, "sideband", bytes(data))
+
+    def _put(self, cpu: int, name: str, data: bytes) -> None:
+        for piece in split_records(data, _FRAME_BYTES):
+            self._writer.put(Kind.DATA, {"cpu": cpu, "ring": name, "data": piece})
 
     def _reveal_loss(self, ring: OwnedRing, rings: CpuRings) -> None:
         """Writes one record, which makes the kernel report a last loss. It is of a type that

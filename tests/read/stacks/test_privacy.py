@@ -89,6 +89,14 @@ def test_the_workloads_stack_is_in_a_raw_file_and_in_no_finished_one(each_cli, p
         assert each_cli.json("info", name)["holds_stack_bytes"] is False
 
 
+def test_the_first_copies_of_a_commands_stack_stop_below_its_environment(cli, program):
+    """It outlives the recording, since where a stack ends is forgotten at its exit."""
+    words = ("record", "--raw", "--duration", 0.3, "--", program("split"), 600)
+    cli.with_env(SECRET=MARKER.decode())(*words)
+    assert cli.json("info")["holds_stack_bytes"]
+    assert not markers(cli.folder / "capture.gpy")
+
+
 def test_the_ptrace_engines_finished_file_has_no_stack_either(cli, program):
     cli("record", "--engine", "ptrace", "--", program("secretive", "-O2"), *WORDS, 0.3)
     # A tick keeps its registers, which `dump` shows. So look for more than one of them holds.
