@@ -329,14 +329,11 @@ class Interpreter:
             is_known = 0 < self._tid_at <= len(record) - 4
             own_id = _INT.unpack_from(record, self._tid_at)[0] if is_known else 0
         if own_id and own_id not in self._tids:
-            tids = processes.thread_ids(self.pid)
-            is_same = own_id in tids and processes.inner_id(own_id) == own_id
             self._tids = {} if len(self._tids) > 4 * _MOST_THREADS else self._tids
-            self._tids |= (
-                {own_id: own_id}
-                if is_same
-                else {own_id: 0} | {processes.inner_id(t): t for t in tids}
-            )
+            is_there = os.path.exists(f"/proc/{self.pid}/task/{own_id}")
+            self._tids[own_id] = own_id if is_there and processes.inner_id(own_id) == own_id else 0
+            if not self._tids[own_id] and processes.is_nested(self.pid):
+                self._tids |= {processes.inner_id(t): t for t in processes.thread_ids(self.pid)}
         return self._tids.get(own_id, 0)
 
     def _follow(self, address: int) -> int:

@@ -181,6 +181,11 @@ def inner_id(tid: int) -> int:
     return parse_int(status_field(tid, "NSpid").rpartition("\t")[2]) or tid
 
 
+def is_nested(pid: int) -> bool:
+    """Whether it is in a pid namespace inside ours."""
+    return "\t" in status_field(pid, "NSpid")
+
+
 def process_of(tid: int) -> Pid | None:
     """The live process that `tid` is a thread of."""
     pid = parse_int(status_field(tid, "Tgid"))

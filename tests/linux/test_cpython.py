@@ -13,6 +13,7 @@ from gatorpy.linux.executables import ExecutableFinder
 from gatorpy.linux.remote_memory import RemoteMemory
 from gatorpy.record.runtimes.python_search import Finder, Search
 from tests.support import needs
+from tests.support.cli import wait_for
 
 pytestmark = pytest.mark.slow
 SINCE_3_11 = [version for version in needs.PYTHONS if version != "3.10"]
@@ -100,3 +101,14 @@ def test_a_body_in_the_place_of_another_has_its_own_name(subject):
         subject.do("kept.append(code.co_linetable)")
     bodies = [code for code in subject.codes if code.name in ("First", "Other")]
     assert len({code.address for code in bodies}) < len(bodies)
+
+
+@pytest.mark.parametrize("version", ["distribution"])
+def test_each_new_thread_is_known_without_a_listing_of_them_all(subject, monkeypatch):
+    pid = subject.interpreter.pid
+    subject.do("import threading; never = threading.Event()")
+    subject.do("for _ in range(20): threading.Thread(target=never.wait, daemon=True).start()")
+    tids = set(processes.thread_ids(pid))
+    monkeypatch.delattr(processes, "thread_ids")
+    wait_for(lambda: {tid for tid, _ in subject.interpreter.stacks(1)} == tids)
+    assert len(tids) == 21

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import threading
 import time
 import zlib
@@ -107,3 +108,11 @@ def test_a_run_of_execs_takes_few_frames(cli):
     pieces = sum(body.get("ring") == "sideband" for _, body in frames)
     assert 0 < pieces <= (passes + 8) * os.cpu_count()
     assert sum(row["name"] == "true" for row in cli.rows("process")) == 300
+
+
+def test_executable_shared_memory_is_not_looked_for_as_a_file(cli):
+    script = "import mmap; mmap.mmap(-1, 4096, prot=mmap.PROT_READ | mmap.PROT_EXEC)"
+    cli(*QUICK, "--raw", "--compress", "none", "--", sys.executable, "-c", script)
+    frames = watching.frames(cli.folder / "capture.gpy")
+    assert any(b"/dev/zero (deleted)" in body["data"] for kind, body in frames if kind == "data")
+    assert not [body for kind, body in frames if kind == "file" and b"/zero" in body["path"]]

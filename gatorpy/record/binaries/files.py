@@ -6,6 +6,7 @@ A brief program, or its container, is soon gone. So this has a thread that waits
 from __future__ import annotations
 
 import queue
+import re
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -22,6 +23,11 @@ from gatorpy.record.writer import Writer
 
 REMEMBERED_FILES = 1 << 16
 _MOST_UNOFFERED = 4096
+_SHARED_MEMORY = re.compile(rb"/(dev/zero|SYSV[0-9a-f]{8}) \(deleted\)")  # each has a new inode
+
+
+def _has_file(mapping: Mapping) -> bool:
+    return mapping.is_file and not _SHARED_MEMORY.fullmatch(mapping.path)
 
 
 class Files:
@@ -57,7 +63,7 @@ class Files:
         return min(self._waiting_ns.copy(), default=now_ns())
 
     def write_soon(self, mappings: list[Mapping]) -> None:
-        if files := [mapping for mapping in mappings if mapping.is_file or self._lacks(mapping)]:
+        if files := [mapping for mapping in mappings if _has_file(mapping) or self._lacks(mapping)]:
             self.do_soon(files[0].time_ns, partial(self.write, files))
 
     def do_soon(self, time_ns: int, job: Callable[[], None]) -> None:
@@ -68,7 +74,7 @@ class Files:
     def write(self, mappings: list[Mapping]) -> None:
         """Identifies the mapped files. Call it from a thread that may block."""
         for mapping in mappings:
-            if mapping.is_file:
+            if _has_file(mapping):
                 found = self._finder.find(mapping)
                 if found and found.is_elf:
                     self._offer(mapping, found)

@@ -43,8 +43,8 @@ run()
 """
 
 
-def recorded(cli, *words, version="distribution", flags=()):
-    cli("record", "--workload-only", *flags, "--", needs.python(version), WORK, *words)
+def recorded(cli, *words, version="distribution", flags=(), under=()):
+    cli("record", "--workload-only", *flags, "--", *under, needs.python(version), WORK, *words)
     return gatorpy.open(cli.folder / "capture.gpy")
 
 
@@ -80,6 +80,11 @@ def test_a_native_function_is_under_its_own_caller(cli, version, mode, most_wron
 def test_a_sleep_is_in_the_function_that_slept(root_cli, version, engine):
     flags = ("--off-cpu",) if engine == "perf" else ("--engine", engine)
     check_sleep(recorded(root_cli, "sleep", version=version, flags=flags), 1)
+
+
+def test_a_sleep_in_another_pid_namespace_has_its_function(root_cli):
+    needs.namespace("pid")
+    check_sleep(recorded(root_cli, "sleep", flags=["--off-cpu"], under=("unshare", "-pf")), 1)
 
 
 def test_a_sleep_that_the_search_meets_before_any_poll_has_its_function(root_cli):
