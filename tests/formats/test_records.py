@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gatorpy.read.records import find_records, runs_at
-from gatorpy.record.perf import drain
+from gatorpy.record.perf import scanning
 from tests.support import made_up_records as perf
 
 
@@ -51,7 +51,7 @@ def test_the_search_stops_at_garbage_where_a_walk_does(words, garbage):
     assert find(words + garbage) == walk(words + garbage)
 
 
-SAMPLER = {drain.id_bytes(2)}
+SAMPLER = {scanning.id_bytes(2)}
 
 
 def lost(count, first_id=5):
@@ -64,38 +64,38 @@ def sample(event_id, *rest):
 
 def test_losses_are_summed_and_lookalikes_inside_records_are_not():
     unaligned = perf.record(perf.SAMPLE, 0, bytes(4) + lost(1000) + bytes(4))
-    assert drain.count_lost(lost(3) + unaligned + lost(1000, first_id=6) + lost(40)) == 43
+    assert scanning.count_lost(lost(3) + unaligned + lost(1000, first_id=6) + lost(40)) == 43
 
 
 def test_the_estimate_counts_only_the_samplers_samples():
     data = (sample(1) + sample(2, 7) + sample(2)) * 10
-    assert drain.estimate_samples(data, SAMPLER) == 20
+    assert scanning.estimate_samples(data, SAMPLER) == 20
 
 
 def test_old_records_that_show_through_a_short_stack_are_not_counted():
-    throttle = perf.record(drain.Record.THROTTLE, 0, bytes(48))
+    throttle = perf.record(scanning.Record.THROTTLE, 0, bytes(48))
     stale = (lost(1000) + throttle + sample(2)) * 30
     data = (perf.record(perf.SAMPLE, 0, perf.words(2) + stale) + sample(1) * 20) * 200 + lost(3)
-    assert drain.count_lost(data) == 3
-    assert not drain.shows_throttling(data)
-    assert drain.shows_throttling(data[: len(data) // 200 // 8 * 8] + throttle)
+    assert scanning.count_lost(data) == 3
+    assert not scanning.shows_throttling(data)
+    assert scanning.shows_throttling(data[: len(data) // 200 // 8 * 8] + throttle)
 
 
 def test_many_small_samples_are_all_counted():
     data = (sample(1) + sample(2, 7)) * 3000
-    assert drain.estimate_samples(data, SAMPLER) == 3000
-    assert drain.estimate_samples(data[: len(data) // 2], SAMPLER) == 1500
+    assert scanning.estimate_samples(data, SAMPLER) == 3000
+    assert scanning.estimate_samples(data[: len(data) // 2], SAMPLER) == 1500
 
 
 def test_samples_that_crowd_the_start_of_each_piece_are_not_overrated():
     rest = sample(2) * 200 + sample(1, 7) * 20_000
     pieces = (sample(1, n) + rest for n in range(300))
-    total = sum(drain.estimate_samples(piece, SAMPLER) for piece in pieces)
+    total = sum(scanning.estimate_samples(piece, SAMPLER) for piece in pieces)
     assert total == pytest.approx(300 * 200, rel=0.2)
 
 
 def test_a_backlog_is_split_between_records():
-    pieces = list(drain.split_records(sample(1) * 7, limit=100))
+    pieces = list(scanning.split_records(sample(1) * 7, limit=100))
     assert pieces == [sample(1) * 3, sample(1) * 3, sample(1)]
 
 

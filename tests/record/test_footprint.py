@@ -1,6 +1,7 @@
 """What the recorder itself needs, and how it shows to others."""
 
 import os
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -90,6 +91,21 @@ def test_many_new_threads_raise_the_priority_for_a_while(root_cli, program):
         recorder.terminate()
         finish(recorder, status=None)
     assert min(map(int, log.read_text().split())) < os.nice(0)
+
+
+@pytest.mark.slow
+def test_a_ring_that_fills_raises_the_priority_fully(root_cli, program):
+    flags = ("--workload-only", "-m", "4K", "-e", "page-faults", "-c", 1)
+    command = ("sh", "-c", f"echo; read go; {program('tally')} 5000")
+    with among(root_cli, 1).start("record", *flags, "--", *command, stdin=PIPE) as recorder:
+        recorder.stdout.readline()
+        recorder.send_signal(signal.SIGSTOP)
+        print(file=recorder.stdin, flush=True)
+        recorder.stdout.readline()
+        recorder.send_signal(signal.SIGCONT)
+        finish(recorder)
+    nice = list(map(int, (root_cli.folder / "nice").read_text().split()))
+    assert (nice[0], nice[-1]) == (os.nice(0) - 20, os.nice(0))
 
 
 @pytest.mark.slow
