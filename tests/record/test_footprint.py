@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from subprocess import PIPE
@@ -55,10 +56,12 @@ def test_recording_needs_only_trio_pyudev_and_msgpack(cli, program):
 
 
 def nice_values(pid):
-    return {
-        (task / "comm").read_text().strip(): os.getpriority(os.PRIO_PROCESS, int(task.name))
-        for task in Path(f"/proc/{pid}/task").iterdir()
-    }
+    found = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError):  # the cache's threads come and go
+            name = (task / "comm").read_text().strip()
+            found[name] = os.getpriority(os.PRIO_PROCESS, int(task.name))
+    return found
 
 
 def among(cli, threads_per_cpu):

@@ -32,6 +32,7 @@ def peak_bytes_besides_rings(recorder):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_the_pipe_benchmark_is_recorded_whole_in_under_60_mb(root_cli, program):
     benchmark = (needs.perf(), "bench", "sched", "pipe", "-l", 200_000)
     with root_cli.start("record", "--raw", "--", program("switches"), *benchmark) as recorder:

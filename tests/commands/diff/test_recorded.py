@@ -9,7 +9,7 @@ from tests.commands.diff.profiles import flagged
 from tests.support import needs
 from tests.support.cli import Cli
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
 ROUNDS = 1500
 
 

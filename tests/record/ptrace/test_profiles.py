@@ -131,8 +131,10 @@ def test_a_32_bit_program_has_its_own_registers_and_system_calls(cli, traced, pr
     }
 
 
+@pytest.mark.alone
 def test_frequent_brief_calls_get_no_more_than_their_time(cli, traced, program):
-    """These shares are measured, so one stall of the machine inside a call can swing a run."""
+    """These shares are measured, so one stall of the machine inside a call can swing a run. A
+    rival for the CPU would have each call begin with cold caches."""
     runs = []
     for _ in range(3):
         traced("--duration", 1.5, "--", program("tiny_writes", "-O2"))
