@@ -80,8 +80,10 @@ def board(tmp_path_factory):
 def test_the_75_25_program_has_the_reports_shares(export, split_capture):
     with loaded(export(split_capture, "firefox", "--no-inline")) as ask:
         found = functions(ask, 0)
-    own = {row["name"]: row["selfPercentage"] for row in found if row["selfPercentage"]}
-    assert own == pytest.approx(timelines.shares(split_capture), abs=1e-3)
+    own = Counter()
+    for row in found:  # libc and the vDSO each have a clock_gettime
+        own[row["name"]] += row["selfPercentage"]
+    assert dict(+own) == pytest.approx(timelines.shares(split_capture), abs=1e-3)
 
 
 def test_weights_recursion_inlining_and_categories(export, shapes_capture, capsys):
