@@ -123,6 +123,13 @@ def test_the_ptrace_sampler_is_favoured_only_on_a_cpu_of_the_workloads(root_cli,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--off-cpu"], ["-e", "page-faults", "-c", 10]])
+def test_stacks_that_can_come_in_bursts_are_drained_early(root_cli, flags):
+    said = root_cli("record", "--raw", "-v", "-m", "8M", *flags, "--", "true").stderr
+    assert "stacks ring of 8 MiB waking at 1 MiB" in said
+
+
+@pytest.mark.slow
 def test_recording_mounts_nothing(root_cli):
     script = "cat /proc/self/mounts"
     before = root_cli.run("sh", "-c", f"{script} | grep -c tracefs", status=None).stdout

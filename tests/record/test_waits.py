@@ -34,6 +34,7 @@ def assert_whole(report):
         )
 
 
+@pytest.mark.alone
 def test_two_commands_find_the_slow_frame_its_wait_and_who_held_the_lock(root_cli, program):
     root_cli("record", "--time-calls", "frame", "--", program("frame_loop", "-O2"))
     slowest = ("--during", "frame", "--slowest", 1)

@@ -67,7 +67,11 @@ class Cpus(AbstractContextManager["Cpus"]):
         has_large_samples = options.call_graph.copies_whole_stacks and not options.ring_bytes
         stacks_factor = (2 if has_large_samples else 1) if recording.holds_data else 0
         ring_bytes = options.ring_bytes or default_ring_bytes(len(machine.cpus), 1 + stacks_factor)
-        self._rings = RingMaker(owner, ring_bytes, options.watermark_bytes, notices, stacks_factor)
+        has_rate = recording.sampling and recording.sampling.rate_hz
+        is_steady = bool(has_rate and not (recording.sleeps or recording.probes))
+        self._rings = RingMaker(
+            owner, ring_bytes, options.watermark_bytes, notices, stacks_factor, is_steady
+        )
         self._rings.fit(len(machine.cpus))
         self._groups: dict[int, CpuGroup] = {}
         self._tasks: TaskEvents | None = None

@@ -93,10 +93,17 @@ class CpuRings(AbstractContextManager["CpuRings"]):
 
 class RingMaker:
     def __init__(
-        self, pid: int, size: int, watermark: int | None, notices: Notices, stacks_factor: int = 0
+        self,
+        pid: int,
+        size: int,
+        watermark: int | None,
+        notices: Notices,
+        stacks_factor: int = 0,
+        is_steady: bool = False,
     ) -> None:
-        """The ring for stacks is `stacks_factor` times the data ring's size."""
-        self._stacks_factor = stacks_factor
+        """The ring for stacks is `stacks_factor` times the data ring's size. It `is_steady` if its
+        samples come at a set rate, and never in bursts."""
+        self._stacks_factor, self._is_steady = stacks_factor, is_steady
         self._pid = pid
         self._wanted = max(PAGE_BYTES, 1 << (size - 1).bit_length())
         self.size = self._wanted
@@ -158,7 +165,7 @@ class RingMaker:
     def _data_ring(self, cpu: int, name: str, size: int) -> OwnedRing:
         # A wake-up that fires while we are not waiting is lost. At a quarter, two more follow.
         usual = min(size // 4, _WAKING_BYTES)
-        if name == "stacks":  # most of its room is never read
+        if name == "stacks" and self._is_steady:  # most of its room is never read
             eighths = (
                 3 if own_process.has_one_cpu() else 2
             )  # there, each wake-up stops the workload
