@@ -28,7 +28,7 @@ def events(capture, kind):
 
 def test_with_perf_event_blocked_an_ordinary_user_still_gets_the_profile(user_cli, program):
     confined = user_cli.under(program("forbid"), "perf_event_open")
-    said = confined("record", "--", program("split"), 0.6).stderr
+    said = confined("record", "--", program("quarters"), 0.6).stderr
     assert re.search("using the ptrace engine.*seccomp", said)
     assert re.search(r"997 Hz asked, [\d,.]+ Hz reached; [\d,]+ ticks taken, [\d,]+ missed", said)
     assert re.search(r"held [\d,]+ µs per sample.* ms in all; its run time without", said)
