@@ -114,13 +114,18 @@ class CodeMetadata:
         packed.is_unverified = bool(body.get("unverified"))
         packed.starts |= {word(offset): word(start) for offset, start in body.get("starts", ())}
         source = lru_cache(None, typed=True)(_source)  # many addresses are of one line
+        is_final = packed.lines_problem == NO_LINE  # then no file here knows more
+        last, lines = None, tuple[SourceLine, ...]()
         for offset, name, sources in limits.unpack(decompress(body["codec"], body["data"])):
+            offset = word(offset)
             if name is not None:
-                packed.names[word(offset)] = str(name)
-            if len(sources or ()) > MAX_INLINED:
-                raise over_limit(f"an address is inside more than {MAX_INLINED:,} functions")
-            if sources or packed.lines_problem == NO_LINE:  # then no file here knows more
-                packed.sources[word(offset)] = tuple(starmap(source, sources or ()))
+                packed.names[offset] = str(name)
+            if sources != last:
+                if len(sources or ()) > MAX_INLINED:
+                    raise over_limit(f"an address is inside more than {MAX_INLINED:,} functions")
+                last, lines = sources, tuple(starmap(source, sources or ()))
+            if lines or is_final:
+                packed.sources[offset] = lines
 
     def evict(self, pids: set[int], before_ns: int) -> None:
         """Drops what no record from `before_ns` on can need, if only `pids` are left by then."""

@@ -31,8 +31,9 @@ def table_width(wide: bool = False) -> int | None:
 def format_table(
     columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int | None = None
 ) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in ([c.title for c in columns], *rows)]
-    widths = [max(text_width(row[index]) for row in cells) for index in range(len(columns))]
+    by_column = list(zip([column.title for column in columns], *rows, strict=True))
+    shown = [{cell: printable(cell) for cell in set(cells)} for cells in by_column]
+    widths = [max(map(text_width, own.values())) for own in shown]
     texts = [index for index, column in enumerate(columns) if column.is_text]
     if width:
         widths = [
@@ -42,7 +43,11 @@ def format_table(
         if not (loose := [n for n in texts if widths[n] > max(_LEAST, len(columns[n].title))]):
             break
         widths[max(loose, key=lambda n: widths[n] / (1 + 2 * columns[n].is_name))] -= 1
-    return [GAP.join(map(_fit, row, widths, columns)).rstrip() for row in cells]
+    fitted = []
+    for cells, own, room, column in zip(by_column, shown, widths, columns, strict=True):
+        padded = {cell: _fit(text, room, column) for cell, text in own.items()}
+        fitted.append([padded[cell] for cell in cells])
+    return [GAP.join(row).rstrip() for row in zip(*fitted, strict=True)]
 
 
 def whole(value: int | None) -> str:

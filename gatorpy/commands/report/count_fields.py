@@ -19,7 +19,8 @@ _LONGEST_TITLE = 32
 
 def count_names(rows: Sequence[Fields], weight: str | None) -> tuple[list[str], list[str]]:
     """Returns the few metrics or events that go beside a row's shares, and the others."""
-    metrics = [name for name in METRICS if any(name in row.get("metrics", ()) for row in rows)]
+    present = {name for row in rows for name in row.get("metrics", ())}
+    metrics = [name for name in METRICS if name in present]
     counted = (name for row in rows for name, n in row.get("counts", {}).items() if n is not None)
     used = {event for name in metrics for one in METRICS[name].formulas for event in one.events}
     events = [n for n in dict.fromkeys(counted) if n != weight and meaning(n)[0] not in used]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from gatorpy.frozen import frozen
@@ -81,12 +82,12 @@ def energy_fields(report: Report, joules: str = "joules") -> list[TableField]:
 
 def one_table(fields: Sequence[TableField], rows: Sequence[Fields], width: int | None) -> list[str]:
     """Spare fields give way, the first of them first."""
-    fields = measured(fields, rows)
+    fields, cells = measured(fields, rows), _Cells(rows, width)
     for spare in [field for field in fields if field.is_spare]:
-        if _fits(fields, rows, width):
+        if cells.fit(fields):
             break
         fields.remove(spare)
-    return _table(fields, rows, width)
+    return cells.table(fields)
 
 
 def tables(
@@ -99,18 +100,18 @@ def tables(
     """Splits fields over as many tables as it takes, each with `before` and `after`. A group shares
     a table with the previous one only if all of it fits there."""
     before, after = measured(before, rows), measured(after, rows)
-    packed: list[list[TableField]] = []
+    packed, cells = list[list[TableField]](), _Cells(rows, width)
     for group in filter(None, (measured(group, rows) for group in groups)):
-        if not (packed and _fits([*before, *packed[-1], *group, *after], rows, width)):
+        if not (packed and cells.fit([*before, *packed[-1], *group, *after])):
             packed.append([])
         for field in group:
-            if packed[-1] and not _fits([*before, *packed[-1], field, *after], rows, width):
+            if packed[-1] and not cells.fit([*before, *packed[-1], field, *after]):
                 packed.append([])
             packed[-1].append(field)
     lines: list[str] = []
     for some in packed:
         known = [row for row in rows if any(field.value(row) is not None for field in some)]
-        lines += ["", *_table([*before, *some, *after], known if lines else rows, width)]
+        lines += ["", *(_Cells(known, width) if lines else cells).table([*before, *some, *after])]
     return lines[1:]
 
 
@@ -119,21 +120,29 @@ def measured(fields: Sequence[TableField], rows: Sequence[Fields]) -> list[Table
     return [field for field in fields if any(field.value(row) is not None for row in rows)]
 
 
-def _table(fields: Sequence[TableField], rows: Sequence[Fields], width: int | None) -> list[str]:
-    cells = [[field.cell(row) for field in fields] for row in rows]
-    return format_table([field.column for field in fields], cells, width)
+class _Cells:
+    """Works out each field's text once, however many layouts are tried."""
 
+    def __init__(self, rows: Sequence[Fields], width: int | None) -> None:
+        self._rows, self._width = rows, width
+        self._of = cache(lambda field: list(map(field.cell, rows)))
+        self._room = cache(self._measure)
 
-def _fits(fields: Sequence[TableField], rows: Sequence[Fields], width: int | None) -> bool:
-    return not width or sum(_room(field, rows) + len(GAP) for field in fields) <= width + len(GAP)
+    def fit(self, fields: Sequence[TableField]) -> bool:
+        gaps = len(GAP) * (len(fields) - 1)
+        return not self._width or sum(map(self._room, fields)) + gaps <= self._width
 
+    def table(self, fields: Sequence[TableField]) -> list[str]:
+        cells = list(zip(*map(self._of, fields), strict=True))
+        return format_table([field.column for field in fields], cells, self._width)
 
-def _room(field: TableField, rows: Sequence[Fields]) -> int:
-    column = field.column
-    widest = max(text_width(printable(cell)) for cell in (column.title, *map(field.cell, rows)))
-    indent = max((len(row.get("indent", "")) for row in rows), default=0)
-    enough = _ROOM_FOR_NAME + indent if column.is_name else _ROOM_FOR_TEXT
-    return min(widest, enough) if column.is_text else widest
+    def _measure(self, field: TableField) -> int:
+        column = field.column
+        widest = max(text_width(printable(cell)) for cell in {column.title, *self._of(field)})
+        if column.is_name:
+            indent = max((len(row.get("indent", "")) for row in self._rows), default=0)
+            return min(widest, _ROOM_FOR_NAME + indent)
+        return min(widest, _ROOM_FOR_TEXT) if column.is_text else widest
 
 
 def _at(row: Any, keys: Sequence[str]) -> Any:

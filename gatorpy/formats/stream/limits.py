@@ -55,8 +55,9 @@ def _is_whole(data: bytes) -> bool:
 def _if_shallow(value: Any) -> Any:
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        lists: list[Any] = [one for one in level if type(one) is list]
-        lists += [one.values() for one in level if type(one) is dict]
+        types = set(map(type, level))
+        lists: list[Any] = [one for one in level if type(one) is list] if list in types else []
+        lists += [one.values() for one in level if type(one) is dict] if dict in types else []
         if not lists:
             return value
         level = list(chain.from_iterable(lists))
