@@ -24,7 +24,8 @@ def writes(program):
     """The program, and the address that it writes to."""
     if not (COUNTER and Path("/sys/bus/event_source/devices/breakpoint").exists()):
         needs.absent("hardware breakpoints on x86-64 or AArch64")
-    binary = program("writes", "-no-pie")
+    # A breakpoint on a whole CPU counts any process's writes there, so the address is our own.
+    binary = program("writes", "-no-pie", f"-Wl,-Tdata={(1 << 26) + (os.getpid() % 4096 << 12):#x}")
     symbols = subprocess.run(["nm", binary], capture_output=True, text=True, check=True).stdout
     return binary, int(re.search(r"(\w+) D watched", symbols)[1], 16)
 
