@@ -93,7 +93,7 @@ class Drain:
                 # Many CPUs can hold more than the queue does. The pass goes on from where it
                 # stopped, or the last of them would never be drained.
                 left = list(self.rings)
-                while left := self._take_cpus(left):  # noqa: ASYNC110
+                while left := self._take_cpus(left, is_pass=True):  # noqa: ASYNC110
                     await trio.sleep(_ROOM_S)
                 if settled := settled_ns():
                     flushed_ns = min(began_ns - self._slack_ns, settled)
@@ -143,7 +143,7 @@ class Drain:
     def take_all(self) -> bool:
         """Drains every ring. Returns False if the queue had no room. Records then wait in their
         rings, and the kernel drops and counts what won't fit."""
-        return not self._take_cpus(list(self.rings))
+        return not self._take_cpus(list(self.rings), is_pass=False)
 
     def take_sideband(self) -> bool:
         """Returns whether there was any."""
@@ -159,12 +159,13 @@ class Drain:
         self._table.apply(sorted(records, key=lambda record: record.time_ns))
         return True
 
-    def _take_cpus(self, cpus: list[int]) -> list[int]:
+    def _take_cpus(self, cpus: list[int], is_pass: bool) -> list[int]:
         """Returns those that the queue had no room for."""
         if not self._has_room(sideband=True):
             return cpus
         self.take_sideband()
-        self._put_sideband()
+        if is_pass:
+            self._put_sideband()
         for index, cpu in enumerate(cpus):
             if not self._has_room():
                 return cpus[index:]
