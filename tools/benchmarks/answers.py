@@ -15,6 +15,7 @@ _PYTHON = (
 )
 _CPP = "#include <regex>\nbool f(const char *s) { return std::regex_match(s, std::regex(s)); }\n"
 _LIBRARIES = 500
+_AFTER_A_PAUSE = ("sh", "-c", 'sleep "$0"; exec "$@"')
 _REPORTS = (*GATORPY, "report", OURS), ("perf", "report", "--stdio", "--no-inline", "-i", THEIRS)
 
 
@@ -28,15 +29,14 @@ def programs(bench: Bench) -> Iterator[Figure]:
         "g++": ("g++", "-O2", "-c", "regex.cpp"),
     }
     for name, work in workloads.items():
-        commands = work, (*DEFAULT, *work), _REPORTS[0], (*PERF_DWARF, *work), _REPORTS[1]
-        for command in commands:  # for each tool's caches
-            bench.cost(*command)
-        alone, *rest = ([cost.wall_s for cost in runs] for runs in bench.in_turn(*commands))
-        ours, theirs = (
-            [record + report - bare for record, report, bare in zip(*pair, alone, strict=True)]
-            for pair in (rest[:2], rest[2:])
-        )
+        _round(bench, work)  # for each tool's caches
         sizes = [[(bench.folder / path).stat().st_size / 1e6] for path in (OURS, THEIRS)]
+        # perf ends a whole number of seconds after it starts. So that no length of program is
+        # favoured, each run first sleeps for a different part of a second.
+        pauses_s = [(run + 0.5) / bench.runs for run in range(bench.runs)]
+        rounds = [_round(bench, (*_AFTER_A_PAUSE, pause_s, *work)) for pause_s in pauses_s]
+        alone, ours, theirs = map(list, zip(*rounds, strict=True))
+        alone = [wall_s - pause_s for wall_s, pause_s in zip(alone, pauses_s, strict=True)]
         yield Figure(f"{name}, alone", "s", alone, digits=2)
         for what, unit, both, most in (
             ("added", "s", (ours, theirs), 1),
@@ -45,6 +45,16 @@ def programs(bench: Bench) -> Iterator[Figure]:
             yield Figure(f"  {what}, gatorpy", unit, both[0], digits=2)
             yield Figure(f"  {what}, perf", unit, both[1], digits=2)
             yield ratio(f"  {what}, ratio", both[0], both[1], most)
+
+
+def _round(bench: Bench, work: Command) -> tuple[float, float, float]:
+    """The program's own time, and what gatorpy and perf add to it."""
+    alone_s = bench.cost(*work).wall_s
+    ours, theirs = (
+        bench.cost(*record, *work).wall_s + bench.cost(*report).wall_s - alone_s
+        for record, report in zip((DEFAULT, PERF_DWARF), _REPORTS, strict=True)
+    )
+    return alone_s, ours, theirs
 
 
 def chromium(bench: Bench) -> Iterator[Figure]:
