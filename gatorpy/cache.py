@@ -24,7 +24,7 @@ from typing import BinaryIO
 BINARY = "binary"
 DEBUG = "debug"
 _DEFAULT_BYTES = 1 << 30
-_MOST_ENTRIES = 4096  # since a search lists them all
+MOST_ENTRIES = 4096  # since a search lists them all
 _SLACK = 16  # a pruning leaves room for one in so many entries, so that few stores need one
 _ABANDONED_S = 600
 _VERSION_DIGITS = 12
@@ -189,13 +189,13 @@ def _prune(shelf: str, room: int, spare: str = "") -> tuple[int, int]:
                 os.unlink(os.path.join(shelf, name))
     entries.sort()
     totals = list(accumulate(size for _, _, size, _ in entries))
-    kept = min(bisect_right(totals, room), _MOST_ENTRIES)
+    kept = min(bisect_right(totals, room), MOST_ENTRIES)
     kept -= kept // _SLACK if kept < len(entries) else 0
     for *_, name in entries[kept:]:
         with suppress(OSError):
             os.unlink(os.path.join(shelf, name))
     left = room - totals[kept - 1] if kept else 0
-    return min(kept // _SLACK, _MOST_ENTRIES - kept), min(room // _SLACK, left)
+    return min(kept // _SLACK, MOST_ENTRIES - kept), min(room // _SLACK, left)
 
 
 def _folders() -> list[str]:

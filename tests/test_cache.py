@@ -88,7 +88,7 @@ def test_a_full_cache_keeps_its_bounds_without_a_listing_at_each_store(
     monkeypatch, folder, bound, most
 ):
     monkeypatch.setenv("GATORPY_CACHE_SIZE", bound)
-    monkeypatch.setattr(cache, "_MOST_ENTRIES", 300)
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 300)
     listed, listdir = [], os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
     for number in range(900):

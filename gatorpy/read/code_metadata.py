@@ -24,7 +24,7 @@ from gatorpy.symbols.binaries import Binary
 from gatorpy.symbols.jit import JitSymbols
 from gatorpy.symbols.table import SourceLine
 
-# The recorder remembers which files it has written until it has 65,536, and then starts again.
+# A recorder remembers up to 65,536 of the files that it has written, and then starts again.
 _REMEMBERED_FILES = (1 << 16) + 2
 _FILE_BYTES = 512
 NO_LINE = "its debug information does not cover those addresses"

@@ -164,6 +164,8 @@ class Recorder:
         shared = writer, self.table, self.snapshot.cgroups, notices
         self._usage = UsagePoller(*shared, self._sensing.describe_quota, is_system, self.laziness)
         self.snapshot.files.is_sparing_disk = self._is_flight
+        is_one_file = self.serving.destination.is_file and not self._is_flight
+        self.snapshot.binary_cache.is_endless = not is_one_file
         python, jit, listeners = (
             self.snapshot.python,
             self.snapshot.jit,

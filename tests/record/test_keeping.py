@@ -8,6 +8,9 @@ from subprocess import PIPE
 
 import pytest
 
+from gatorpy.linux.executables import FoundFile, Identity, Version
+from gatorpy.record.binaries import caching
+from gatorpy.record.notices import Notices
 from tests.support import needs
 
 pytestmark = pytest.mark.slow
@@ -140,3 +143,37 @@ def test_a_cache_that_is_too_small_or_unusable_costs_one_notice(cli, build):
     [notice] = [line for line in said.splitlines() if "can't keep" in line]
     assert "GATORPY_CACHE_DIR" in notice
     assert "'lots'" in said
+
+
+def offer_new_programs(binaries, folder, numbers):
+    """Each is 1,000 bytes of its own number. Returns the numbers that the cache then has."""
+    for number in numbers:
+        (path := folder / f"new{number}").write_bytes(bytes([number]) * 1000)
+        version = Version.of(path.stat())
+        identity = Identity(None, version.size, version.mtime_ns)
+        found = FoundFile(bytes(path), b"", version, identity, is_elf=True, is_hidden=False)
+        binaries.offer(bytes(path), found, is_workloads=True)
+        binaries.finish()
+    return {copy.read_bytes()[0] for copy in (folder / "cache/kept").iterdir()}
+
+
+@pytest.mark.parametrize("is_endless", [False, True])
+def test_a_full_cache_takes_new_programs_again_only_in_an_endless_recording(
+    monkeypatch, tmp_path, is_endless
+):
+    monkeypatch.setenv("GATORPY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("GATORPY_CACHE_SIZE", "3500")
+    (binaries := caching.BinaryCache()).is_endless = is_endless
+    assert offer_new_programs(binaries, tmp_path, range(5)) == {0, 1, 2}
+    monkeypatch.setattr(caching, "_RENEWAL_S", 0)
+    assert (5 in offer_new_programs(binaries, tmp_path, [5])) == is_endless
+
+
+def test_the_recorder_lists_only_so_many_programs_that_it_could_not_keep(monkeypatch, tmp_path):
+    monkeypatch.setenv("GATORPY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("GATORPY_CACHE_SIZE", "1500")
+    monkeypatch.setattr(caching, "_MOST_LISTED", 10)
+    binaries, said = caching.BinaryCache(), []
+    assert offer_new_programs(binaries, tmp_path, range(45)) == {40}
+    binaries.tell(Notices(said.append))
+    assert "new1 and at least 9 other files" in said[0].text

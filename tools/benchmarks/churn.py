@@ -27,7 +27,9 @@ _READERS = (
     "dump --wall",
     "dump --weight energy",
 )
+_DUMP = ("dump", _STREAM)
 _LOOKS, _RUNS_LONG = 60, 450
+_PROGRAMS, _PARTS = 200_000, 8  # three times as many as a reader lists
 
 
 def memory(bench: Bench) -> Iterator[Figure]:
@@ -54,6 +56,26 @@ def memory(bench: Bench) -> Iterator[Figure]:
         middle, last = (statistics.median(seen[at : at + third]) for at in (third, 2 * third))
         yield Figure(name, "MB", seen[third:], digits=0)
         yield Figure("  growth in an hour", "MB", [(last - middle) * 3 * 3600 / length_s], digits=0)
+
+
+def new_programs(bench: Bench) -> Iterator[Figure]:
+    """the memory of dump and record --last while 200,000 new programs run, each once"""
+    work = bench.build("new_programs", "-Wl,--build-id=sha1"), _PROGRAMS
+    record = ("record", "-F", 99, "--last", "10s", "--listen", _STREAM, "-o", "churn.gpy", "--")
+    (made := bench.folder / "made").write_text("")
+    with bench.beside(*GATORPY, *record, *work) as ours, bench.beside(*GATORPY, *_DUMP) as dump:
+        looks = []
+        while (count := made.stat().st_size) < _PROGRAMS:
+            if ours.poll() is not None or dump.poll() is not None:
+                raise BenchError(f"gatorpy ended early, after {count:,} programs.")
+            looks.append((count * _PARTS // _PROGRAMS, *map(_resident_mb, (ours.pid, dump.pid))))
+            time.sleep(0.5)
+    for place, name in enumerate(("record --last", "dump"), 1):
+        for part in range(_PARTS):
+            seen = [look[place] for look in looks if look[0] == part]
+            yield Figure(
+                f"{name}, up to {(part + 1) * _PROGRAMS // _PARTS:,}", "MB", seen, digits=0
+            )
 
 
 def _resident_mb(pid: int) -> float:

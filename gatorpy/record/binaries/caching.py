@@ -34,6 +34,8 @@ _SPARE_DISK_BYTES = 32 << 20  # the capture may be on the same disk, and matters
 _MOST_DESCRIPTORS = 256
 _OTHERS_SHARE = 0.5  # of the cache, for processes outside the workload
 _OTHERS_GRACE_S = 3  # and how long they may hold up the end
+_RENEWAL_S = 600  # how often a recording with no end may fill the cache again
+_MOST_LISTED = cache.MOST_ENTRIES  # more would push out the first, whatever their size
 
 
 @frozen
@@ -53,6 +55,8 @@ class _Changed(Exception):
 
 class BinaryCache:
     def __init__(self) -> None:
+        self.is_endless = False  # so its latest files matter more than its first
+        self._renewed_s = time.monotonic()
         self._bound = cache.bound_bytes()
         self._lock = threading.Condition()
         self._offered: dict[tuple[str, str, int], bool] = {}  # whether as the workload's
@@ -68,6 +72,7 @@ class BinaryCache:
 
     def offer(self, path: bytes, found: FoundFile, is_workloads: bool) -> None:
         if self._bound and (is_workloads or found.is_hidden):
+            self._renew_if_due()
             identity = found.identity
             key = cache.build_key(path, identity.build_id, identity.size, identity.mtime_ns)
             self._add(_Copy(cache.BINARY, key, path, found, is_workloads))
@@ -88,7 +93,8 @@ class BinaryCache:
         if unkept := list(self._unkept.copy().values()):
             path, reason = unkept[0]
             what = decode_name(os.path.basename(path))
-            what += f" and {count_of(len(unkept) - 1, 'other file')}" if unkept[1:] else ""
+            about = "at least " if len(unkept) >= _MOST_LISTED else ""
+            what += f" and {about}{count_of(len(unkept) - 1, 'other file')}" if unkept[1:] else ""
             where = f" in {folder}" if (folder := cache.folder()) else ""
             setting = (
                 "raise GATORPY_CACHE_SIZE" if reason == self._full else "set GATORPY_CACHE_DIR"
@@ -102,6 +108,13 @@ class BinaryCache:
     @property
     def _full(self) -> str:
         return f"the cache holds only {format_size(self._bound)}"
+
+    def _renew_if_due(self) -> None:
+        is_due = self.is_endless and time.monotonic() > self._renewed_s + _RENEWAL_S
+        if is_due or len(self._offered) >= _MOST_LISTED:
+            with self._lock:
+                self._offered, self._used_bytes = {}, {True: 0, False: 0}
+                self._renewed_s = time.monotonic()
 
     def _add(self, copy: _Copy) -> None:
         version = copy.found.version
@@ -131,9 +144,10 @@ class BinaryCache:
                     self._note(copy, str(failure))
 
     def _note(self, copy: _Copy, problem: str | None) -> None:
+        is_listed = (copy.kind, copy.key) in self._unkept
         if not problem:
             self._unkept.pop((copy.kind, copy.key), None)
-        elif copy.is_workloads:
+        elif copy.is_workloads and (is_listed or len(self._unkept) < _MOST_LISTED):
             self._unkept[copy.kind, copy.key] = (copy.path, problem)
 
     def _work(self, lane: int) -> None:

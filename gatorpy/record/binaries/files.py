@@ -21,7 +21,7 @@ from gatorpy.linux.executables import ExecutableFinder, FoundFile, Identity
 from gatorpy.record.binaries.caching import BinaryCache
 from gatorpy.record.writer import Writer
 
-REMEMBERED_FILES = 1 << 16
+REMEMBERED_FILES = 1 << 12  # each checkpoint holds as many, and repeats them in every capture
 _MOST_UNOFFERED = 4096
 _SHARED_MEMORY = re.compile(rb"/(dev/zero|SYSV[0-9a-f]{8}) \(deleted\)")  # each has a new inode
 

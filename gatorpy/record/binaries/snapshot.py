@@ -53,8 +53,8 @@ class Snapshot:
         self._roots: list[Pid] | None = None
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting_ns: deque[int] = deque()  # the time that each unfinished job speaks of
-        self._binary_cache = BinaryCache()
-        self.files = Files(writer, self._binary_cache, self._is_in_workload)
+        self.binary_cache = BinaryCache()
+        self.files = Files(writer, self.binary_cache, self._is_in_workload)
         self._commands = CommandLines(writer, self.files, self._is_in_workload)
         self.cgroups = Cgroups(writer, table, cgroups, self.files.do_soon)
         self.jit = JitMaps(writer, pass_s)
@@ -131,7 +131,7 @@ class Snapshot:
         self._jobs.put(None)
         with trio.move_on_after(_PATIENCE_S):
             await self._done.wait()
-        self._binary_cache.tell(self._notices)
+        self.binary_cache.tell(self._notices)
         self.jit.tell(self._notices)
         self.python.tell(self._notices)
 
@@ -174,7 +174,7 @@ class Snapshot:
         self.jit.finish()
         self.files.finish()
         self.python.finish()
-        self._binary_cache.finish()
+        self.binary_cache.finish()
 
     def _do_queued(self, wait: bool) -> None:
         # Without `wait`, one job only, so that a fork storm can't starve the snapshot.

@@ -52,6 +52,7 @@ class Descriptions:
         self.count = 0  # of all that have come, by which each is numbered
         self._kept: dict[Kind, dict[Hashable, deque[tuple[int, Body]]]] = {k: {} for k in _KEPT}
         self._ids_with_ip: set[int] | None = None
+        self._needed_files = 0
 
     def add(self, kind: Kind, body: Body) -> None:
         keys, most = _KEPT[kind]
@@ -100,9 +101,12 @@ class Descriptions:
                 if (last := kept[-1][1])["pid"] not in living and last["time_ns"] < before_ns:
                     del by_pid[subject]
 
-    def forget_files(self, mapped: Iterator[tuple[bytes, int]]) -> None:
-        """Spares the latest, which `Files` remembers and so would not write again."""
+    def forget_files(self, mapped: Iterator[tuple[bytes, int]], before_ns: int) -> None:
+        """`mapped` are those in use at `before_ns`. Also spares the latest before then, which
+        `Files` remembered and so would not have written again, and all that came after."""
         files = self._kept[Kind.FILE]
-        if len(files) > 2 * REMEMBERED_FILES:
-            for subject in set(list(files)[: -REMEMBERED_FILES - 1]).difference(mapped):
+        if len(files) > self._needed_files + REMEMBERED_FILES:
+            past = [one for one, kept in files.items() if kept[-1][1]["time_ns"] < before_ns]
+            for subject in set(past[: -REMEMBERED_FILES - 1]).difference(mapped):
                 del files[subject]
+            self._needed_files = len(files)

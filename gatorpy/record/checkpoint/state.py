@@ -116,7 +116,7 @@ class Checkpoint:
                 self._tasks.apply(change)
         self.time_ns = max(self.time_ns, time_ns)
         self.descriptions.forget_code(self._tasks, time_ns)
-        self.descriptions.forget_files(self._tasks.mapped_files())
+        self.descriptions.forget_files(self._tasks.mapped_files(), time_ns)
 
     def bookmark(self) -> Bookmark:
         return Bookmark(self.time_ns, self._tasks.census())

@@ -209,3 +209,12 @@ def test_the_checkpoint_does_not_grow_with_the_run(monkeypatch, exits_are_lost):
     finally:
         tracemalloc.stop()
     assert sizes[ns(3000)] - sizes[ns(1500)] < 500 * 100  # far less than any one thing kept
+
+
+def test_a_checkpoint_keeps_only_the_files_that_a_map_from_then_on_can_need(monkeypatch):
+    monkeypatch.setattr(descriptions, "REMEMBERED_FILES", 4)
+    kept = descriptions.Descriptions()
+    for time_ns in range(100):
+        kept.add(Kind.FILE, {"time_ns": time_ns, "path": b"/%d" % time_ns, "inode": 1})
+    kept.forget_files(iter([(b"/3", 1)]), before_ns=60)
+    assert [body["time_ns"] for body in kept.bodies(Kind.FILE)] == [3, *range(55, 100)]
