@@ -84,7 +84,9 @@ def test_an_event_of_one_cluster_and_a_steady_frequency(big_little):
     assert recorded.info["sampling"]["precise"] == 0
     samples = recorded.events("sample")
     assert not any(sample["exact_ip"] for sample in samples)
-    ours = [sample for sample in samples if sample["name"] == "split"]
+    # A task is still sampled for a moment after its exit, and then has left the workload.
+    exits_ns = {one["pid"]: one["time_ns"] for one in recorded.events("exit")}
+    ours = [s for s in samples if s["name"] == "split" and s["time_ns"] <= exits_ns[s["pid"]]]
     assert {tuple(sample["regs"]) for sample in ours} == {("sp", "pc")}
     assert {sample["regs"] for sample in samples if sample["pid"] == 0} == {None}
 
