@@ -3,6 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* A chain of divisions, since some cores run an empty loop ten times as fast as others. */
+#define WORK(steps) for (volatile unsigned long left = (steps), by = 1; left; left = left / by - 1)
+
 /* Its own work between two faults outweighs theirs, so that most samples are in it. */
 void faults(long pages) {
     long size = getpagesize();
@@ -10,12 +13,12 @@ void faults(long pages) {
     madvise(memory, pages * size, MADV_NOHUGEPAGE);
     for (long page = 0; page < pages; page++) {
         memory[page * size] = 1;
-        for (volatile int step = 0; step < 20000; step++) {}
+        WORK(10000) {}
     }
 }
 
 void spins(long pages) {
-    for (volatile long step = 0; step < 20000 * pages; step++) {}
+    WORK(10000 * pages) {}
 }
 
 int main(int argc, char **argv) {
