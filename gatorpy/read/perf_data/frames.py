@@ -19,15 +19,16 @@ from gatorpy.formats.stream.roles import Role
 from gatorpy.frozen import mutable
 from gatorpy.read.perf_data import descriptions as describe
 from gatorpy.read.perf_data.binaries import PerfBinaries, replaced_paths
-from gatorpy.read.perf_data.columns import NO_CPU, NO_TIME, Columns, Layouts
+from gatorpy.read.perf_data.columns import NO_CPU, Columns, Layouts
 from gatorpy.read.perf_data.descriptions import Draft
 from gatorpy.read.perf_data.events import sampled_groups
 from gatorpy.read.perf_data.input import PerfInput
 from gatorpy.read.perf_data.maps import MMAP, Map, MappedFile, decode_map
 from gatorpy.read.perf_data.origin import Origin
+from gatorpy.read.perf_data.rounds import Backlog, RecordTimes
 from gatorpy.read.perf_data.samples import GroupRises, rewrite_samples
 from gatorpy.read.perf_data.schedule import Schedule
-from gatorpy.read.perf_data.walk import HEADER, RecordRun, Tool
+from gatorpy.read.perf_data.walk import HEADER, RecordRun
 from gatorpy.read.records import low_half
 
 _CHUNK_BYTES = 2 << 20
@@ -116,43 +117,6 @@ class TaskRecord:
         return self._bodies.setdefault(pid, empty)
 
 
-class RecordTimes:
-    def __init__(self) -> None:
-        self.first_ns: int | None = None  # of the records that have a time of their own
-        self.last_ns = 0
-        self.complete_ns = 0  # every older record has been seen
-        self._latest_ns = 0
-        self._round_ns = self._previous_round_ns = 0
-
-    def advance(self, columns: Columns, spans_its_samples: bool = False) -> Array:
-        """A time for each record. One that has none comes just after the one before it."""
-        own = columns.time_ns
-        is_timed = own > 0
-        places = np.arange(len(own))
-        anchors = np.maximum.accumulate(np.where(is_timed, places, -1))
-        times = np.where(anchors >= 0, own[anchors], self._latest_ns) + places - anchors
-        self._latest_ns = int(times[-1])
-        is_timed &= (columns.type == Record.SAMPLE) | (not spans_its_samples)
-        if is_timed.any():
-            self.last_ns = max(self.last_ns, int(own[is_timed].max()))
-            earliest_ns = int(own[is_timed].min())
-            self.first_ns = min(self.first_ns or earliest_ns, earliest_ns)
-        self._pass_rounds(np.where(own == 0, 0, times), columns.type == Tool.FINISHED_ROUND)
-        return np.asarray(np.where(own == NO_TIME, times, own))
-
-    def _pass_rounds(self, times_ns: Array, is_end: Array) -> None:
-        """Advances the flush time. In each round perf drains every ring, so nothing after a round's
-        end is older than the newest record of the round before."""
-        firsts = np.append(0, np.flatnonzero(is_end) + 1)
-        newest = np.maximum.reduceat(np.append(np.where(is_end, 0, times_ns), 0), firsts).tolist()
-        newest[0] = max(newest[0], self._round_ns)
-        *ended, self._round_ns = newest
-        for newest_ns in filter(None, ended):
-            # The lesser of two, so that one damaged time can't pass for all that follow.
-            self.complete_ns = max(self.complete_ns, min(self._previous_round_ns, newest_ns))
-            self._previous_round_ns = newest_ns
-
-
 class PerfFrames:
     def __init__(self, perf: PerfInput) -> None:
         self._perf = perf
@@ -164,7 +128,7 @@ class PerfFrames:
         self._groups: dict[int, GroupRises] = {}  # by leader
         self._tally: Counter[str] = Counter()
         self._cpus = {NO_CPU}  # those that need no more describing
-        self._flushed_ns = 0
+        self._backlog = Backlog()
         self._is_counting = False
 
     def frames(self) -> Iterator[Frame]:
@@ -261,13 +225,14 @@ class PerfFrames:
         yield from self._new_cpus(records)
         yield from self._binaries.take_drafts()
         yield from ((Kind.PROCESS, body) for body in self._found.take())
-        for cpu, parts in records.items():
-            body = {"cpu": None if cpu == NO_CPU else cpu, "ring": "data", "codec": "none"}
-            yield Kind.DATA, body | {"data": b"".join(parts)}
-        if self._timeline.complete_ns > self._flushed_ns:
-            self._flushed_ns = self._timeline.complete_ns
+        rows = np.flatnonzero((is_wanted | is_sample) & columns.is_sound)
+        for cpu, indices in groups(columns.cpu[rows]):
+            if cpu in records:
+                earliest_ns = int(times_ns[rows[indices]].min())
+                yield from self._backlog.add(cpu, earliest_ns, b"".join(records[cpu]))
+        if self._timeline.complete_ns > self._backlog.flushed_ns:
             yield from self._start_counting()
-            yield Kind.FLUSH, {"time_ns": self._flushed_ns}
+            yield from self._backlog.flush(self._timeline.complete_ns)
 
     def _samples(
         self, columns: Columns, rows: Array, times_ns: Array, index: int, numbers: Array
@@ -335,6 +300,7 @@ class PerfFrames:
         yield from self._start_counting()
         if self._is_counting:
             yield from self._switch_counting(end_ns, False)
+        yield from self._backlog.release_all(self._timeline.complete_ns if perf.is_cut else end_ns)
         yield from describe.shortfalls(self._metadata)
         yield from self._binaries.notices()
         if not perf.is_finished:

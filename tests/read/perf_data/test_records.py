@@ -204,6 +204,42 @@ def test_a_flush_comes_only_after_all_that_is_older(tmp_path):
     assert 2 <= flushes < len(rounds)
 
 
+def large_rounds(count, each):
+    """Two CPUs that take samples in turn, and whose rings each hold `each` of them at a round."""
+    return [
+        record(9, words(CODE) + task() + words(1000 + 2 * number + cpu, cpu, 1), m.USER)
+        + ROUND * (cpu and number % each == each - 1)
+        for first in range(0, count * each, each)
+        for cpu in (0, 1)
+        for number in range(first, first + each)
+    ]
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_large_round_is_passed_on_in_pieces_and_in_order(tmp_path, is_cut):
+    each = 200_000  # 9.6 MB
+    content = m.piped(large_rounds(3, each), [(m.attr(m.PLAIN | m.CPU), [])])
+    (tmp_path / "perf.data").write_bytes(content[: -20 if is_cut else None])
+    markers, times, unmarked = [0], {0: [], 1: []}, [0]
+    for frame in Source(str(tmp_path / "perf.data")).frames():
+        if frame.kind == "flush":
+            markers.append(frame.body["time_ns"])
+            unmarked.append(0)
+        elif frame.kind == "data":
+            own = memoryview(frame.body["data"]).cast("Q")[4::6].tolist()
+            assert min(own) >= markers[-1]
+            times[frame.body["cpu"]] += own
+            unmarked[-1] += len(frame.body["data"])
+    end_ns = 1000 + 6 * each
+    assert times[0] == list(range(1000, end_ns, 2))
+    assert times[1] == list(range(1001, end_ns - 2 * is_cut, 2))
+    assert markers == sorted(set(markers))
+    if is_cut:  # two rounds ended, so only the first is known to be whole
+        assert markers[-1] == 999 + 2 * each
+    else:
+        assert max(unmarked) < 8 << 20
+
+
 def test_what_is_not_read_is_refused_by_name(opened, tmp_path):
     with pytest.raises(gatorpy.CaptureError, match="big-endian"):
         opened(b"2ELIFREP" + bytes(200))
