@@ -35,26 +35,21 @@ def programs(bench: Bench) -> Iterator[Figure]:
         # favoured, each run first sleeps for a different part of a second.
         pauses_s = [(run + 0.5) / bench.runs for run in range(bench.runs)]
         rounds = [_round(bench, (*_AFTER_A_PAUSE, pause_s, *work)) for pause_s in pauses_s]
-        alone, ours, theirs = map(list, zip(*rounds, strict=True))
-        alone = [wall_s - pause_s for wall_s, pause_s in zip(alone, pauses_s, strict=True)]
-        yield Figure(f"{name}, alone", "s", alone, digits=2)
-        for what, unit, both, most in (
-            ("added", "s", (ours, theirs), 1),
-            ("file", "MB", sizes, 0.5),
-        ):
-            yield Figure(f"  {what}, gatorpy", unit, both[0], digits=2)
-            yield Figure(f"  {what}, perf", unit, both[1], digits=2)
-            yield ratio(f"  {what}, ratio", both[0], both[1], most)
+        added = [list(side) for side in zip(*rounds, strict=True)]
+        for what, unit, both, most in (("added", "s", added, 1), ("file", "MB", sizes, 0.5)):
+            yield Figure(f"{name}: {what}, gatorpy", unit, both[0], digits=2)
+            yield Figure(f"{name}: {what}, perf", unit, both[1], digits=2)
+            yield ratio(f"{name}: {what}, ratio", both[0], both[1], most)
 
 
-def _round(bench: Bench, work: Command) -> tuple[float, float, float]:
-    """The program's own time, and what gatorpy and perf add to it."""
-    alone_s = bench.cost(*work).wall_s
-    ours, theirs = (
-        bench.cost(*record, *work).wall_s + bench.cost(*report).wall_s - alone_s
-        for record, report in zip((DEFAULT, PERF_DWARF), _REPORTS, strict=True)
-    )
-    return alone_s, ours, theirs
+def _round(bench: Bench, work: Command) -> list[float]:
+    """What gatorpy and perf take besides the program's own time in that run. From one run to the
+    next, that time can vary by more than all that they add."""
+    added = []
+    for record, report in zip((DEFAULT, PERF_DWARF), _REPORTS, strict=True):
+        whole, own = bench.cost_around(record, work)
+        added.append(whole.wall_s - own.wall_s + bench.cost(*report).wall_s)
+    return added
 
 
 def chromium(bench: Bench) -> Iterator[Figure]:

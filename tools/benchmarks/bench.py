@@ -52,10 +52,13 @@ class Bench:
 
     def cost(self, *argv: object) -> Cost:
         """Its standard output is discarded."""
-        figures = self.folder / "cost.txt"
-        self._run((self.build("cost"), figures, *argv), subprocess.DEVNULL)
-        wall_s, cpu_s, peak_kib = map(float, figures.read_text().split())
-        return Cost(wall_s, cpu_s, peak_kib * 1024 / 1e6)
+        self._run((self.build("cost"), "cost.txt", *argv), subprocess.DEVNULL)
+        return self._read_cost("cost.txt")
+
+    def cost_around(self, recorder: Command, workload: Command) -> tuple[Cost, Cost]:
+        """Of the whole run, and of the workload within it."""
+        whole = self.cost(*recorder, self.build("cost"), "workload.txt", *workload)
+        return whole, self._read_cost("workload.txt")
 
     def in_turn(self, *commands: Command) -> list[list[Cost]]:
         """Each command's runs. They alternate, so that a drift of the machine falls on all."""
@@ -73,6 +76,10 @@ class Bench:
                 yield child
             finally:
                 child.terminate()
+
+    def _read_cost(self, name: str) -> Cost:
+        wall_s, cpu_s, peak_kib = map(float, (self.folder / name).read_text().split())
+        return Cost(wall_s, cpu_s, peak_kib * 1024 / 1e6)
 
     @property
     def _environment(self) -> dict[str, str]:

@@ -93,13 +93,10 @@ def busy_machine(bench: Bench) -> Iterator[Figure]:
 def build(bench: Bench) -> Iterator[Figure]:
     """the time of a build that keeps every CPU busy with brief programs, some of them new"""
     jobs = ("sh", "-c", f'seq 120 | xargs -P{os.cpu_count()} -n1 sh -c "$0" sh', _BUILD_STEP)
-    work = (bench.build("cost"), "workload.txt", *jobs)
-
-    def wall_s(side: Command) -> float:
-        bench.run(*side, *work)
-        return float((bench.folder / "workload.txt").read_text().split()[0])
-
-    rounds = [list(map(wall_s, ((), DEFAULT, PERF_DWARF))) for _ in range(bench.runs)]
+    rounds = [
+        [bench.cost_around(side, jobs)[1].wall_s for side in ((), DEFAULT, PERF_DWARF)]
+        for _ in range(bench.runs)
+    ]
     yield Figure("alone", "s", [times[0] for times in rounds], digits=2)
     for place, who in enumerate(_WHO, 1):
         yield Figure(f"slowed by {who}", "%", [100 * (t[place] / t[0] - 1) for t in rounds])
@@ -186,10 +183,8 @@ def _own_cost(bench: Bench, record: Command, capture: str, count: int) -> tuple[
     """The CPU time of the whole tree less the workload's, and the workload's wall time."""
     for old in bench.folder.glob(f"{capture}*"):  # or the recorder would pay to remove it
         old.unlink()
-    workload = (bench.build("cost"), "workload.txt", bench.build("pingpong"), count)
-    whole = bench.cost(*record, *workload)
-    wall_s, cpu_s, _ = map(float, (bench.folder / "workload.txt").read_text().split())
-    return whole.cpu_s - cpu_s, wall_s
+    whole, own = bench.cost_around(record, (bench.build("pingpong"), count))
+    return whole.cpu_s - own.cpu_s, own.wall_s
 
 
 def _memory(bench: Bench, command: Command) -> _Memory:
