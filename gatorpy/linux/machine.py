@@ -111,6 +111,10 @@ def idle_state_names(cpu: int) -> list[str]:
     return [read_text(f"{folder}/state{index}/name") for index in range(count)]
 
 
+def has_cpufreq() -> bool:
+    return bool(list_directory(f"{_CPUS}/cpufreq"))
+
+
 def frequency_khz(cpu: int) -> int | None:
     return read_int(f"{_CPUS}/cpu{cpu}/cpufreq/scaling_cur_freq")
 

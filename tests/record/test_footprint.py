@@ -135,3 +135,11 @@ def test_recording_mounts_nothing(root_cli):
     before = root_cli.run("sh", "-c", f"{script} | grep -c tracefs", status=None).stdout
     during = root_cli("record", "--", "sh", "-c", f"{script} | grep -c tracefs; :").stdout
     assert during == before
+
+
+def test_a_command_is_spared_a_tracepoint_that_nothing_can_fire(root_cli):
+    has_driver = any(Path("/sys/devices/system/cpu").glob("cpu*/cpufreq"))
+    root_cli("record", "--", "true")
+    assert (root_cli.json("info")["frequency_events"] is not None) == has_driver
+    root_cli("record", "--duration", 0.1)
+    assert root_cli.json("info")["frequency_events"] is not None

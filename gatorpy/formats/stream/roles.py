@@ -34,6 +34,7 @@ class Role(str, Enum):
 
 WITH_STACKS = (Role.SAMPLER, Role.EVENT_SAMPLER, Role.SLEEP, Role.WAKER)
 WAKING = "sched:sched_waking"
+CPU_FREQUENCY = "power:cpu_frequency"
 DEVFREQ = "devfreq:devfreq_monitor"
 SYSCALL_TRACEPOINTS = ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit")
 SCHEDULER_TRACEPOINTS = {
@@ -41,7 +42,7 @@ SCHEDULER_TRACEPOINTS = {
     WAKING: Role.WAKEUP,
     "sched:sched_wakeup_new": Role.WAKEUP,
     "power:cpu_idle": Role.IDLE,
-    "power:cpu_frequency": Role.FREQUENCY,
+    CPU_FREQUENCY: Role.FREQUENCY,
 }
 
 

@@ -23,6 +23,7 @@ from gatorpy.events.plan import (
 from gatorpy.formats.kernel.registers import chain_mask, kernel_family, unwinding_mask
 from gatorpy.formats.kernel.tracepoint import Tracepoint
 from gatorpy.formats.stream.roles import (
+    CPU_FREQUENCY,
     DEVFREQ,
     SCHEDULER_TRACEPOINTS,
     SYSCALL_TRACEPOINTS,
@@ -31,7 +32,7 @@ from gatorpy.formats.stream.roles import (
     Scope,
 )
 from gatorpy.linux.files import kernel_setting, list_directory
-from gatorpy.linux.machine import Machine
+from gatorpy.linux.machine import Machine, has_cpufreq
 from gatorpy.linux.own_process import in_pid_namespace
 from gatorpy.linux.perf.rights import (
     SWITCH_TRACEPOINT,
@@ -240,6 +241,9 @@ class Choices:
         found = {name: tracefs.get(name) for name in SCHEDULER_TRACEPOINTS}
         if missing := [name for name, tracepoint in found.items() if not tracepoint]:
             self._notices.add("no_tracepoint", f"this kernel has no {' or '.join(missing)}.")
+        # Each takes a grace period to close. An endless recording may yet see a driver loaded.
+        if self._access.target.command and not has_cpufreq():
+            del found[CPU_FREQUENCY]
         if list_directory("/sys/class/devfreq"):
             found[DEVFREQ] = tracefs.get(DEVFREQ)
         tracepoints = {name: tracepoint for name, tracepoint in found.items() if tracepoint}
