@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gatorpy.arrays.table import Array, distinct
-from gatorpy.formats.kernel.sideband import Fork, Mapping
+from gatorpy.formats.kernel.sideband import ANONYMOUS, Fork, Mapping
 from gatorpy.formats.stream.framing import Frame, Kind
 from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
@@ -47,10 +48,15 @@ class Needs:
         """Takes a whole capture that has no damage. The kernel's symbols come uncompressed."""
         reader = self._reader
         ours = {t.process.pid for t, _ in reader.tasks.labels if t.process.in_workload}
-        kept_pids, mapped = self._active | ours, self._mapped.copy()
-        for body in (frame.body for frame in frames if frame.kind == Kind.PROCESS):
-            if body["pid"] in kept_pids:
-                mapped.update((path, inode) for *_, inode, path in body["maps"])
+        run = {reader.tasks.binaries.all[n].path for n in set(reader.stacks.frame_binaries)}
+        frames, mapped = frames.copy(), self._mapped.copy()
+        for place, frame in enumerate(frames):
+            if frame.kind == Kind.PROCESS:
+                pid, maps = frame.body["pid"], frame.body["maps"]
+                if pid not in ours:
+                    maps = _needed_maps(maps, run) if pid in self._active else []
+                frames[place] = replace(frame, body=frame.body | {"maps": maps})
+                mapped.update((path, inode) for *_, inode, path in maps)
         kept, has_symbols = list[Frame](), False
         for frame in frames:
             body, is_needed = frame.body, True
@@ -58,13 +64,19 @@ class Needs:
                 if is_needed := not has_symbols:
                     lines = reader.lookup.kernel.lines_for(np.concatenate(self._addresses))
                     body, has_symbols = {"codec": "none", "data": lines}, True
-            elif frame.kind == Kind.PROCESS and body["pid"] not in kept_pids:
-                body = body | {"maps": []}
             elif frame.kind == Kind.FILE:
                 is_needed = (body["path"], body["inode"]) in mapped
             if is_needed:
                 kept.append(replace(frame, sequence=len(kept), body=body))
         return kept
+
+
+def _needed_maps(maps: list[Any], run: set[bytes]) -> list[Any]:
+    """Drops the libraries that no stack passes through. The first file is the program."""
+    paths = (path for *_, path in maps)
+    files = [path for path in paths if path.startswith(b"/") and not path.startswith(ANONYMOUS)]
+    unused = set(files) - run - set(files[:1])
+    return [one for one in maps if one[-1] not in unused]
 
 
 def _kernel_addresses(words: Array) -> Array:

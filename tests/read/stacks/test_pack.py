@@ -114,24 +114,25 @@ def test_only_the_maps_that_a_stack_can_need_are_kept(cli):
     made, vdso = MadeUp(), 1 << 40
     made.workload(10)
     names = {10: b"asleep", 20: b"sampled", 30: b"parent", 40: b"unsampled"}
+    libraries = {3 * CODE: b"/bin/caller", 4 * CODE: b"/bin/childs", 5 * CODE: b"/bin/unused"}
     for pid, name in names.items():
-        made.process(pid, name, maps={CODE: b"/bin/" + name, vdso: b"[vdso]"})
-    for name in (*names.values(), b"loaded"):
+        made.process(pid, name, maps={CODE: b"/bin/" + name, **libraries, vdso: b"[vdso]"})
+    for name in (*names.values(), b"loaded", b"caller", b"childs", b"unused"):
         made.add(-5, "file", path=b"/bin/" + name, inode=7, build_id=name, size=1, mtime_ns=1)
     made.slices(0, 5, 40, 10, 20, 30, 0)
     made.mmap(12, 20, 2 * CODE, b"/bin/loaded")
-    made.sample(15, 20, CODE + 8, 2 * CODE + 8, vdso + 7)
+    made.sample(15, 20, CODE + 8, 2 * CODE + 8, 3 * CODE + 8, vdso + 7)
     made.fork(40, 30, 31)
-    made.sample(45, 31, CODE + 8)
+    made.sample(45, 31, 4 * CODE + 8)
     (cli.folder / "capture.gpy").write_bytes(made.bytes())
     cli("pack", "-o", "packed.gpy")
 
     with (cli.folder / "packed.gpy").open("rb") as file:
         frames = [(kind, body) for _, kind, _, _, body in msgpack.Unpacker(file)]
     maps = {body["pid"]: len(body["maps"]) for kind, body in frames if kind == "process"}
-    assert maps == {10: 2, 20: 2, 30: 2, 40: 0}
+    assert maps == {10: 5, 20: 4, 30: 4, 40: 0}
     files = {body["build_id"] for kind, body in frames if kind == "file"}
-    assert files == {b"asleep", b"sampled", b"parent", b"loaded"}
+    assert files == {*names.values(), b"loaded", b"caller", b"childs", b"unused"} - {b"unsampled"}
     assert everything(cli.folder / "packed.gpy") == everything(cli.folder / "capture.gpy")
 
 
