@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import struct
+from itertools import dropwhile
 
 from gatorpy.symbols.unwind.code import Code, read_before
 
 _WORDS = 12  # looked at on each side
+_MAX_TRANSFERS = 64  # VFP loads and stores that are looked past, as in an unrolled loop
 _FADE = 0.85  # for each word of distance, since the next function may be of the other kind
 _ENOUGH = 4.0
 _ARM_CALL, _THUMB_CALL = b"\0\0\0\xef", b"\0\xdf"  # svc
@@ -30,17 +32,23 @@ def looks_like_thumb(code: Code, address: int) -> bool | None:
         return True
     if (start := code.function_start(address)) is not None:
         return bool(start & 1)
-    before, after = read_before(code, address, 4 * _WORDS), code.read(address, 4 * _WORDS)
+    before = read_before(code, address, 4 * _WORDS)
     if before.endswith((_ARM_CALL, _THUMB_CALL)):
         return before.endswith(_THUMB_CALL)
     # The word at the address is surely code of the right kind, and the one before may not be.
     earlier = struct.unpack(f"<{_WORDS}I", before)[::-1]
     # memcpy is mostly VFP loads and stores, which are the same in Thumb with their halves swapped.
     # Read as Thumb, though, the address would lie in the middle of one.
-    if earlier[0] & _VFP_MASK == _VFP_TRANSFER and earlier[0] & 0xFFFF < _WIDE_THUMB:
+    if _is_transfer(earlier[0]) and earlier[0] & 0xFFFF < _WIDE_THUMB:
         return False
-    total = _weigh(struct.unpack_from(f"<{len(after) // 4}I", after)) + _weigh(earlier) / 2
+    after = code.read(address, 4 * (_MAX_TRANSFERS + _WORDS))
+    later = dropwhile(_is_transfer, struct.unpack_from(f"<{len(after) // 4}I", after))
+    total = _weigh(tuple(later)[:_WORDS]) + _weigh(earlier) / 2
     return total > 0 if abs(total) >= _ENOUGH else None
+
+
+def _is_transfer(word: int) -> bool:
+    return word & _VFP_MASK == _VFP_TRANSFER
 
 
 def _weigh(words: tuple[int, ...]) -> float:
