@@ -21,6 +21,8 @@ from gatorpy.symbols.unwind.decode.effects import (
 
 IP, SP, LR, PC = 12, 13, 14, 15
 _ALWAYS = 0xE
+_VENEER_JUMPS = (0xE08FF00C, 0xE08CF00F)  # add pc, pc, ip; add pc, ip, pc
+_VENEER_LOAD = bytes.fromhex("00c09fe5")  # ldr ip, [pc]
 _CONTROL = (Op.CALL, Op.JUMP, Op.RETURN, Op.LEAVE, Op.STOP)
 
 
@@ -30,6 +32,9 @@ def decode(read: Read, address: int) -> Decoded:
     condition = word >> 28
     if word == 0:
         return Decoded(4, STOP)
+    # Without the load, the same jump is a switch, as in memmove.
+    if word in _VENEER_JUMPS and read(address - 4, 4) == _VENEER_LOAD:
+        return Decoded(4, return_to(LR))
     if condition >= _ALWAYS:
         unconditional = CALL if word >> 25 == 0x7D else ()
         return Decoded(4, _effects(word, address) if condition == _ALWAYS else unconditional)
@@ -102,7 +107,7 @@ def _effects(word: int, address: int) -> Effects:
         return STOP
     if kind > 1:
         return vector_transfer(word)
-    if word & 0x0FFFF010 == 0x008FF000 and word & 0xFFF != IP:  # a switch: take its first case
+    if word & 0x0FFFF010 == 0x008FF000:  # a switch: take its first case
         return jump(address + 8)
     is_arithmetic = (kind == 1 or word & 0x90 != 0x90) and word >> 23 & 3 != 2
     return _arithmetic(word, base, target) if is_arithmetic else ()
@@ -112,8 +117,7 @@ def _arithmetic(word: int, source: int, target: int) -> Effects:
     operation = word >> 21 & 0x1F  # with the bit for an immediate
     is_move = operation == 0x0D and word & 0xFF0 == 0
     if target == PC:
-        is_veneer = operation == 0x04 and {source, word & 0xFFF} == {IP, PC}
-        return branch_to(word & 15) if is_move else return_to(LR) if is_veneer else STOP
+        return branch_to(word & 15) if is_move else STOP
     if is_move:
         return assign(target, word & 15)
     number = ((word & 0xFF) * 0x100000001 >> 2 * (word >> 8 & 15)) & 0xFFFFFFFF

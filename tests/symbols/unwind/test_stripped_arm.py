@@ -1,4 +1,4 @@
-"""ARM or Thumb in a stripped C library, against objdump's reading of it before it was stripped."""
+"""A stripped 32-bit ARM C library, against objdump's reading of it before it was stripped."""
 
 import re
 import subprocess
@@ -6,17 +6,20 @@ import subprocess
 import pytest
 
 from gatorpy.symbols.unwind.code import PagedCode
+from gatorpy.symbols.unwind.decode.arm import LR
 from gatorpy.symbols.unwind.finder import RuleFinder
+from gatorpy.symbols.unwind.inference import Inference
 from gatorpy.symbols.unwind.machines import ARM
 from gatorpy.symbols.unwind.modes import looks_like_thumb
 from gatorpy.symbols.unwind.rule import NO_RULE
 from tests.support import needs
-from tests.symbols.unwind.stepping import build, code_of
+from tests.symbols.unwind.stepping import Made, build, code_of
 
 pytestmark = pytest.mark.slow
 TOOLS = "arm-linux-gnueabihf-"
 # Its code is Thumb with many VFP loads and stores, which is what memcpy's could be taken for.
-MATHS = "sin cos tan exp log pow erf tgamma lgamma j0 j1 jn cpow casinh ctanh fma".split()
+MATHS = ["sin", "cos", "tan", "exp", "log", "pow", "erf", "tgamma", "j0", "jn", "cpow", "casinh"]
+PUSH_R0_R4_LR = bytes.fromhex("11402de9")
 INSTRUCTION = re.compile(r"(?m)^ +(\w+):\t(\w{8}|\w{4})(?: \w{4})? +\t(?!\.|nop|andeq)")
 
 
@@ -50,3 +53,21 @@ def test_every_instruction_of_memcpy_has_a_rule(library, variant):
     finder = RuleFinder(code, ARM, pytest.fail)
     assert len(modes) > 200
     assert [hex(at) for at in modes if finder.find(at, True, False)[0] is NO_RULE] == []
+
+
+def test_memmove_returns_through_the_stack_while_its_link_register_holds_data(library):
+    code, functions = library
+    addresses = list(dict(functions)["memmove"])
+    push = next(at for at in addresses if code.read(at, 4) == PUSH_R0_R4_LR)
+    finder = RuleFinder(code, ARM, pytest.fail)
+    slots = [dict(finder.find(at, True, False)[0].saved).get(LR) for at in addresses if at > push]
+    assert len(slots) > 150
+    assert set(slots) == {-4}
+
+
+@pytest.mark.parametrize("jump", ["0cf08fe0", "0ff08ce0"], ids=["pc+ip", "ip+pc"])
+def test_a_linkers_veneer_returns_through_the_link_register(jump):
+    code = Made(bytes.fromhex(f"00c09fe5 {jump} 00100000"))  # ldr ip, [pc]; add pc, ...; a distance
+    for address in (Made.BASE, Made.BASE + 4):
+        rule = Inference(code, ARM).rule(address, True)
+        assert (rule.cfa_offset, rule.saved) == (0, ())
