@@ -12,13 +12,13 @@ from tests.support.cli import CHECKOUT
 
 @pytest.fixture(scope="module")
 def packed(big_little):
-    """Of a program linked to the board's own C library, and of file reads in the 9p module."""
+    """Of a program linked to the board's own C library, and of writes to the 9p share."""
     source, program = CHECKOUT / "tests/programs/callback.c", big_little.dir / "packed"
     compiler = needs.program("aarch64-linux-gnu-gcc")
     subprocess.run(
         [compiler, "-O2", "-g", "-fomit-frame-pointer", source, "-o", program], check=True
     )
-    work = "./packed 0.4 sort inlining; ls -lR /usr/lib/python3*/e* > /dev/null"
+    work = "./packed 0.4 sort inlining; dd if=/dev/zero of=written count=1000 oflag=sync"
     recorded = record(
         big_little,
         f"--workload-only -F 300 -- sh -c '{work}'",
