@@ -15,6 +15,7 @@ from tests.support import needs
 
 pytestmark = pytest.mark.slow
 NO_ID = "-Wl,--build-id=none"
+OWN = "work_of_build_"  # how no function of the kernel or of a library begins
 # `kept FILE | ./FILE wait` lasts until there is a copy, so that a busy machine changes nothing.
 KEPT = """
 set -e
@@ -29,7 +30,7 @@ kept() {
 
 @pytest.fixture
 def build(program):
-    return lambda name, *cflags: program("lasting", f"-DFUNCTION=in_{name}", *cflags)
+    return lambda name, *cflags: program("lasting", f"-DFUNCTION={OWN}{name}", *cflags)
 
 
 def with_own_cache(cli):
@@ -47,8 +48,8 @@ def named(cli):
     rows, unnamed = cli.rows("function", "--limit", 0), Counter()
     for row in rows:
         unnamed[row["binary"]] += row["samples"] if "+0x" in row["function"] else 0
-    own = (row for row in rows if row["function"].startswith("in_"))
-    return {row["function"][3:] for row in own if row["samples"] > unnamed[row["binary"]]}
+    mostly_named = (row["function"] for row in rows if row["samples"] > unnamed[row["binary"]])
+    return {name.removeprefix(OWN) for name in mostly_named if name.startswith(OWN)}
 
 
 def entries(cli):
