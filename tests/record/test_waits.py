@@ -145,11 +145,12 @@ def test_only_the_workloads_command_lines_are_kept(root_cli):
     assert sum(bool(row["argv"]) for row in rows) == 2
 
 
-def test_system_calls_are_counted_as_perf_trace_counts_them(root_cli):
+def test_system_calls_are_counted_as_strace_counts_them(root_cli):
+    """`perf trace -s` misses a call now and then."""
     command = ("dd", "if=/dev/zero", "of=/dev/null", "count=500", "status=none")
-    table = root_cli.run(needs.perf(), "trace", "-s", "-m", "16M", "--", *command).stderr
-    rows = re.findall(r"^ +(\w+) +(\d+) +(\d+) +\d+\.\d+ ", table, re.MULTILINE)
-    theirs = {name: (int(count), int(errors)) for name, count, errors in rows}
+    table = root_cli.run(needs.program("strace"), "-c", *command).stderr
+    rows = re.findall(r"^ *\S+ +\S+ +\d+ +(\d+) +(\d*) +(?!total)(\w+)$", table, re.MULTILINE)
+    theirs = {name: (int(count), int(errors or 0)) for count, errors, name in rows}
     root_cli("record", "--syscalls", "--", *command)
     ours = root_cli.rows("syscall")
     assert theirs["write"] == (500, 0)
