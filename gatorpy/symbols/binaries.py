@@ -154,6 +154,11 @@ class BinarySymbols:
         return self._code is not None
 
     @property
+    def has_symbol_table(self) -> bool:
+        """Whether any file of this build has more names than a stripped one."""
+        return any(elf.section(".symtab") or elf.section(".gnu_debugdata") for elf in self._files)
+
+    @property
     def is_unverified(self) -> bool:
         """Whether its file was used on the user's word, without a build ID to check."""
         return bool(self._segments) and self._files.is_unverified

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from gatorpy.symbols.elf import Elf, string_at
-from gatorpy.symbols.files import Damaged, File, read
+from gatorpy.symbols.files import Damaged, File
 from gatorpy.symbols.places import inside
 
 _NAME = re.compile(r"[\w][\w.+-]{0,100}")
@@ -39,13 +39,11 @@ def _dpkg_owner(root: str, path: str) -> str | None:
     # A package can list /lib where that is a link to /usr/lib.
     lines = [b"\n%b\n" % os.fsencode(one) for one in (path, path.removeprefix("/usr"))]
     parts = (_HINT.match(part.removeprefix("lib")) for part in path.split("/")[3:])
-    hints = [part[0] for part in parts if part]
-
-    def likeness(package: tuple[str, str]) -> int:
-        return max((len(hint) for hint in hints if hint in package[0]), default=0)
-
-    for name, place in sorted(_dpkg_lists(root), key=likeness, reverse=True):
-        if any(line in _listed_files(place) for line in lines):
+    hints = sorted((part[0] for part in parts if part), key=len, reverse=True)
+    packages = _dpkg_lists(root)
+    likely = [package for hint in hints for package in packages if hint in package[0]]
+    for name, place in dict.fromkeys(likely + packages):
+        if lines[0] in (listed := _listed_files(place)) or lines[1] in listed:
             return name
     return None
 
@@ -54,13 +52,14 @@ def _dpkg_owner(root: str, path: str) -> str | None:
 def _dpkg_lists(root: str) -> list[tuple[str, str]]:
     """Returns each package's name, and the path of its list of files."""
     with suppress(OSError), os.scandir(inside(root, "/var/lib/dpkg/info")) as entries:
-        named = ((_NAME.match(e.name[:-5]), e.path) for e in entries if e.name.endswith(".list"))
+        lists = (entry for entry in entries if entry.name.endswith(".list") and entry.is_file())
+        named = ((_NAME.match(entry.name[:-5]), entry.path) for entry in lists)
         return [(name[0], path) for name, path in named if name]
     return []
 
 
 @lru_cache(8192)
 def _listed_files(path: str) -> bytes:
-    with suppress(OSError, Damaged):
-        return read(file := File.at(path), 0, file.size)
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read(os.fstat(file.fileno()).st_size)
     return b""

@@ -88,7 +88,15 @@ class Lookup:
                 found = jit.names(offsets, is_own=jit is self.own_jit_map(number))
                 names = [own or other for own, other in zip(names, found, strict=True)]
             return names
-        return _with_rest(self._packed(number).names, offsets, symbols.names)
+        packed = self._packed(number)
+
+        def look_up(rest: Array) -> list[str | None]:
+            # A stripped file that had no name for them at packing has none now.
+            if packed.starts.keys() >= set(rest.tolist()) and not symbols.has_symbol_table:
+                return [None] * len(rest)
+            return symbols.names(rest)
+
+        return _with_rest(packed.names, offsets, look_up)
 
     def starts(self, number: int, offsets: Array) -> list[int]:
         """Returns where the function of each unnamed offset starts, or else the offset itself."""

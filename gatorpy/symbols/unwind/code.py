@@ -6,8 +6,8 @@ from typing import Protocol
 
 from gatorpy.arrays.table import Array
 
-_PAGE, _OVERLAP = 16 << 10, 64
-_PAGES_KEPT, _PAGES_KEPT_ALONE = 1024, 16
+_PAGE, _OVERLAP = 64 << 10, 64
+_PAGES_KEPT, _PAGES_KEPT_ALONE = 512, 4
 Pages = dict[tuple[object, int], bytes]
 
 

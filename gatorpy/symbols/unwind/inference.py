@@ -327,5 +327,6 @@ def looks_like_starter(code: Code, machine: Architecture, return_address: int) -
 
 
 def _matches(code: Code, patterns: list[re.Pattern[bytes]], address: int) -> bool:
-    around = read_before(code, address, _AROUND) + code.read(address, _AROUND) if patterns else b""
+    if len(around := code.read(address - _AROUND, 2 * _AROUND)) < 2 * _AROUND:  # at a segment's end
+        around = read_before(code, address, _AROUND) + code.read(address, _AROUND)
     return any(pattern.match(around) for pattern in patterns)
