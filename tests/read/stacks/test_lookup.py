@@ -1,5 +1,6 @@
 """What a reader asks of the files here, beyond what a packed capture says."""
 
+import shutil
 from unittest import mock
 
 import msgpack
@@ -22,3 +23,13 @@ def test_a_missing_line_is_looked_for_again_only_if_the_packer_had_no_dwarf(prob
     with mock.patch.object(BinarySymbols, "sources", return_value=[()]) as sources:
         assert rows(made, "function", "samples") == {"stub": 1}
     assert sources.called == asks
+
+
+@pytest.mark.slow
+def test_a_program_that_was_packed_stripped_is_named_once_its_symbols_turn_up(cli, program):
+    (cli.folder / "symbols").mkdir()
+    full = shutil.copy(program("split", "-Wl,--build-id"), cli.folder / "symbols/app")
+    cli.run("strip", "-o", "app", full)
+    cli("record", "--workload-only", "--", "./app", 0.1)
+    assert cli.rows("function")[0]["function"].startswith("app+0x")
+    assert cli.rows("function", "--symbols", "symbols")[0]["function"] == "heavy"
