@@ -31,6 +31,7 @@ static void *touch(void *argument) {
     struct rusage used;
     getrusage(RUSAGE_THREAD, &used);
     job->faults = used.ru_minflt + used.ru_majflt;
+    syscall(SYS_exit, 0); /* the C library's own way out touches new pages */
     return NULL;
 }
 

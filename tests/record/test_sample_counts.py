@@ -66,7 +66,8 @@ def test_an_ordinary_user_gets_them_for_each_child_and_line(user_cli, program):
 
 
 def test_a_spinner_gets_none_of_the_faults_of_a_process_on_its_cpu(root_cli, program):
-    script = f"{program('split')} 0.5 & {program('faults_and_spins')} 2 8000; wait"
+    spinner = program("split", "-static")  # whose first sample then has few faults of its own start
+    script = f"{spinner} 0.5 & {program('faults_and_spins')} 2 8000; wait"
     root_cli("record", "--pin", 0, *EVENTS, "--", "sh", "-c", script)
     assert by_function(root_cli)["heavy"]["counts"]["page-faults"] < 100
     root_cli("pack", "--workload-only", "-o", "own.gpy")

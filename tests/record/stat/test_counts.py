@@ -65,9 +65,9 @@ def test_the_system_on_one_cpu_includes_what_runs_there(root_cli, program):
 
 
 def test_page_faults_agree_with_perf(each_cli, program):
-    command = ("setarch", "-R", program("split"), "0.01")
-    theirs = each_cli.run(needs.perf(), "stat", "-x,", "-e", "page-faults:u", *command).stderr
-    ours = values(stat(each_cli, "-e", "page-faults:u", "--", *command))[0]
+    cli, command = each_cli.under("setarch", "-R"), (program("split"), "0.01")
+    theirs = cli.run(needs.perf(), "stat", "-x,", "-e", "page-faults:u", *command).stderr
+    ours = values(stat(cli, "-e", "page-faults:u", "--", *command))[0]
     assert ours == pytest.approx(int(theirs.split(",")[0]), abs=5)
 
 
