@@ -77,6 +77,7 @@ class EventInfo:
     group: int | None = None  # the id of the sampler whose group its samples read
     has_rises: bool = False  # in place of running totals
     also: tuple[str, ...] = ()  # further roles, which a perf.data's events have
+    is_in_stack_ring: bool = False
 
     def has_role(self, role: str) -> bool:
         return role == self.role or role in self.also
@@ -280,6 +281,7 @@ class Metadata:
             optional(word, body.get("group")),
             bool(body.get("rises")),
             tuple(map(str, body.get("also", ()))),
+            bool(body.get("stack_ring")),
         )
         self.ids.update(dict.fromkeys(ids, len(self.descriptions)))
         self.descriptions.append(description)

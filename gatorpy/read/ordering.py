@@ -148,6 +148,10 @@ class Sorter:
         times = words.take(task_at + 1, mode="clip").view(np.int64)
         known &= (times >= 0) & (times <= MAX_NUMBER)
         self.undecodable |= not known.all()
+        # The kernel can date a loss just after the record that follows it, and it must come first.
+        lost = np.flatnonzero(types[:-1] == Record.LOST)
+        lost = lost[known[lost + 1] & (events[lost + 1] == events[lost])]
+        times[lost] = np.minimum(times[lost], times[lost + 1])
 
         due = known if before_ns is None else known & (times < before_ns)
         later = np.flatnonzero(known & ~due)

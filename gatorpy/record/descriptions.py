@@ -118,4 +118,6 @@ def describe_event(
         "attr": {name: int(value) for name, value in vars(planned.attr).items() if value},
         "tracepoint": planned.tracepoint.name if planned.tracepoint else None,
     }
+    if planned.holds_data and cpu is not None:
+        body["stack_ring"] = True
     writer.put(Kind.EVENT, body | extra)

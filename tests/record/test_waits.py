@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 from collections import Counter
 from subprocess import PIPE
 
@@ -167,6 +168,7 @@ def test_a_fork_counts_once_and_an_error_has_its_name(root_cli):
     assert rows["openat"]["errnos"]["ENOENT"] >= 1
 
 
+@pytest.mark.alone  # another test's burst of switches can fill the ring of stack copies
 def test_timing_calls_changes_nothing_that_the_program_does(root_cli):
     source = CHECKOUT / "tests/programs/awkward_calls.cpp"
     root_cli.run(needs.program("g++"), "-O2", "-pthread", source, "-o", "app")
@@ -197,6 +199,24 @@ def test_calls_are_still_timed_after_a_thread_has_ended(root_cli, program, scope
     built = program("joins", "-O2")
     root_cli("record", *scope, "--time-calls", f"step@{built}", "--", "sh", "-c", f"{built}; :")
     assert [row["count"] for row in root_cli.rows("phase")] == [40]
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(("round_trips", "counts"), [(2000, [1]), (50_000, [])])
+def test_a_call_outlasts_a_loss_of_stack_copies_but_not_of_its_own_ring(
+    root_cli, program, round_trips, counts
+):
+    """A switch takes 16 kB of the 8 MiB for stacks, and some 200 bytes of the other 4 MiB."""
+    words = ("record", "-m", "4M", "--time-calls", "held", "--", program("held_call", "-O2"))
+    bystander = root_cli.under("taskset", "-c", min(os.sched_getaffinity(0)))
+    with root_cli.start(*words, stdin=PIPE) as recorder:
+        recorder.stdout.readline()
+        recorder.send_signal(signal.SIGSTOP)
+        bystander.run(needs.perf(), "bench", "sched", "pipe", "-l", round_trips)
+        recorder.send_signal(signal.SIGCONT)
+        finish(recorder, input="")
+    assert root_cli.json("info")["lost"]
+    assert [row["count"] for row in root_cli.rows("phase") if row["count"]] == counts
 
 
 def test_a_function_of_one_instruction_is_refused(root_cli, program):

@@ -230,8 +230,16 @@ class MadeUp:
         body = self._task(tid) + words(value, 0, 0)
         self._side(ms, cpu, tid, perf.COUNT, body, event=name)
 
-    def lost(self, ms, count, *, cpu=0):
-        self._side(ms, cpu, 0, perf.LOST, words(self._ids[cpu, "sideband"], count))
+    def lost(self, ms, count, *, cpu=0, event="sideband", late_ms=0):
+        """It is dated `late_ms` after its place in the ring, as the kernel's can be."""
+        body = words(self._ids[cpu, event], count)
+        self._side(ms + late_ms, cpu, 0, perf.LOST, body, event=event)
+        self._timed[-1] = (ms, *self._timed[-1][1:])
+
+    def use_stack_ring(self, role):
+        for _, kind, body in self._timed:
+            if kind == "event" and body["role"] == role:
+                body["stack_ring"] = True
 
     def throttle(self, ms, *, cpu=0):
         self._side(ms, cpu, 0, perf.THROTTLE, words(ns(ms), 0, 0), event="sampler")

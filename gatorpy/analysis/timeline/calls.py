@@ -34,7 +34,8 @@ class PairedCalls:
         self._threads = FirstLabels(driver.reader.tasks).of
         self._held = empty_table(" ".join(_COLUMNS))
         self._open = empty_table(" ".join([*_COLUMNS, "era"]))
-        self._open_gaps, self._era = self.gaps.open_count, 0
+        spared = sum(1 if edge.ends else -1 for edge in self.gaps.pending if edge.spares_calls)
+        self._open_gaps, self._era = self.gaps.open_count - spared, 0
 
     def add(self, batch: Batch) -> None:
         reader, meta = self._reader, self._reader.meta
@@ -75,7 +76,7 @@ class PairedCalls:
 
     def _eras(self, times_ns: Array) -> Array:
         """Numbers the stretches between coverage gaps. Inside a gap it is NOTHING."""
-        edges = self.gaps.edges
+        edges = [edge for edge in self.gaps.edges if not edge.spares_calls]
         open_gaps = self._open_gaps + np.cumsum([0, *(-1 if one.ends else 1 for one in edges)])
         passed = np.searchsorted([one.time_ns for one in edges], times_ns, "right")
         eras = np.where(open_gaps[passed] > 0, NOTHING, self._era + passed)

@@ -9,11 +9,12 @@ import numpy as np
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.spans import FOREVER
-from gatorpy.arrays.table import groups
+from gatorpy.arrays.table import Array, Table, groups
 from gatorpy.formats.kernel.perf_abi import Record
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.batches import Batch
 from gatorpy.read.events import CounterReading, Counting, Hotplug, MissedSpan, SideEvent
+from gatorpy.read.tables import Records
 
 EVERY_CPU = -1
 _LAG_NS = (
@@ -21,6 +22,7 @@ _LAG_NS = (
 )
 _NOTICED_NS = 500_000_000  # the longest that a CPU is online before the recorder knows it
 _IN_OTHER_RINGS = (Role.SIDEBAND, Role.COUNTER)
+_OF_CALLS = (Role.CALL, Role.RETURN, Role.SYSCALL, Role.SYSCALL_RETURN)
 
 
 class Edge(NamedTuple):
@@ -28,6 +30,7 @@ class Edge(NamedTuple):
     ends: bool  # so that at one time, beginnings sort first
     cpu: int
     is_loss: bool  # or else events were not yet open, or were off
+    spares_calls: bool = False  # the loss was in a ring that has no call's entry or exit
 
 
 class CoverageGaps:
@@ -48,6 +51,7 @@ class CoverageGaps:
         self._missed_ns: list[int] = []  # when this reader of a socket was left out
         # By CPU:
         self._last_record_ns: dict[int, int] = {}
+        self._last_plain_ns: dict[int, int] = {}  # of those outside the stack ring
         self._last_switch: dict[int, tuple[int, int]] = {}  # its time and number
         self._last_loss_ns: dict[int, int] = {}
         self._last_reading_ns: dict[int, int] = {}
@@ -85,26 +89,38 @@ class CoverageGaps:
     def _end(self, time_ns: int, cpu: int, is_loss: bool = False) -> None:
         self.pending.append(Edge(max(time_ns, self.settled_ns), True, cpu, is_loss))
 
-    def _lose(self, start_ns: int, end_ns: int, cpu: int) -> None:
+    def _lose(self, start_ns: int, end_ns: int, cpu: int, spares_calls: bool = False) -> None:
         self._begin(min(start_ns, end_ns), cpu, is_loss=True)
         self._end(end_ns, cpu, is_loss=True)
+        self.pending[-2:] = [edge._replace(spares_calls=spares_calls) for edge in self.pending[-2:]]
 
     def _losses(self, batch: Batch) -> None:
         block, lost = batch.block, batch.block.of_type(Record.LOST)
-        is_data = np.array([d.role not in _IN_OTHER_RINGS for d in block.descriptions], bool)
-        records = block.records[["cpu", "time_ns", "start"]]
-        records = records[is_data[block.records.event] & (block.records.type != Record.LOST)]
+        described = block.descriptions
+        is_data = np.array([d.role not in _IN_OTHER_RINGS for d in described], bool)
+        in_stacks = np.array([d.is_in_stack_ring for d in described], bool)
+        are_calls_apart = not any(d.is_in_stack_ring for d in described if d.role in _OF_CALLS)
+        records = block.records[["cpu", "time_ns", "start", "event"]]
+        records = records[is_data[records.event] & (block.records.type != Record.LOST)]
         for cpu, indices in groups(lost.cpu):
-            # In the ring's order, since a loss can be dated after the record that follows it.
-            own = records[records.cpu == cpu]
+            # In the ring's order, since a loss has the time of the record that follows it.
+            own, losses = records[records.cpu == cpu], lost[indices]
             own = own[np.argsort(own.start)]
-            times_ns = np.append(self._last_record_ns.get(cpu, 0), own.time_ns)
-            starts_ns = times_ns[np.searchsorted(own.start, lost.start[indices])].tolist()
-            for start_ns, end_ns in zip(starts_ns, lost.time_ns[indices].tolist(), strict=True):
-                self._lose(start_ns, end_ns, cpu)
+            starts_ns = _times_before(own, losses, self._last_record_ns.get(cpu, 0))
+            # The stack ring goes on taking records while the data ring is full.
+            plain, last_ns = own[~in_stacks[own.event]], self._last_plain_ns.get(cpu, 0)
+            plain_ns = _times_before(plain, losses, last_ns)
+            earlier_ns = np.minimum(starts_ns, plain_ns.clip(min=self.settled_ns))
+            of_stacks = in_stacks[losses.event]
+            starts_ns = np.where(of_stacks | (plain_ns == 0), starts_ns, earlier_ns)
+            columns = starts_ns, losses.time_ns, of_stacks & are_calls_apart
+            for start_ns, end_ns, spares_calls in zip(*(c.tolist() for c in columns), strict=True):
+                self._lose(start_ns, end_ns, cpu, spares_calls)
                 self._last_loss_ns[cpu] = end_ns
         for cpu, indices in groups(records.cpu):
             self._last_record_ns[cpu] = int(records.time_ns[indices[-1]])
+            if len(rows := indices[~in_stacks[records.event[indices]]]):
+                self._last_plain_ns[cpu] = int(records.time_ns[rows[-1]])
 
     def _skipped_switches(self, batch: Batch) -> None:
         """Adds gaps for switches that the kernel counted, but neither wrote nor reported as
@@ -168,3 +184,8 @@ class CoverageGaps:
                 self._begin(last_ns, cpu, is_loss=True)
         self._begin(max(reader.known_end_ns, self.settled_ns), EVERY_CPU)
         self.settled_ns = FOREVER
+
+
+def _times_before(records: Table, losses: Records, last_ns: int) -> Array:
+    """Returns the time of the record before each loss, or `last_ns` where there is none."""
+    return np.asarray(np.append(last_ns, records.time_ns)[records.start.searchsorted(losses.start)])

@@ -273,9 +273,8 @@ class Drain:
         attr = replace(DUMMY, flags=flags, sample_type=COMMON_FIELDS)
         with suppress(OSError), PerfEvent(attr, SELF, ring.cpu) as event:
             event.write_to(ring.owner)
-            describe_event(
-                self._writer, Planned("flush", Role.SIDEBAND, attr), ring.cpu, [event.id()]
-            )
+            planned, in_stacks = Planned("flush", Role.SIDEBAND, attr), ring is rings.stacks
+            describe_event(self._writer, planned, ring.cpu, [event.id()], stack_ring=in_stacks)
             with own_process.running_on(ring.cpu):
                 mmap.mmap(-1, 1, mmap.MAP_PRIVATE).close()
         data = self._take_stacks(ring) if ring is rings.stacks else self._take(ring, "data")

@@ -1,5 +1,7 @@
 """Time in each idle state, and at each frequency."""
 
+import gatorpy
+from gatorpy.cli.main import main
 from tests.support.made_up import MadeUp
 from tests.support.made_up_reading import events, report, rows
 
@@ -71,6 +73,30 @@ def test_a_loss_hides_the_idle_states_of_its_own_cpu_until_the_next():
     made.lost(50, 1, cpu=1)
     made.idle(70, 1, cpu=1)
     assert rows(made, "cpu", "idle_states_s") == {0: {"WFI": 0.09}, 1: {"WFI": 0.02, "off": 0.03}}
+
+
+def test_a_loss_that_is_dated_after_the_next_record_is_as_long_once_packed(tmp_path):
+    made = board()
+    made.idle(10, 0, cpu=1)
+    made.sample(30, 0, cpu=1)
+    made.lost(50, 1, cpu=1, event="sampler", late_ms=0.001)
+    made.sample(50, 0, cpu=1)
+    raw, packed = tmp_path / "raw.gpy", tmp_path / "packed.gpy"
+    raw.write_bytes(made.bytes())
+    assert main(["pack", str(raw), "-o", str(packed)]) == 0
+    for path in (raw, packed):
+        [row] = [row for row in gatorpy.open(path).report("cpu")["rows"] if row["cpu"] == 1]
+        assert row["idle_states_s"] == {"WFI": 0.02}
+
+
+def test_a_loss_in_the_data_ring_is_not_shortened_by_the_stack_rings_records():
+    made = board()
+    made.use_stack_ring("sampler")
+    made.idle(10, 0, cpu=1)
+    made.wake(20, 7, cpu=1)
+    made.sample(40, 0, cpu=1)
+    made.lost(50, 1, cpu=1, event="idle")
+    assert rows(made, "cpu", "idle_states_s")[1] == {"WFI": 0.01}
 
 
 def test_a_loss_hides_every_frequency_until_it_changes_or_is_read_again():

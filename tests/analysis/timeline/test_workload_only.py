@@ -1,5 +1,7 @@
 """A capture of a workload alone sees only its own side of each switch, and counts at exits."""
 
+import pytest
+
 from tests.support.made_up import MadeUp
 from tests.support.made_up_reading import info, report, rows
 
@@ -69,10 +71,11 @@ def test_a_count_is_null_for_a_thread_that_ran_on_a_cpu_without_it():
     assert report(made, "cpu")["total"]["counts"] == {"cycles": None}
 
 
-def test_a_turn_with_a_loss_inside_it_is_not_credited():
+@pytest.mark.parametrize(("ms", "late_ms"), [(70, 0), (71, 0.001)])
+def test_a_turn_with_a_loss_inside_it_is_not_credited(ms, late_ms):
     made = alone()
     made.slices(0, 10, 10, 20, 0, 30, 10)
-    made.lost(70, 2)
+    made.lost(ms, 2, late_ms=late_ms)
     made.slices(10, 71, 0)
     assert rows(made, "thread", "cpu_s") == {10: 0.01}
 
