@@ -267,15 +267,15 @@ def test_a_librarys_function_is_found_without_its_path(root_cli, program):
 def test_perfs_own_recordings_feed_the_same_reports(root_cli, how):
     (root_cli.folder / "Makefile").write_text(MAKEFILE)
     clock = ("-e", "cpu-clock") * (how[0] == "record")
-    root_cli.run(needs.perf(), *how, *clock, "-o", "perf.data", "--", needs.program("make"), "-sj2")
+    build = ("sh", "-c", 'echo $$; exec "$0" -sj2', needs.program("make"))  # others may run one too
+    pid = int(root_cli.run(needs.perf(), *how, *clock, "-o", "perf.data", "--", *build).stdout)
     waits = root_cli.json("report", "perf.data", "--waits", "--comm", "sleep")["rows"]
     lengths_s = sorted(one["duration_s"] for one in waits)[-5:]
     assert all(
         a - b + 1e-3 >= 0 for a, b in zip(lengths_s, (0.12, 0.13, 0.31, 0.44, 1.6), strict=True)
     )
-    [make] = [
-        r for r in root_cli.rows("thread", "perf.data", "--comm", "make") if r["blocked_s"] > 2
-    ]
+    [make] = [r for r in root_cli.rows("thread", "perf.data", "--comm", "make") if r["tid"] == pid]
+    assert make["blocked_s"] > 2
     path = root_cli.json("report", "perf.data", "--critical-path", "--tid", make["tid"])
     slept = [r["blocked_s"] for r in path["rows"] if r["name"] == "sleep" and r["blocked_s"] > 0.1]
     assert len(slept) == 3
