@@ -49,7 +49,7 @@ def test_a_program_that_is_rebuilt_is_not_named_from_the_new_build(cli, program)
 
 
 def check_odd_names(cli):
-    names = [row["name"] for row in cli.rows("thread", "--system") if row["samples"] > 50]
+    names = [row["name"] for row in cli.rows("thread") if row["samples"] > 50]
     for part in ("a) R (b", "lines", "bad", "red"):
         assert sum(part in name for name in names) == 1, names
     table = cli("report", "--by", "thread", "--system", "--limit", 0, text=False).stdout.decode()
