@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from gatorpy.symbols.elf import Elf, string_at
-from gatorpy.symbols.files import Damaged, File
+from gatorpy.symbols.files import Damaged, File, read
 from gatorpy.symbols.places import inside
 
 _NAME = re.compile(r"[\w][\w.+-]{0,100}")
@@ -52,14 +52,13 @@ def _dpkg_owner(root: str, path: str) -> str | None:
 def _dpkg_lists(root: str) -> list[tuple[str, str]]:
     """Returns each package's name, and the path of its list of files."""
     with suppress(OSError), os.scandir(inside(root, "/var/lib/dpkg/info")) as entries:
-        lists = (entry for entry in entries if entry.name.endswith(".list") and entry.is_file())
-        named = ((_NAME.match(entry.name[:-5]), entry.path) for entry in lists)
+        named = ((_NAME.match(e.name[:-5]), e.path) for e in entries if e.name.endswith(".list"))
         return [(name[0], path) for name, path in named if name]
     return []
 
 
 @lru_cache(8192)
 def _listed_files(path: str) -> bytes:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.read(os.fstat(file.fileno()).st_size)
+    with suppress(OSError, Damaged):
+        return read(file := File.at(path), 0, file.size)
     return b""

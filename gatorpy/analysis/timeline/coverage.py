@@ -82,17 +82,20 @@ class CoverageGaps:
         self.open_count += sum(-1 if edge.ends else 1 for edge in self.edges)
         self.read_ns = batch.block.end_ns or self._reader.end_ns
 
-    def _begin(self, time_ns: int, cpu: int, is_loss: bool = False) -> None:
+    def _begin(
+        self, time_ns: int, cpu: int, is_loss: bool = False, spares_calls: bool = False
+    ) -> None:
         self._is_late |= time_ns < self.settled_ns
-        self.pending.append(Edge(max(time_ns, self.settled_ns), False, cpu, is_loss))
+        self.pending.append(Edge(max(time_ns, self.settled_ns), False, cpu, is_loss, spares_calls))
 
-    def _end(self, time_ns: int, cpu: int, is_loss: bool = False) -> None:
-        self.pending.append(Edge(max(time_ns, self.settled_ns), True, cpu, is_loss))
+    def _end(
+        self, time_ns: int, cpu: int, is_loss: bool = False, spares_calls: bool = False
+    ) -> None:
+        self.pending.append(Edge(max(time_ns, self.settled_ns), True, cpu, is_loss, spares_calls))
 
     def _lose(self, start_ns: int, end_ns: int, cpu: int, spares_calls: bool = False) -> None:
-        self._begin(min(start_ns, end_ns), cpu, is_loss=True)
-        self._end(end_ns, cpu, is_loss=True)
-        self.pending[-2:] = [edge._replace(spares_calls=spares_calls) for edge in self.pending[-2:]]
+        self._begin(min(start_ns, end_ns), cpu, is_loss=True, spares_calls=spares_calls)
+        self._end(end_ns, cpu, is_loss=True, spares_calls=spares_calls)
 
     def _losses(self, batch: Batch) -> None:
         block, lost = batch.block, batch.block.of_type(Record.LOST)

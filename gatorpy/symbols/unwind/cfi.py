@@ -74,9 +74,8 @@ class CallFrames:
         function = self._functions.get(index)
         if not (function and function[0] <= address < function[1]):
             return None
-        self._last, self._last_end = function, function[1]
-        if index + 1 < len(self._starts):
-            self._last_end = min(self._last_end, self._starts[index + 1])
+        self._last = function
+        self._last_end = min([function[1], *self._starts[index + 1 : index + 2]])
         return function
 
     def _function(self, index: int) -> _Function:

@@ -35,28 +35,25 @@ class Common:
 class CfiRows:
     def __init__(self, machine: Architecture, common: Common, program: Cursor, start: int) -> None:
         self._machine, self._common = machine, common
+        self._starts = [start]
         self._rows: list[_Row] = []
         self._rules: dict[int, Rule] = {}
         # Rows share a dict of registers, so a change makes a new one.
-        cfa, registers = common.first_row
+        self._cfa, self._registers = common.first_row
         self._remembered: list[_Row] = []
-        data, at, end, starts, rows = program.data, program.at, program.end, [start], self._rows
-        self._starts = starts
-        while at < end:
-            code = data[at]
-            at += 1
+        data, end, starts, rows = program.data, program.end, self._starts, self._rows
+        while program.at < end:
+            code = data[program.at]
+            program.at += 1
             if code >> 6 == 1:  # these two are most of a program
-                rows.append((cfa, registers))
+                rows.append((self._cfa, self._registers))
                 starts.append(starts[-1] + (code & 0x3F) * common.code_factor)
-            elif code == 0x0E and at < end and data[at] < 0x80:
-                cfa = cfa[0], data[at], None
-                at += 1
+            elif code == 0x0E:
+                self._cfa = self._cfa[0], program.leb(), None
             elif code:
-                program.at, self._cfa, self._registers = at, cfa, registers
                 self._run(code, program)
-                at, cfa, registers = program.at, self._cfa, self._registers
-        self.last = cfa, registers
-        rows.append(self.last)
+        self.last = (self._cfa, self._registers)
+        self._rows.append(self.last)
 
     def rule(self, address: int) -> Rule:
         index = bisect_right(self._starts, address) - 1
@@ -72,12 +69,12 @@ class CfiRows:
             self._restore(code & 0x3F)
         elif code >= 0x80:
             self._set(code & 0x3F, program.leb() * common.data_factor)
+        elif code in (0x0C, 0x0D, 0x0F, 0x12, 0x13):
+            self._define_cfa(code, program)
         elif code == 0x01:
             self._advance(program.pointer(common.encoding))
         elif code <= 0x04:
             self._advance(self._starts[-1] + program.fixed(1 << code - 2) * common.code_factor)
-        elif 0x0C <= code <= 0x0F or code in (0x12, 0x13):
-            self._define_cfa(code, program)
         elif code == 0x0A:
             self._remembered.append((self._cfa, self._registers))
         elif code == 0x0B:
@@ -96,7 +93,7 @@ class CfiRows:
             return
         if code in (0x0C, 0x0D, 0x12):
             register = program.leb()
-        if code in (0x0C, 0x0E):
+        if code == 0x0C:
             offset = program.leb()
         elif code != 0x0D:
             offset = program.leb(signed=True) * self._common.data_factor
