@@ -1,4 +1,4 @@
-"""What names the kernel's own code: kallsyms, modules and the vDSO."""
+"""What names the kernel's own code: kallsyms, modules and BPF programs."""
 
 from __future__ import annotations
 
@@ -6,13 +6,10 @@ import ctypes
 import os
 import re
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.linux.files import read_text
-from gatorpy.linux.processes import read_maps
 from gatorpy.linux.syscalls import syscall
 
 _PIECE_BYTES, _READ_BYTES = 256 << 10, 2 << 10
@@ -88,27 +85,3 @@ def read_modules() -> list[tuple[str, int, int]]:
 def parse_modules(text: str) -> list[tuple[str, int, int]]:
     """Returns each module's name, address and size."""
     return [(name, int(at, 16), int(size)) for name, size, at in re.findall(_MODULE, text)]
-
-
-def read_vdso() -> bytes:
-    """Ours, which is every process's that has the same word size."""
-    for mapping in read_maps(int(os.readlink("/proc/self")), 0):
-        if mapping.path == b"[vdso]":
-            return ctypes.string_at(mapping.start, mapping.end - mapping.start)
-    return b""
-
-
-def is_foreign_vdso(mapping: Mapping) -> bool:
-    """A 32-bit program's, where this process is a 64-bit one."""
-    return mapping.path == b"[vdso]" and mapping.start < 1 << 32 < sys.maxsize
-
-
-def read_foreign_vdso(mapping: Mapping) -> bytes:
-    """Reads another process's vDSO. Empty if it has exited or exec'd, or is not ours to read."""
-    try:
-        with open(f"/proc/{mapping.pid}/mem", "rb", buffering=0) as memory:
-            size = min(mapping.end - mapping.start, _PIECE_BYTES)
-            image = os.pread(memory.fileno(), size, mapping.start)
-    except OSError:
-        return b""
-    return image if image.startswith(b"\x7fELF\1") and b"linux-" in image else b""

@@ -49,7 +49,7 @@ _UNIDENTIFIED = (
 _NO_DWARF = "it has no DWARF; build it with -g, or install its debug symbols"
 _ONLY_DEBUG_FILE = f"its debug file is not enough without the binary itself; {_ELSEWHERE}"
 _VDSO = "only its exports have names; install the kernel's debug symbols for the rest"
-_NO_VDSO = "the capture has no copy of it; give that kernel's vdso.so with --symbols DIR"
+_NO_VDSO = "the capture has no copy of it"
 _CHANGED = "it changed while it was being read; try again"
 _NO_LZMA = "its symbols are compressed with xz; use a Python that has the lzma module"
 # endbr64, a frame that is made and dropped, and a long or short jump

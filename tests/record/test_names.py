@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 from collections import Counter
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 
-from tests.support import watching
+from gatorpy.formats.stream.compression import decompress
+from tests.support import needs, watching
 from tests.support.cli import finish
 
 pytestmark = pytest.mark.slow
@@ -34,6 +37,23 @@ def test_hundreds_of_5_ms_processes_carry_their_own_names_and_symbols(each_cli, 
     own = [(s["name"], s["stack"][0]) for s in samples if s["stack"][0] in ("in_tick", "in_tock")]
     assert set(own) == {("tick", "in_tick"), ("tock", "in_tock")}
     assert len(own) > 0.9 * 300 * 5
+
+
+def test_a_32_bit_program_that_is_gone_at_once_leaves_its_vdso(each_cli, program):
+    if os.uname().machine != "x86_64":
+        needs.absent("an x86-64 machine")
+    prompt = program("prompt32", "-m32", "-nostdlib", "-static", "-fno-pie")
+    with each_cli.spawn(prompt, stdin=PIPE) as waiting:
+        assert waiting.stdout.read(1) == ">"
+        own = Path(f"/proc/{waiting.pid}")
+        place = re.search(r"(\w+)-(\w+) .*\[vdso]", (own / "maps").read_text())
+        start, end = (int(digits, 16) for digits in place.groups())
+        with (own / "mem").open("rb", buffering=0) as memory:
+            expected = os.pread(memory.fileno(), end - start, start)
+    each_cli("record", "--raw", "--workload-only", "--", "sh", "-c", f"{prompt}; {prompt}")
+    frames = watching.frames(each_cli.folder / "capture.gpy")
+    [copy] = [body for kind, body in frames if kind == "vdso_32"]
+    assert decompress(copy["codec"], copy["data"]) == expected
 
 
 def test_a_program_that_is_rebuilt_is_not_named_from_the_new_build(cli, program):

@@ -16,7 +16,7 @@ import trio
 from gatorpy.formats.ids import Pid
 from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.formats.stream.framing import Kind
-from gatorpy.linux import kernel_code, own_process, processes
+from gatorpy.linux import kernel_code, own_process, processes, vdso
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.perf.rights import kallsyms_refusal
 from gatorpy.linux.syscalls import release_free_memory
@@ -166,7 +166,7 @@ class Snapshot:
                 {"modules": kernel_code.read_modules(), "extents": kernel_code.program_extents()},
             )
             self._writer.call(release_free_memory)  # they lay among what the imports keep
-        self._writer.put(Kind.VDSO, {"data": kernel_code.read_vdso()})
+        self._writer.put(Kind.VDSO, {"data": vdso.read_own()})
         self._writer.put(Kind.SNAPSHOT_END, {"time_ns": now_ns()})
         self._taken = True
         self._set_soon(self.taken)
