@@ -76,9 +76,13 @@ def pack_drafts(given: Namespace) -> int:
         try:
             _pack(given, draft, packed := f"{draft}.packed", folder.write)
             folder.publish(draft, packed)
-        except OSError as failure:  # it can be read where it is, and is tried again
-            terminal.say(f"can't pack {draft} yet: {failure.strerror}.")
-            break
+        except OSError as failure:
+            if not folder.makes_room(failure) or draft == drafts[-1]:
+                terminal.say(f"can't pack {draft} yet: {failure.strerror}.")
+                break  # it can be read where it is, and is tried again
+            # Or a disk that is full of drafts would never have room to pack one.
+            terminal.say(f"deleted {draft}, the oldest, to pack the rest: {failure.strerror}.")
+            os.unlink(draft)
         except Exception as error:  # whatever it is, the recording stands
             cause = error.cause if isinstance(error, GatorpyError) else f"{error!r}."
             terminal.say(f"a capture is left raw: {cause}")

@@ -111,8 +111,8 @@ def test_a_restart_finishes_what_was_left_and_readers_see_it_meanwhile(cli, prog
 def test_it_goes_on_after_a_full_disk(root_cli):
     """The file system is a small one in a mount namespace of its own."""
     script = """
-        mkdir out; mount -t tmpfs -o size=4M none out
-        head -c 8M /dev/zero > out/filler 2>/dev/null
+        mkdir out; mount -t tmpfs -o size=64M none out
+        cat /dev/zero > out/filler 2>/dev/null
         "$@" 2>said &
         until grep -q "No space" said; do sleep 0.1; done
         rm out/filler
@@ -122,6 +122,24 @@ def test_it_goes_on_after_a_full_disk(root_cli):
     words = (*ROTATE, "--workload-only", "--keep", "1G", "--", "sleep", 600)
     root_cli.run("unshare", "-m", "sh", "-c", script, "-", *root_cli.entry, *words)
     assert root_cli.json("report", ".")["captures"] >= 1
+
+
+def test_a_disk_that_is_full_of_drafts_gives_up_the_oldest_to_pack_the_rest(root_cli):
+    root_cli(*ROTATE, "--workload-only", "--raw", "--", "true")
+    raw = captures(root_cli)[0].rename(root_cli.folder / "raw")
+    host = os.uname().nodename.replace(".", "_")
+    names = [f"{host}-2020010{day}T000000.000Z.gpy" for day in (1, 2, 3)]
+    script = f"""
+        mount -t tmpfs -o size={4 * raw.stat().st_size} none out
+        for name in {" ".join(names)}; do cp raw out/.$name.part; done
+        cat /dev/zero > out/filler 2>/dev/null
+        "$@"; ls -A out; cp out/*.gpy .
+    """
+    packer = ("pack", "--drafts", 1 << 30, "-o", "out")
+    done = root_cli.run("unshare", "-m", "sh", "-c", script, "-", *root_cli.entry, *packer)
+    assert set(done.stdout.split()) == {"filler", *names[1:]}
+    assert f"{names[0]}.part, the oldest" in done.stderr
+    assert all(gatorpy.open(root_cli.folder / name).info()["packed"] for name in names[1:])
 
 
 def test_descriptors_and_memory_stay_flat(root_cli):

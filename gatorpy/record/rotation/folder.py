@@ -12,7 +12,7 @@ from contextlib import suppress
 from gatorpy.folders import draft_path, final_path, is_closed_draft
 from gatorpy.record.destination import create_private, write_all
 
-FULL = (errno.ENOSPC, errno.EDQUOT)
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Folder:
@@ -33,13 +33,16 @@ class Folder:
                 return draft_path(path), fd
             time_ms += 1
 
+    def makes_room(self, failure: OSError) -> bool:
+        """On a full disk, --keep gives up what is oldest."""
+        return failure.errno in _FULL and bool(self.keep_bytes)
+
     def write(self, fd: int, data: bytes) -> None:
-        """On a full disk, --keep gives up as much of what is oldest as this needs."""
         start = os.lseek(fd, 0, os.SEEK_CUR)
         try:
             write_all(fd, data)
         except OSError as failure:
-            if failure.errno not in FULL or not self.keep_bytes:
+            if not self.makes_room(failure):
                 raise
             captures = self._captures()
             self._trim(captures[:-1], sum(size for _, size in captures[:-1]) - len(data))
