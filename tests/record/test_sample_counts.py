@@ -41,7 +41,14 @@ def perfs_columns(cli, *command):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-a", "--workload-only", "--sample-each", "--workload-only --sample-each"]
+    "flags",
+    [
+        "-a",
+        "--workload-only",
+        # A CPU's faults, whoever takes them, count towards its next sample.
+        pytest.param("--sample-each", marks=pytest.mark.alone),
+        "--workload-only --sample-each",
+    ],
 )
 def test_faults_land_in_the_function_that_takes_them(root_cli, program, flags):
     root_cli("record", *flags.split(), *EVENTS, "--", program("faults_and_spins"), 2, 8000)

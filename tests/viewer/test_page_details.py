@@ -198,11 +198,13 @@ def test_panels_are_resized_sideways_and_names_have_room_on_a_laptop(screen, sto
 
 @pytest.fixture
 def inlined(cli):
-    """A recording of lib/util.c, whose hot loop is inlined into main."""
+    """A recording of lib/util.c, whose hot loop is inlined into main. It leaves out the kernel,
+    whose share depends on how often other processes preempt the loop."""
     (cli.folder / "lib").mkdir()
     (cli.folder / "lib/util.c").write_text(UTIL)
     cli.run(needs.program("cc"), "-O2", "-g", "lib/util.c", "-o", "app")
-    return lambda: cli("record", "--workload-only", "./app") and str(cli.folder / "capture.gpy")
+    words = ("record", "--workload-only", "--sample", "cpu-clock:u", "./app")
+    return lambda: cli(*words) and str(cli.folder / "capture.gpy")
 
 
 def source_of(screen, path):
