@@ -17,6 +17,7 @@ for _ in range(30):
 
 
 @pytest.mark.slow
+@pytest.mark.alone  # each preemption adds time in the kernel, which neither function has itself
 def test_a_75_25_split_is_reported_within_three_points(each_cli, program):
     split = program("split")
     each_cli("record", "--", split, 1.5)

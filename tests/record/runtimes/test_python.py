@@ -161,7 +161,7 @@ def test_a_real_program_is_ranked_as_by_py_spy(cli, version):
     cli("record", "--workload-only", "--", *command)
     rows = python_rows(gatorpy.open(cli.folder / "capture.gpy"))
     spy = needs.program(str(Path(sys.executable).with_name("py-spy")))
-    flags = ("-r", 250, "-f", "raw", "-o", "spied", "--nolineno")
+    flags = ("-r", 600, "-f", "raw", "-o", "spied", "--nolineno")
     cli.run(spy, "record", *flags, "--", *command, status=None)  # which can fail as the child ends
     theirs = Counter()
     for line in (cli.folder / "spied").read_text().splitlines():
