@@ -108,7 +108,8 @@ def test_no_color_turns_the_status_line_off(cli, terminal):
 
 
 def test_off_a_terminal_there_is_only_the_summary(cli):
-    said = cli.with_env(TERM="xterm")("record", "-o", "my run.gpy", "--", "sleep", 0.6).stderr
+    words = ("record", "--workload-only", "-o", "my run.gpy", "--", "sleep", 0.6)
+    said = cli.with_env(TERM="xterm")(*words).stderr
     assert not re.search("[\x1b\r]", said)
     assert re.search(r"samples?, 0 lost, [\d.,]+ \w*B in my run.gpy\. .* s of CPU", said)
     assert said.endswith("Next: gatorpy report 'my run.gpy'\n")

@@ -11,6 +11,7 @@ from tests.support.cli import wait_for
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.alone
 def test_clicks_alone_find_the_slow_frame_and_its_cause(screen, root_cli, program):
     built = program("frame_loop", "-O2")
     root_cli("record", "--time-calls", f"frame@{built}", "--", "sh", "-c", f"{built} now; :")

@@ -59,11 +59,13 @@ def assert_naps(capture, asked_s, has_wakeups):
     assert functions.get("work", {"blocked_s": 0})["blocked_s"] < 0.05 * asked_s
 
 
+@pytest.mark.alone
 def test_two_spinners_on_one_cpu_each_run_by_their_own_clock_and_wait_for_the_other(system):
     cli, capture = system
     assert_rivals(capture, (cli.folder / "rivals").read_text())
 
 
+@pytest.mark.alone
 def test_an_ordinary_user_gets_the_same_and_is_told_what_the_flags_lack(user_cli, program):
     done = user_cli("record", "--workload-only", "--off-cpu", "--irq", program("rivals"), 0.4)
     capture = gatorpy.open(user_cli.folder / "capture.gpy")
@@ -74,6 +76,7 @@ def test_an_ordinary_user_gets_the_same_and_is_told_what_the_flags_lack(user_cli
     assert ("user space only" in lines[0]) == (needs.paranoid_level() > 1)
 
 
+@pytest.mark.alone
 def test_a_program_that_mostly_sleeps_shows_that_in_the_right_function(system):
     cli, capture = system
     asked_s = float((cli.folder / "napper").read_text().split()[1])
@@ -85,6 +88,7 @@ def test_a_program_that_mostly_sleeps_shows_that_in_the_right_function(system):
     assert capture.report()["overview"]["wall_time"]["blocked_s"] > 0.97 * asked_s
 
 
+@pytest.mark.alone
 def test_every_cpus_time_adds_up(system):
     report = system[1].report("cpu")
     for row in report["rows"]:
@@ -93,6 +97,7 @@ def test_every_cpus_time_adds_up(system):
         assert 0 < row["irq_s"] + row["softirq_s"] < report["duration_s"]
 
 
+@pytest.mark.alone
 def test_interrupts_are_counted_as_proc_counts_them(system):
     cli, capture = system
 

@@ -8,6 +8,7 @@ TIMES = ("cpu_s", "runnable_s", "blocked_s")
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_program_is_followed_through_recursion_and_inlining_and_into_its_sleep(
     root_cli, program, report
 ):
