@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from gatorpy.formats.kernel.sideband import Mapping
 from gatorpy.linux.processes import read_maps
+from gatorpy.linux.remote_memory import RemoteMemory
 from gatorpy.linux.syscalls import abi
 
 # By the recorder's ABI: the ELF machine, flags and code of a 32-bit program, with a gap for a size.
@@ -28,7 +29,7 @@ _PRINTERS = {
     ),
 }
 _HEADER, _SEGMENT = struct.Struct("<16sHHIIIIIHHH6x"), struct.Struct("<8I")
-_BASE = 1 << 20
+_MAGIC, _BASE, _MOST_BYTES = b"\x7fELF\1\1\1", 1 << 20, 1 << 16
 _EXECUTABLE, _PT_LOAD, _PT_GNU_STACK, _READ_RUN, _READ_WRITE = 2, 1, 0x6474E551, 5, 6
 
 
@@ -44,8 +45,18 @@ def is_foreign(mapping: Mapping) -> bool:
     return mapping.path == b"[vdso]" and mapping.start < 1 << 32 < sys.maxsize
 
 
-def read_foreign(size: int) -> bytes:
-    """From a program of our own, since the one that mapped it may be gone. Empty if none runs."""
+def read_foreign(mapping: Mapping) -> bytes:
+    """From the process that mapped it, or if that is gone, from a program of our own."""
+    size = min(mapping.end - mapping.start, _MOST_BYTES)
+    with suppress(OSError):
+        image = RemoteMemory().read(mapping.pid, mapping.start, size)
+        if len(image) == size and image.startswith(_MAGIC) and b"linux-" in image:
+            return image
+    return _printed(size)
+
+
+def _printed(size: int) -> bytes:
+    """Empty if no program can be run from a memfd."""
     import subprocess
 
     if abi() in _PRINTERS:
@@ -70,7 +81,7 @@ def _printer(size: int) -> bytes:
     places = _BASE + start, _HEADER.size, 0  # of the entry point, the segments and the sections
     sizes = _HEADER.size, _SEGMENT.size, 2
     return (
-        _HEADER.pack(b"\x7fELF\1\1\1", _EXECUTABLE, machine, 1, *places, flags, *sizes)
+        _HEADER.pack(_MAGIC, _EXECUTABLE, machine, 1, *places, flags, *sizes)
         + _SEGMENT.pack(_PT_LOAD, 0, _BASE, _BASE, end, end, _READ_RUN, 1 << 16)
         + _SEGMENT.pack(_PT_GNU_STACK, 0, 0, 0, 0, 0, _READ_WRITE, 0)
         + code

@@ -49,6 +49,25 @@ def test_a_stack_that_ends_with_the_address_space_is_copied(armhf):
     assert rows["_start"]["total_pct"] >= rows["main"]["self_pct"]
 
 
+def test_a_32_bit_vdso_is_the_same_once_its_process_has_gone(big_little):
+    install(big_little, "split", bits=32)
+    (big_little.dir / "copies.py").write_text("""
+import subprocess
+from gatorpy.linux import processes, vdso
+child, found = subprocess.Popen(["./split32", "60"]), []
+while not found:
+    found = list(filter(vdso.is_foreign, processes.read_maps(child.pid, 0)))
+with open(f"/proc/{child.pid}/mem", "rb", buffering=0) as memory:
+    memory.seek(found[0].start)
+    print(memory.read(found[0].end - found[0].start).hex())
+child.kill()
+child.wait()
+print(vdso.read_foreign(found[0]).hex())
+""")
+    own, copy = map(bytes.fromhex, run(big_little, "python3 copies.py").stdout.splitlines())
+    assert b"__vdso_clock_gettime" in own and copy == own
+
+
 def test_reading_on_32_bit_arm_says_what_to_install(armhf):
     assert "needs numpy" in run(armhf, "gatorpy report", status=1).stderr
 

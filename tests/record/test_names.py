@@ -7,10 +7,13 @@ import shutil
 from collections import Counter
 from pathlib import Path
 from subprocess import PIPE
+from unittest import mock
 
 import pytest
 
 from gatorpy.formats.stream.compression import decompress
+from gatorpy.linux import vdso
+from gatorpy.linux.processes import read_maps
 from tests.support import needs, watching
 from tests.support.cli import finish
 
@@ -50,6 +53,10 @@ def test_a_32_bit_program_that_is_gone_at_once_leaves_its_vdso(each_cli, program
         start, end = (int(digits, 16) for digits in place.groups())
         with (own / "mem").open("rb", buffering=0) as memory:
             expected = os.pread(memory.fileno(), end - start, start)
+        [mapping] = filter(vdso.is_foreign, read_maps(waiting.pid, 0))
+        with mock.patch.object(os, "memfd_create", side_effect=PermissionError):
+            assert vdso.read_foreign(mapping) == expected
+    assert vdso.read_foreign(mapping) == expected
     each_cli("record", "--raw", "--workload-only", "--", "sh", "-c", f"{prompt}; {prompt}")
     frames = watching.frames(each_cli.folder / "capture.gpy")
     [copy] = [body for kind, body in frames if kind == "vdso_32"]

@@ -42,7 +42,7 @@ class Files:
         self._is_in_workload = is_in_workload
         self._finder = ExecutableFinder()
         self._written: dict[tuple[bytes, int], tuple[int, Identity | None]] = {}
-        self._has_tried_foreign_vdso = False
+        self._has_foreign_vdso = False
         self._lock = threading.Lock()
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._waiting_ns: deque[int] = deque()
@@ -79,10 +79,9 @@ class Files:
                 if found and found.is_elf:
                     self._offer(mapping, found)
                 self._write_frame(mapping, found.identity if found else None)
-            elif self._lacks(mapping):
-                self._has_tried_foreign_vdso = True
-                if image := vdso.read_foreign(mapping.end - mapping.start):
-                    self._writer.put(Kind.VDSO_32, {"data": image})
+            elif self._lacks(mapping) and (image := vdso.read_foreign(mapping)):
+                self._has_foreign_vdso = True
+                self._writer.put(Kind.VDSO_32, {"data": image})
 
     def _do_waiting(self, job: Callable[[], None]) -> None:
         job()
@@ -109,7 +108,7 @@ class Files:
             self._binary_cache.offer(path, found, is_workloads)
 
     def _lacks(self, mapping: Mapping) -> bool:
-        is_new = vdso.is_foreign(mapping) and not self._has_tried_foreign_vdso
+        is_new = vdso.is_foreign(mapping) and not self._has_foreign_vdso
         return is_new and self._is_in_workload(mapping.pid)
 
     def _write_frame(self, mapping: Mapping, identity: Identity | None) -> None:
