@@ -86,6 +86,7 @@ def proc_files(data):
     processes.parse_stat(data)
     assert all(0 <= m.start <= m.end < 2**64 for m in processes.parse_maps(data, 1, 0))
     assert all(max(one.start, one.end) < 2**64 for one in stack_ranges.parse_ranges(data, data))
+    assert 0 <= stack_ranges.below_environment(data) <= len(data)
     processes.parse_maps(processes.with_moved_code(data), 1, 0)
     found = [kernel_code.parse_modules(data.decode(errors="replace"))]
     found += [thread_files.parse_times(data), thread_files.parse_blocked(data)]

@@ -1,5 +1,6 @@
 """Which size of copy is enabled, for made-up demands."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ from gatorpy.events.plan import LEAF_BYTES, Recording, Sampling, plan_cpu
 from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.linux.machine import Cpu, Machine
-from gatorpy.linux.stack_ranges import StackRange, parse_ranges
+from gatorpy.linux.stack_ranges import StackRange, below_environment, parse_ranges
 from gatorpy.record.perf.copy_sizes import CopySizes, Demand
 from tests.support.sysroot import Tracepoints
 
@@ -77,9 +78,30 @@ def test_a_ring_holds_enough_samples_at_the_highest_rate(options, size):
 def test_a_stack_is_the_first_threads_or_has_a_guard_below_it():
     maps = b"""1000-3000 rw-p 00000000 00:00 0 \n4000-5000 ---p 00000000 00:00 0
 5000-9000 rw-p 00000000 00:00 0 \nb000-f000 rw-p 00000000 00:00 0     [stack]\n"""
-    stat = b"1 (a) b) S" + b" 0" * 24 + b" %d 0" % 0xE000
-    assert parse_ranges(maps, stat) == [
+    stat = b"1 (a) b) S" + b" 0" * 24 + b" %d" + b" 0" * 19 + b" %d 0"
+    assert parse_ranges(maps, stat % (0xE000, 0xE400)) == [
         StackRange(0x1000, 0x3000, False),
         StackRange(0x5000, 0x9000, True),
         StackRange(0x9000, 0xE040, True),
     ]
+    for inside_exec in ((0, 0), (0xE400, 0xE400)):  # when it would end among the strings
+        assert len(parse_ranges(maps, stat % inside_exec)) == 2
+
+
+def test_a_copy_is_cut_in_the_last_auxiliary_vector_that_it_has():
+    vector, frames = Path("/proc/self/auxv").read_bytes(), bytes(range(256))
+    below = frames + vector + frames  # as in a program that has read its own
+    assert len(below) < below_environment(below + vector + b"TOKEN=secret\0") < len(below + vector)
+    assert below_environment(frames) == len(frames)
+
+
+@pytest.mark.parametrize("strings", [b"of a long value\0", "ls\0NAME=Zoë Æ\0/bin/ls\0".encode()])
+@pytest.mark.parametrize("below", [b"", bytes(100), bytes.fromhex("10e0ffffff7f0000") * 3])
+def test_and_without_one_before_the_strings_that_it_ends_with(below, strings):
+    assert below_environment(below + b"part " + strings + bytes(8)) == len(below)
+    assert below_environment(below + b"part " + strings[:-3]) == len(below)
+    assert below_environment(below) == len(below)
+
+
+def test_a_32_bit_stack_of_nothing_but_pointers_is_not_taken_for_text():
+    assert below_environment(bytes.fromhex("3d41f3b6 00e8ffbe") * 32) == 256

@@ -1,8 +1,9 @@
 """Takes the samples that carry registers or a copy of the stack, and keeps only what is needed.
 
 The kernel copies the stack of whichever process it interrupts, into a record of a fixed size. Here
-the workload's copies are cut to the bytes in use. Other processes lose theirs, and their data
-registers, before anything reaches the writer: so no file, socket or flight recording can have them.
+the workload's copies are cut to the bytes in use, which end below its environment. Other processes
+lose theirs, and their data registers, before anything reaches the writer: so no file, socket or
+flight recording can have them.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from gatorpy.formats.kernel.registers import chain_mask, register_names
 from gatorpy.formats.stream.roles import Role
 from gatorpy.linux import processes
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.linux.stack_ranges import StackRange, StackRanges
+from gatorpy.linux.stack_ranges import StackRange, StackRanges, below_environment
 from gatorpy.record.perf.copy_sizes import CopySizes, Demand
 from gatorpy.record.process_table import ProcessTable
 
@@ -196,23 +197,24 @@ class StackCopies:
         if not (layout.has_stack and (room := words[stack_at])):
             return [record[8:]]
         start, used_at = stack_at + 1, stack_at + 1 + room // 8
-        used = self._bytes_in_use(pid, tid, words[at + 1 + layout.sp], words[used_at], room, demand)
+        # The rest of the room has earlier records' bytes in it.
+        copy, sp = record[8 * start : 8 * start + words[used_at]], words[at + 1 + layout.sp]
+        used = self._bytes_in_use(pid, tid, sp, copy, room, demand)
         size, rest = _WORD.pack(used), record[8 * used_at + 8 :]
-        copy = (record[8 * start : 8 * start + used], size) if used else ()
-        return [record[8 : 8 * stack_at], size, *copy, rest]
+        return [record[8 : 8 * stack_at], size, *((copy[:used], size) if used else ()), rest]
 
     def _bytes_in_use(
-        self, pid: int, tid: int, sp: int, copied: int, room: int, demand: Demand
+        self, pid: int, tid: int, sp: int, copy: memoryview, room: int, demand: Demand
     ) -> int:
-        """Returns the copy's useful size, in whole words. The rest has earlier records' bytes in
-        it."""
-        known = self._ranges.get(pid)
+        """Returns the copy's useful size, in whole words."""
+        known, copied = self._ranges.get(pid), len(copy)
         around = known and known.get(tid)
         if around and around.holds(sp):
             depth = around.end - sp if around.is_stack else 0
             is_placed = copied >= min(depth, room)  # or else it stopped at an untouched page
             copied = min(copied, depth + 7) if depth else copied
         else:
+            copied = below_environment(copy)
             depth, is_placed = copied + (copied == room), False
         if not is_placed and copied and self.sizes.are_ours and len(self._unplaced) < _MOST_THREADS:
             self._unplaced.setdefault(pid, {})[tid] = sp

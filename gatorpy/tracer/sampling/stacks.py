@@ -9,7 +9,7 @@ from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, USUAL_COPY
 from gatorpy.formats.kernel.register_sets import RegisterSet
 from gatorpy.linux.clocks import now_ns
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.linux.stack_ranges import FIRST_FRAME_BYTES, StackRanges
+from gatorpy.linux.stack_ranges import FIRST_FRAME_BYTES, StackRanges, below_environment
 from gatorpy.tracer.sampling.threads import Tracee
 
 _RECORDS = {4: struct.Struct("=II"), 8: struct.Struct("=QQ")}  # a frame pointer, a return address
@@ -26,12 +26,15 @@ class StackReader:
         self._heap_bytes = min(most_bytes, USUAL_COPY) if follows_program else most_bytes
 
     def copy(self, thread: Tracee, sp: int) -> bytes:
-        size, around = self._most_bytes, thread.stack_range
+        size, around, is_placed = self._most_bytes, thread.stack_range, True
         if _is_on_main_stack(thread, sp):
             size = min(size, thread.process.first_sp + FIRST_FRAME_BYTES - sp)
         elif around and around.holds(sp):
             size = min(size, around.end - sp) if around.is_stack else self._heap_bytes
+        else:
+            is_placed = False
         stack = self._memory.read(thread.tid, sp, size) if size else b""
+        stack = stack if is_placed else stack[: below_environment(stack)]
         # A 32-bit stack can end on half of the capture's word.
         return stack + bytes(-len(stack) % 8)
 

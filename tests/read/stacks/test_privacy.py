@@ -89,10 +89,45 @@ def test_the_workloads_stack_is_in_a_raw_file_and_in_no_finished_one(each_cli, p
         assert each_cli.json("info", name)["holds_stack_bytes"] is False
 
 
-def test_the_first_copies_of_a_commands_stack_stop_below_its_environment(cli, program):
-    """It outlives the recording, since where a stack ends is forgotten at its exit."""
-    words = ("record", "--raw", "--duration", 0.3, "--", program("split"), 600)
-    cli.with_env(SECRET=MARKER.decode())(*words)
+SPIN = "void spin(void) { for (volatile int n = 0; n < TURNS; n++) {} }"
+# Both are static, since the dynamic loader reads the environment into registers, and saves those.
+FORKING = """
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    for (int left = FORKS; left--; wait(0))
+        if (!fork()) spin(), usleep(100), execv(words[1], words + 1), _exit(0);
+}
+"""
+BRIEF_32 = 'void _start(void) { spin(); __asm__ volatile("int $0x80" : : "a"(1), "b"(0)); }'
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("--off-cpu",), ("--call-graph", "dwarf,32K"), ("--engine", "ptrace")], ids=str
+)
+def test_copies_of_stacks_stop_below_the_environment_however_brief_the_process(
+    cli, tmp_path, flags
+):
+    options = "-static", "-DFORKS=50", "-DTURNS=3000000"
+    command = [build(tmp_path / "forking", *options, source=SPIN + FORKING), "absent"]
+    if os.uname().machine == "x86_64":
+        options += "-m32", "-nostdlib", "-fno-pie"
+        command[1] = build(tmp_path / "brief", *options, source=SPIN + BRIEF_32)
+    secretive = cli.with_env(SECRET="." * 64 + MARKER.decode())
+    secretive("record", "--raw", "--workload-only", *flags, "--", *command)
+    assert cli.json("info")["holds_stack_bytes"]
+    assert not markers(cli.folder / "capture.gpy")
+    stacks = [stack for stack in through(cli.folder / "capture.gpy", "spin") if "main" in stack]
+    assert {stack[-1] for stack in stacks} == {"_start"}
+
+
+def test_also_inside_an_exec_that_puts_the_new_stack_where_the_old_one_was(cli, tmp_path):
+    source = SPIN + FORKING
+    forking = build(tmp_path / "forking", "-static", "-DFORKS=2000", "-DTURNS=1", source=source)
+    brief = build(tmp_path / "brief", "-static")
+    unrandomised = needs.program("setarch"), "-R"
+    secretive = cli.with_env(SECRET=MARKER.decode())
+    secretive("record", "--raw", "--workload-only", "--", *unrandomised, forking, brief)
     assert cli.json("info")["holds_stack_bytes"]
     assert not markers(cli.folder / "capture.gpy")
 
