@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -51,7 +51,6 @@ class Batch:
     switches: Switches
     idle: IdleChanges
     frequency: FrequencyChanges
-    wakeups: Wakeups
     lost: Losses
     throttles: Timed
     exit_counts: ExitReadings
@@ -65,6 +64,12 @@ class Batch:
     event_samples: Callable[[], tuple[Samples, Array]]  # likewise, those of counted events
     wakers: Callable[[], tuple[Samples, Array]]  # and those taken at wake-ups
     sample_counts: Array  # for each of `samples`, the rise of each of `meta.sample_counters`
+    _decode_wakeups: Callable[[], Wakeups]
+
+    @cached_property
+    def wakeups(self) -> Wakeups:
+        """Packing and plain profiles need none. As with `sleeps`, ask before the next batch."""
+        return self._decode_wakeups()
 
     @property
     def is_last(self) -> bool:
@@ -102,7 +107,6 @@ class BatchMaker:
             self._labelled(switches),
             idle,
             FrequencyChanges(**self._power(block, Role.FREQUENCY, "khz")),
-            self._wakeups.decode(block),
             Losses(**lost[["row", "time_ns", "cpu"]], count=block.words.view(np.int64)[lost_at]),
             block.of_type(Record.THROTTLE),
             self._exit_counts(block),
@@ -114,6 +118,7 @@ class BatchMaker:
             cache(partial(self.samples.of_events, block, depth)),
             cache(partial(self.samples.wakers, block, depth)),
             self.counts.decode(block, samples),
+            partial(self._wakeups.decode, block),
         )
 
     def _labelled(self, switches: Table) -> Switches:

@@ -202,6 +202,8 @@ def decode_samples(words: Array, starts: Array, attr: Attr) -> SampleFields:
 def raw_integers(words: Array, starts: Array, size: int, signed: bool) -> Array:
     """A tracepoint field of each record, from byte offsets that need not be aligned."""
     kind = np.dtype(f"<{'i' if signed else 'u'}{size}")
+    if len(words) and not np.bitwise_or.reduce(starts) % size:  # several times as fast
+        return np.asarray(words.view(kind).take(starts // size, mode="clip"), np.int64)
     at_every_byte: Array = np.ndarray(
         (max(0, words.nbytes - size + 1),), kind, words.data, strides=(1,)
     )

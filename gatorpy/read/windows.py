@@ -91,19 +91,19 @@ class Windows:
 
     def hold(self, times_ns: Array) -> Array:
         starts, lengths, _ = self._arrays()
-        window = (np.searchsorted(starts, times_ns, side="right") - 1).clip(min=0)
+        window = _latest_begun(starts, times_ns)
         return np.asarray(times_ns - starts[window] < lengths[window])
 
     def counted_by(self, times_ns: Array) -> Array:
         """How long counting had been on at each time. Differences leave out every pause."""
         starts, lengths, earlier = self._arrays()
-        window = (np.searchsorted(starts, times_ns, side="right") - 1).clip(min=0)
+        window = _latest_begun(starts, times_ns)
         return np.asarray(earlier[window] + np.minimum(times_ns - starts[window], lengths[window]))
 
     def when(self, counted_ns: Array) -> Array:
         """The reverse of `counted_by`."""
         starts, _, earlier = self._arrays()
-        window = (np.searchsorted(earlier, counted_ns, side="right") - 1).clip(min=0)
+        window = _latest_begun(earlier, counted_ns)
         return np.asarray(starts[window] + counted_ns - earlier[window])
 
     def between(self, start_ns: int, end_ns: int) -> int:
@@ -115,3 +115,10 @@ class Windows:
             starts, lengths = np.array([0, *self._starts]), np.array([0, *self._lengths])
             self._columns = starts, lengths, np.cumsum(lengths) - lengths
         return self._columns
+
+
+def _latest_begun(starts_ns: Array, times_ns: Array) -> Array | int:
+    """Returns the window that each time is in or after. Most often that is the last for all."""
+    if np.size(times_ns) and np.min(times_ns) >= starts_ns[-1]:
+        return -1
+    return np.asarray((np.searchsorted(starts_ns, times_ns, side="right") - 1).clip(min=0))

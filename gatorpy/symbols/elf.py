@@ -20,6 +20,7 @@ _EXECUTABLE_SEGMENT, _WRITABLE_SEGMENT = 1, 2
 _UNWIND_SEGMENTS = {0x6474E550: ".eh_frame_hdr", 0x70000001: ".ARM.exidx"}
 _ZLIB, _ZSTD = 1, 2
 
+LONGEST_STRING = 1 << 16
 _LARGEST_SECTION = 512 << 20
 _MOST_SEGMENTS, _MOST_SECTIONS, _LONGEST_SECTION_NAME, _LARGEST_NOTES = 256, 0xFF00, 64, 1 << 16
 
@@ -194,7 +195,7 @@ class Elf:
         return None
 
 
-def string_at(strings: bytes, start: int, longest: int = 1 << 16) -> bytes:
+def string_at(strings: bytes, start: int, longest: int = LONGEST_STRING) -> bytes:
     end = strings.find(b"\0", start, start + longest)
     return strings[start : end if end >= 0 else start + longest]
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gatorpy.arrays.table import Array
-from gatorpy.symbols.elf import ARM, SYMTAB, Elf, Section, most_expanded, string_at
+from gatorpy.symbols.elf import ARM, LONGEST_STRING, SYMTAB, Elf, Section, most_expanded, string_at
 from gatorpy.symbols.files import Damaged, Image
 from gatorpy.symbols.table import demangle, find_ranges, flatten
 from gatorpy.text.words import decode_name
@@ -190,6 +190,8 @@ class Functions:
         """`as_perf` picks among aliases as perf does, rather than the plainest."""
         self._as_perf = as_perf
         self._strings = b"".join(table.strings for table in tables) or b"\0"
+        is_nul = np.frombuffer(self._strings, np.uint8) == 0
+        self._string_ends = np.flatnonzero(is_nul[1:] > is_nul[:-1]) + 1
         parts: list[Array] = [np.zeros(0, _FUNCTION)]
         base = 0
         for table in tables:
@@ -254,8 +256,14 @@ class Functions:
 
     @cached_property
     def _namesakes(self) -> Namesakes:
-        names = map(partial(string_at, self._strings), self._functions["name"].tolist())
-        return Namesakes(list(names), self._symbol)
+        starts, strings = self._functions["name"].astype(np.intp), self._strings
+        spans = zip(starts.tolist(), (starts + self._lengths(starts)).tolist(), strict=True)
+        return Namesakes([strings[start:end] for start, end in spans], self._symbol)
+
+    def _lengths(self, offsets: Array) -> Array:
+        """Of the names that start there, none of which is empty."""
+        ends = self._string_ends[np.searchsorted(self._string_ends, offsets)]
+        return np.minimum(ends - offsets, LONGEST_STRING)
 
     def _symbol(self, place: int) -> Symbol:
         start, _, _, name, file, unit, *_ = self._functions[place].tolist()
@@ -266,10 +274,8 @@ class Functions:
 
     def _best_aliases(self, found: Array) -> Array:
         """Picks one symbol for each range, in order of address and longest first."""
-        is_nul = np.frombuffer(self._strings, np.uint8) == 0
-        ends = np.flatnonzero(is_nul[1:] > is_nul[:-1])
         offsets = found["name"].astype(np.intp)
-        lengths = ends[np.searchsorted(ends, offsets)] - offsets
+        lengths = self._lengths(offsets)
         underscored = [_initials(self._strings, offsets + n) == ord("_") for n in range(3)]
         worse: tuple[Array, ...] = (
             found["type"] != _FUNC,

@@ -42,11 +42,30 @@ def programs(bench: Bench) -> Iterator[Figure]:
             yield ratio(f"{name}: {what}, ratio", both[0], both[1], most)
 
 
-def _round(bench: Bench, work: Command) -> list[float]:
+def switches(bench: Bench) -> Iterator[Figure]:
+    """the same for a million switches, beside perf sched record and perf sched latency"""
+    records = DEFAULT, ("perf", "sched", "record", "-q", "-m", "16M", "-o", THEIRS, "--")
+    reports = _REPORTS[0], ("perf", "sched", "latency", "-i", THEIRS)
+    work = bench.build("pingpong"), 1_000_000
+    rounds = [_round(bench, work, records, reports) for _ in range(bench.runs)]
+    ours, theirs = map(list, zip(*rounds, strict=True))
+    yield Figure("added, gatorpy", "s", ours, digits=2)
+    yield Figure("added, perf", "s", theirs, digits=2)
+    yield ratio("added, ratio", ours, theirs)
+    for who, path in (("gatorpy", OURS), ("perf", THEIRS)):
+        yield Figure(f"file, {who}", "MB", [(bench.folder / path).stat().st_size / 1e6])
+
+
+def _round(
+    bench: Bench,
+    work: Command,
+    records: tuple[Command, Command] = (DEFAULT, PERF_DWARF),
+    reports: tuple[Command, Command] = _REPORTS,
+) -> list[float]:
     """What gatorpy and perf take besides the program's own time in that run. From one run to the
     next, that time can vary by more than all that they add."""
     added = []
-    for record, report in zip((DEFAULT, PERF_DWARF), _REPORTS, strict=True):
+    for record, report in zip(records, reports, strict=True):
         whole, own = bench.cost_around(record, work)
         added.append(whole.wall_s - own.wall_s + bench.cost(*report).wall_s)
     return added

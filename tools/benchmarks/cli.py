@@ -24,6 +24,7 @@ MEASURES = {
     "record-memory": recording.memory,
     "exact": exact.starts,
     "answer-programs": answers.programs,
+    "answer-switches": answers.switches,
     "answer-chromium": answers.chromium,
     "answer-libraries": answers.libraries,
     "read-flat": reading.flat,

@@ -61,15 +61,29 @@ def own_lengths(spans: Spans, selection: Selection) -> Array:
     return lengths_ns
 
 
+def united(spans: Spans) -> Spans:
+    """Joins those that overlap or touch. They are in order of their starts."""
+    reached_ns = np.maximum.accumulate(spans.end_ns)
+    is_first: Array = np.ones(len(spans), bool)
+    is_first[1:] = spans.start_ns[1:] > reached_ns[:-1]
+    return Spans(start_ns=spans.start_ns[is_first], end_ns=reached_ns[np.roll(is_first, -1)])
+
+
 def covered_by(spans: Spans, times_ns: Array) -> Array:
     """Returns how long the spans had lasted in all, at each time."""
+    edges_ns = np.concatenate(([0], spans.start_ns, spans.end_ns))
+    order = np.argsort(edges_ns, kind="stable")  # which gains from the runs that are in order
+    edges_ns = edges_ns[order]
+    levels = np.cumsum(np.repeat([0, 1, -1], [1, len(spans), len(spans)])[order])
+    before_ns = np.append(0, np.cumsum(levels[:-1] * np.diff(edges_ns)))
+    last = (edges_ns.searchsorted(times_ns, "right") - 1).clip(min=0)
+    return np.asarray(before_ns[last] + levels[last] * (times_ns - edges_ns[last]))
 
-    def passed(edges_ns: Array) -> Array:
-        edges_ns = np.sort(edges_ns)
-        count = np.searchsorted(edges_ns, times_ns)
-        return np.asarray(count * times_ns - np.append(0, np.cumsum(edges_ns))[count])
 
-    return np.asarray(passed(spans.start_ns) - passed(spans.end_ns))  # any overflows cancel
+def overlaps(spans: Spans, starts_ns: Array, ends_ns: Array) -> Array:
+    """Returns how long the spans last in all, between each start and its end."""
+    before_ns, after_ns = covered_by(spans, np.array((starts_ns, ends_ns)))
+    return np.asarray(after_ns - before_ns)
 
 
 class Edges:

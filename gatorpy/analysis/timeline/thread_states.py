@@ -283,7 +283,8 @@ class ThreadStates:
         states[self._is_held(spans)] = State.UNBORN
         is_damaged = self._reader.damage.touch(spans.start_ns, spans.end_ns)
         states[is_damaged & (states != State.UNBORN)] = State.UNKNOWN
-        return ThreadSpans(**spans, state=states)[np.flatnonzero(states != State.UNBORN)]
+        stated, is_alive = ThreadSpans(**spans, state=states), states != State.UNBORN
+        return stated if is_alive.all() else stated[is_alive]
 
     def _is_held(self, spans: Table) -> Array:
         """The recorder keeps a command stopped at its exec until counting is on."""

@@ -14,11 +14,11 @@ import numpy as np
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.activity import Activities, Activity
 from gatorpy.analysis.timeline.chains import NOBODY, Stretches, follow, hops_of, last_awake
-from gatorpy.analysis.timeline.spans import FOREVER, Spans, covered_by
+from gatorpy.analysis.timeline.spans import FOREVER, Spans, overlaps
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
 from gatorpy.arrays.spool import Spool
-from gatorpy.arrays.table import Array, Sums, Table, distinct, empty_table, joined
+from gatorpy.arrays.table import Array, Sums, Table, distinct, empty_table, groups, joined
 from gatorpy.formats.stream.roles import Role
 from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
@@ -201,17 +201,16 @@ class CriticalPath:
         laid = Spans(**{name: apart(paths.thread, paths[name]) for name in ("start_ns", "end_ns")})
         spans = spans[np.isin(spans.thread, threads)]
         starts_ns, ends_ns = (apart(spans.thread, one) for one in (spans.start_ns, spans.end_ns))
-        before_ns, after_ns = np.split(covered_by(laid, np.append(starts_ns, ends_ns)), 2)
-        shared_ns = after_ns - before_ns
-        for state, sums in enumerate(self.state_ns):
-            sums.add(spans.thread[spans.state == state], shared_ns[spans.state == state])
+        shared_ns = overlaps(laid, starts_ns, ends_ns)
+        for state, some in groups(spans.state):
+            self.state_ns[state].add(spans.thread[some], shared_ns[some])
         some = np.flatnonzero((spans.state == State.BLOCKED) & (shared_ns > 0))
         self._add_waits(spans[some], shared_ns[some], spans["is_first"][some], False)
 
         samples = Table(**samples, thread=self.activities.threads(samples.label))
         samples = samples[np.isin(samples.thread, threads) & (samples.time_ns >= first_ns)]
         at_ns = apart(samples.thread, samples.time_ns)
-        weights = samples.weight * (covered_by(laid, at_ns + 1) - covered_by(laid, at_ns))
+        weights = samples.weight * overlaps(laid, at_ns, at_ns + 1)
         keys, repeats = np.unique(samples.thread << 32 | samples.stack, return_inverse=True)
         for key, weight in zip(keys.tolist(), np.bincount(repeats, weights).tolist(), strict=True):
             self.weights[divmod(key, 1 << 32)] += int(weight)

@@ -9,7 +9,7 @@ import numpy as np
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.activity import waker_of
 from gatorpy.analysis.timeline.slices import Slices, TimeSlices
-from gatorpy.analysis.timeline.spans import counted, covered_by, own_lengths
+from gatorpy.analysis.timeline.spans import Spans, counted, overlaps, own_lengths
 from gatorpy.analysis.timeline.thread_events import NOTHING, ThreadEvent, sees_wakeups
 from gatorpy.analysis.timeline.thread_states import State, ThreadStates
 from gatorpy.analysis.totals.distributions import Distributions
@@ -38,13 +38,17 @@ class Rivals:
 
     def add(self, batch: Batch) -> None:
         reader, spans, closed = self._reader, self._states.closed, self._slices.closed()
-        waits = spans[(spans.state == State.RUNNABLE) & reader.selection.subject(spans.label)]
+        is_wait = (spans.state == State.RUNNABLE) & reader.selection.subject(spans.label)
+        waits, cpus = (
+            Spans(**spans[["start_ns", "end_ns"]][is_wait]),
+            spans.next_cpu[is_wait],
+        )
         for cpu, own in groups(closed.cpu):
             self._kept[cpu] = joined([self._kept.get(cpu, closed[:0]), closed[own]])
         for cpu, slices in self._kept.items():
-            if len(there := counted(waits[waits.next_cpu == cpu], reader.windows)):
+            if len(there := counted(waits[cpus == cpu], reader.windows)):
                 ran = counted(slices, reader.windows)
-                waited_ns = covered_by(there, ran.end_ns) - covered_by(there, ran.start_ns)
+                waited_ns = overlaps(there, ran.start_ns, ran.end_ns)
                 self.waited_ns.add(slices.label.clip(min=0), waited_ns)  # offline is as idle
             first = int((slices.end_ns < self._states.gaps.settled_ns).sum()) - _EARLIER_SLICES
             first = max(0, first, len(slices) - _MOST_SLICES)

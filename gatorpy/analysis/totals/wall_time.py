@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gatorpy.analysis.timeline.spans import Spans, covered_by, united
 from gatorpy.analysis.timeline.thread_states import State
 from gatorpy.arrays.table import Array, union
 
@@ -19,21 +20,17 @@ class WallTime:
 
     def add(self, starts_ns: Array, ends_ns: Array, states: Array, open_ns: Array) -> None:
         """Adds spans, in counted time. Later spans begin at one of `open_ns`, or after them all."""
-        times_ns = np.concatenate((starts_ns, ends_ns, open_ns, self._edges_ns))
-        # With the index, the sort is one that gains from each thread's times being in order.
-        edges_ns, _, places = np.unique(times_ns, return_index=True, return_inverse=True)
-        starts, ends, still_open, _ = np.split(
-            places, np.cumsum([len(starts_ns), len(ends_ns), len(open_ns)])
-        )
-        kept, count = union(still_open, [0, len(edges_ns) - 1]), len(edges_ns)
-        covered = []
+        order = np.argsort(starts_ns, kind="stable")  # which gains from each thread's order
+        spans, states = Spans(start_ns=starts_ns, end_ns=ends_ns)[order], states[order]
+        last_ns = int(ends_ns.max(initial=self._edges_ns[-1]))
+        kept_ns, covered = union(open_ns, [0, last_ns]), []
         for state, before_ns in enumerate(self._covered_ns):
-            some = states <= state
-            steps = np.bincount(starts[some], None, count) - np.bincount(ends[some], None, count)
-            cells_ns = np.diff(np.interp(edges_ns, self._edges_ns, before_ns))
-            cells_ns = np.where(np.cumsum(steps)[:-1] > 0, np.diff(edges_ns), cells_ns)
-            covered.append(np.append(0, np.cumsum(cells_ns))[kept])
-        self._edges_ns, self._covered_ns = edges_ns[kept], np.array(covered)
+            busy = united(spans[states <= state])
+            edges_ns = union(kept_ns, np.concatenate((self._edges_ns, busy.start_ns, busy.end_ns)))
+            old_ns = np.diff(np.interp(edges_ns, self._edges_ns, before_ns))
+            cells_ns = np.maximum(np.diff(covered_by(busy, edges_ns)), old_ns)
+            covered.append(np.append(0, np.cumsum(cells_ns))[edges_ns.searchsorted(kept_ns)])
+        self._edges_ns, self._covered_ns = kept_ns, np.array(covered)
 
     @property
     def life_ns(self) -> int:

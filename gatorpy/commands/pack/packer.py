@@ -9,7 +9,7 @@ from itertools import chain
 import msgpack
 import numpy as np
 
-from gatorpy.arrays.table import Array, Table, distinct, groups, joined, ragged
+from gatorpy.arrays.table import Array, Table, among, distinct, groups, joined
 from gatorpy.commands.pack.time_cut import TimeCut
 from gatorpy.commands.pack.trimming import Needs
 from gatorpy.commands.pack.workload_cut import WorkloadCut
@@ -23,7 +23,7 @@ from gatorpy.formats.stream.ticks import FLAGS_AT, TickFlag
 from gatorpy.read.batches import Batch
 from gatorpy.read.filters import Filters, ShownFrames
 from gatorpy.read.reader import BATCH_BYTES, Reader
-from gatorpy.read.records import decode_samples, record_words
+from gatorpy.read.records import decode_samples, record_words, runs_at
 from gatorpy.read.samples import Depth
 from gatorpy.read.spaces import PYTHON
 from gatorpy.read.tables import Records, Samples
@@ -241,16 +241,16 @@ class Packer:
             if frame:
                 yield frame
 
-    def _pieces(self, batch: Batch, is_kept: Array) -> tuple[Array, Array, Array]:
+    def _pieces(self, batch: Batch, is_kept: Array) -> tuple[Array, Array, Array, Array]:
         """Words, and for each record the starts and lengths of the five runs of them that it is:
         what comes before its chain, the chain's length, the chain, and what is kept on either
-        side of the copy of the stack."""
+        side of the copy of the stack. Last comes each record's whole length."""
         block, names = batch.block, ["row", "event", "stack", "chain_length"]
         parts, chains, restated = list[Table](), batch.chains[:0], list[int]()
         decoded = batch.sleeps(), batch.wakers(), batch.event_samples()
         for some, words in ((batch.samples, batch.chains), *decoded):
             # In a perf.data, a sample of the profile can be a sleep or a wake-up too.
-            some = some[~np.isin(some.row, batch.samples.row)] if parts and len(some) else some
+            some = some[~among(some.row, batch.samples.row)] if parts and len(some) else some
             parts.append(Table(**some[names], chain_start=some.chain_start + len(chains)))
             chains = np.append(chains, words)
         samples = joined(parts)
@@ -286,7 +286,8 @@ class Packer:
                 (at[Sample.REGS_INTR], ends[rows, 0]),
             ]
             starts[rows], ends[rows] = np.array(runs).transpose(1, 2, 0)
-        return pool, starts, ends - starts
+        ends -= starts
+        return pool, starts, ends, np.einsum("ij->i", ends)  # faster than `sum`, along so few
 
     def _need_names(self, stacks: Array) -> None:
         interned = self._reader.stacks
@@ -320,12 +321,15 @@ class Packer:
         return np.concatenate(parts), rows
 
 
-def _data(records: Records, pool: Array, starts: Array, counts: Array) -> Iterator[Body]:
+def _data(
+    records: Records, pool: Array, starts: Array, counts: Array, totals: Array
+) -> Iterator[Body]:
     for cpu, ring, indices in _rings(records):
         rows = records.row[indices]
-        sizes = counts[rows].sum(axis=1)
+        sizes = totals[rows]
         for _, some in groups(np.cumsum(sizes) // _WORDS_IN_A_FRAME):
-            words = pool[ragged(starts[rows[some]].ravel(), counts[rows[some]].ravel())]
+            places, lengths = (one.take(rows[some], 0).ravel() for one in (starts, counts))
+            words = runs_at(pool, places[real := np.flatnonzero(lengths)], lengths[real])
             headers = np.cumsum(sizes[some]) - sizes[some]
             words[headers] &= (_U(1) << _SIZE_SHIFT) - _U(1)
             words[headers] |= sizes[some].astype(_U) << _SIZE_SHIFT
