@@ -10,6 +10,7 @@ import pytest
 from tests.board.running import record, with_own_binaries
 from tests.support import needs
 from tests.support.repeats import stacks_either_way
+from tests.support.stacks import plain_bytes
 
 SOURCE = Path(__file__).parent / "programs/phases.c"
 LOADERS = {
@@ -85,7 +86,9 @@ def test_the_boards_own_stripped_programs_have_whole_stacks(request, board, user
     work = "sort -R /run/numbers | sha256sum; python3 -c 'sorted(map(str, range(400000)))'"
     before = "seq 30000 > /run/numbers; echo 3 > /proc/sys/kernel/perf_event_paranoid"
     (guest.dir / "work.sh").write_text(work)
-    recorded = record(guest, "-- sh work.sh", before=before, user=user)
+    secret = "".join(map(str, range(200)))  # more than the vector registers that a call can save
+    recorded = record(guest, "-- sh work.sh", f"env SECRET={secret}", before=before, user=user)
+    assert secret.encode() not in plain_bytes(recorded.path.read_bytes())
     capture = with_own_binaries(guest, recorded)
     for name in ("sort", "python3"):
         report = capture.filtered(comm=name).report()
