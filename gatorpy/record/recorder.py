@@ -144,7 +144,10 @@ class Recorder:
         # On an idle machine, most of a recording's cost is that of waking up.
         is_always_on = options.rotation and options.rotation.interval_s >= _ALWAYS_ON_S
         is_lazy = bool(is_always_on and not self.pass_s)
-        self.drain_s = _LAZY_PASS_S if is_lazy else self.pass_s
+        # On one CPU each pass stops the workload, and nothing waits for a plain file's.
+        is_plain = self.serving.destination.is_file and not (options.flight or options.max_bytes)
+        is_spared = is_plain and own_process.has_one_cpu()
+        self.drain_s = self.pass_s or (_LAZY_PASS_S if is_lazy or is_spared else None)
         self.laziness = _LAZINESS if is_lazy else 1  # how many times less often the rest is polled
         self._console, self._is_flight = console, bool(options.flight)
 

@@ -130,6 +130,19 @@ def test_stacks_that_can_come_in_bursts_are_drained_early(root_cli, flags):
 
 
 @pytest.mark.slow
+def test_on_one_cpu_a_file_is_written_less_often_but_still_as_the_workload_runs(root_cli):
+    pinned = root_cli.under("taskset", "-c", min(os.sched_getaffinity(0)))
+    capture = root_cli.folder / "capture.gpy"
+    with pinned.start("record", "--raw", "--", "cat", stdin=PIPE) as recorder:
+        wait_for(lambda: capture.exists() and capture.read_bytes().count(b"\xa5flush") > 4)
+        finish(recorder)
+    frames = watching.frames(capture)
+    times_ns = [body["time_ns"] for kind, body in frames if kind in ("clock", "trailer")]
+    flushes = [kind for kind, _ in frames if kind == "flush"]
+    assert len(flushes) <= (max(times_ns) - min(times_ns)) / 0.8e9 + 2
+
+
+@pytest.mark.slow
 def test_recording_mounts_nothing(root_cli):
     script = "cat /proc/self/mounts"
     before = root_cli.run("sh", "-c", f"{script} | grep -c tracefs", status=None).stdout

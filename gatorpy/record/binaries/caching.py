@@ -60,10 +60,10 @@ class BinaryCache:
         self._bound = cache.bound_bytes()
         self._lock = threading.Condition()
         self._offered: dict[tuple[str, str, int], bool] = {}  # whether as the workload's
-        # Small files and large, each with a thread while it has work, so that a program that is
-        # about to be rebuilt never waits behind a browser.
+        # Small files and large, each with a thread, so that a program that is about to be rebuilt
+        # never waits behind a browser. The threads stay, since a start or an exit wakes the drain.
         self._lanes: tuple[list[tuple[bool, int, int, _Copy]], ...] = ([], [])
-        self._is_busy = [False, False]
+        self._has_thread, self._is_finishing = [False, False], False
         self._order = itertools.count()
         self._descriptors: int | None = None  # that may yet be held
         self._used_bytes = {True: 0, False: 0}  # the workload's, and others'
@@ -80,7 +80,9 @@ class BinaryCache:
     def finish(self) -> None:
         self._others_end_s = time.monotonic() + _OTHERS_GRACE_S
         with self._lock:
-            self._lock.wait_for(lambda: not any(self._is_busy))
+            self._is_finishing = True
+            self._lock.notify_all()
+            self._lock.wait_for(lambda: not any(self._has_thread))
 
     def tell(self, notices: Notices) -> None:
         asked = os.environ.get("GATORPY_CACHE_SIZE", "")
@@ -136,10 +138,11 @@ class BinaryCache:
             # The newest is the likeliest to be rebuilt.
             rank = (not copy.is_workloads, -version.mtime_ns, next(self._order))
             heapq.heappush(self._lanes[lane], (*rank, copy))
-            if not self._is_busy[lane]:
+            self._lock.notify_all()
+            if not self._has_thread[lane]:
                 try:
                     threading.Thread(target=self._work, args=(lane,), daemon=True).start()
-                    self._is_busy[lane] = True
+                    self._has_thread[lane] = True
                 except RuntimeError as failure:
                     self._note(copy, str(failure))
 
@@ -166,9 +169,10 @@ class BinaryCache:
 
     def _next(self, lane: int) -> _Copy | None:
         with self._lock:
+            self._lock.wait_for(lambda: self._lanes[lane] or self._is_finishing)
             if self._lanes[lane]:
                 return heapq.heappop(self._lanes[lane])[-1]
-            self._is_busy[lane] = False
+            self._has_thread[lane] = False
             self._lock.notify_all()
             return None
 
