@@ -214,9 +214,9 @@ class StackCopies:
             is_placed = copied >= min(depth, room)  # or else it stopped at an untouched page
             copied = min(copied, depth + 7) if depth else copied
         else:
-            copied = below_environment(copy)
             depth, is_placed = copied + (copied == room), False
-        if not is_placed and copied and self.sizes.are_ours and len(self._unplaced) < _MOST_THREADS:
+            copied = below_environment(copy)
+        if not is_placed and copy and self.sizes.are_ours and len(self._unplaced) < _MOST_THREADS:
             self._unplaced.setdefault(pid, {})[tid] = sp
             self._has_unplaced.set()
         if depth > demand.deepest:

@@ -86,8 +86,8 @@ def stalled(tmp_path_factory, program):
     the last one ends it."""
     needs.perf_event(as_root=os.geteuid() == 0)
     folder = tmp_path_factory.mktemp("stalled")
-    # Each copy of the stack has the environment above it, which makes the samples large.
-    cli = Cli(folder, os.geteuid() == 0).with_env(GATORPY_TOKEN=TOKEN, BULK="x" * 16384)
+    cli = Cli(folder, os.geteuid() == 0).with_env(GATORPY_TOKEN=TOKEN)
+    napper = program("napper", "-DFRAME_BYTES=16384")  # which makes the samples large
     script = 'env > env; cat /proc/$PPID/environ >> env; "$0" 500 10; while echo; read more;'
     script += ' [ "$more" ]; do "$0" 100 10; done; "$0" 99999 10; :'
     bulky = (
@@ -102,7 +102,7 @@ def stalled(tmp_path_factory, program):
         "-o",
         "capture.gpy",
     )
-    words = ("record", *bulky, "--listen", "tcp:0", "--", "sh", "-c", script, program("napper"))
+    words = ("record", *bulky, "--listen", "tcp:0", "--", "sh", "-c", script, napper)
     with cli.start(*words, stdin=PIPE) as recorder, ExitStack() as stack:
         address = announced(recorder)
         place = ("127.0.0.1", int(address.removeprefix("tcp:127.0.0.1:")))
