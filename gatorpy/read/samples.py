@@ -190,7 +190,9 @@ class SampleDecoder:
     def _repeat_still_stacks(self, samples: Samples) -> None:
         """A thread that has not run is not stopped again, and is where it last was."""
         is_still = samples.flags & TickFlag.STILL != 0
-        fresh, still = samples[["tid", "row", "ip", "stack"]][~is_still], np.flatnonzero(is_still)
+        # It repeats a tick. A late one can be dated before a sample that came between ticks.
+        is_fresh = ~is_still & ((samples.wall_ns != 0) | (samples.weight == 0))
+        fresh, still = samples[["tid", "row", "ip", "stack"]][is_fresh], np.flatnonzero(is_still)
         last = self._last_stacks
         tids, stacks = np.append(last.tid, fresh.tid), np.append(last.stack, fresh.stack)
         ips = np.append(last.ip.astype(np.uint64), fresh.ip)

@@ -45,6 +45,12 @@ def test_off_cpu_has_the_waiting_by_stack_and_call_and_a_still_thread_keeps_its_
     assert (caller["self_pct"], caller["total_pct"]) == (0, 75)
 
 
+def test_a_still_thread_repeats_its_last_tick_and_not_a_sample_between_ticks(made):
+    made.tick(12, 11, 0x50, 0x303, cpu_ms=1, wall_ms=0)  # taken before the late tick at 11 was
+    longest = report(made, off_cpu=True)["waits"][0]
+    assert (longest["blocked_s"], longest["stack"][:2]) == (0.03, ["app+0x40", "app+0x203"])
+
+
 def test_wall_has_both(made):
     caller = report(made, wall=True)["rows"]["app+0x103"]
     assert (caller["running_s"], caller["blocked_s"]) == (0.017, 0.01)  # with two waits for a CPU
