@@ -41,17 +41,21 @@ class CfiRows:
         # Rows share a dict of registers, so a change makes a new one.
         self._cfa, self._registers = common.first_row
         self._remembered: list[_Row] = []
-        data, end, starts, rows = program.data, program.end, self._starts, self._rows
-        while program.at < end:
-            code = data[program.at]
-            program.at += 1
+        data, at, end = program.data, program.at, program.end
+        starts, rows, factor = self._starts, self._rows, common.code_factor
+        while at < end:
+            code = data[at]
+            at += 1
             if code >> 6 == 1:  # these two are most of a program
                 rows.append((self._cfa, self._registers))
-                starts.append(starts[-1] + (code & 0x3F) * common.code_factor)
-            elif code == 0x0E:
-                self._cfa = self._cfa[0], program.leb(), None
+                starts.append(starts[-1] + (code & 0x3F) * factor)
+            elif code == 0x0E and at < end and data[at] < 0x80:
+                self._cfa = self._cfa[0], data[at], None
+                at += 1
             elif code:
+                program.at = at
                 self._run(code, program)
+                at = program.at
         self.last = (self._cfa, self._registers)
         self._rows.append(self.last)
 
@@ -69,18 +73,18 @@ class CfiRows:
             self._restore(code & 0x3F)
         elif code >= 0x80:
             self._set(code & 0x3F, program.leb() * common.data_factor)
-        elif code in (0x0C, 0x0D, 0x0F, 0x12, 0x13):
-            self._define_cfa(code, program)
-        elif code == 0x01:
-            self._advance(program.pointer(common.encoding))
-        elif code <= 0x04:
-            self._advance(self._starts[-1] + program.fixed(1 << code - 2) * common.code_factor)
         elif code == 0x0A:
             self._remembered.append((self._cfa, self._registers))
         elif code == 0x0B:
             if not self._remembered:
                 raise DamagedTable("an entry restores a state that it never saved")
             self._cfa, self._registers = self._remembered.pop()
+        elif code == 0x01:
+            self._advance(program.pointer(common.encoding))
+        elif code <= 0x04:
+            self._advance(self._starts[-1] + program.fixed(1 << code - 2) * common.code_factor)
+        elif code in (0x0C, 0x0D, 0x0E, 0x0F, 0x12, 0x13):
+            self._define_cfa(code, program)
         elif code == 0x2E:  # the size of the arguments
             program.leb()
         elif code not in (0x2C, 0x2D):  # negate_ra_state: signed or not, addresses are stripped
@@ -93,7 +97,7 @@ class CfiRows:
             return
         if code in (0x0C, 0x0D, 0x12):
             register = program.leb()
-        if code == 0x0C:
+        if code in (0x0C, 0x0E):
             offset = program.leb()
         elif code != 0x0D:
             offset = program.leb(signed=True) * self._common.data_factor

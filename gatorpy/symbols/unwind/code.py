@@ -6,9 +6,10 @@ from typing import Protocol
 
 from gatorpy.arrays.table import Array
 
-_PAGE, _OVERLAP = 64 << 10, 64
+# A read ends with its segment. So code that begins within a large page is kept in small ones.
+_PAGE_SIZES, _OVERLAP = (64 << 10, 4 << 10), 64
 _PAGES_KEPT, _PAGES_KEPT_ALONE = 512, 4
-Pages = dict[tuple[object, int], bytes]
+Pages = dict[tuple[object, int, int], bytes]
 
 
 class Code(Protocol):
@@ -52,13 +53,15 @@ class PagedCode:
     def read(self, address: int, size: int) -> bytes:
         if address < 0:
             return b""
-        number, at = divmod(address, _PAGE)
-        if (page := self._pages.get(key := (self._code, number))) is None:
-            if len(self._pages) >= self._room:
-                del self._pages[next(iter(self._pages))]
-            page = self._pages[key] = self._code.read(number * _PAGE, _PAGE + _OVERLAP)
-        data = page[at : at + size]
-        return data if len(data) == size else self._code.read(address, size)
+        for page_bytes in _PAGE_SIZES:
+            at = address % page_bytes
+            if (page := self._pages.get(key := (self._code, address - at, page_bytes))) is None:
+                if len(self._pages) >= self._room:
+                    del self._pages[next(iter(self._pages))]
+                page = self._pages[key] = self._code.read(address - at, page_bytes + _OVERLAP)
+            if len(data := page[at : at + size]) == size:
+                return data
+        return self._code.read(address, size)
 
 
 def read_before(code: Code, address: int, size: int) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from gatorpy.symbols.unwind.code import Code, read_before
@@ -292,8 +292,8 @@ def _expression(value: Value) -> Expression:
     return register_plus(value.base, value.offset)
 
 
-def _at_return(before: bytes, after: bytes) -> re.Pattern[bytes]:
-    return re.compile(rb"(?s).{%d}(?<=%b)(?:%b)" % (_AROUND, before, after))
+def _at_return(before: bytes, after: bytes) -> bytes:
+    return rb"(?<=%b)(?:%b)" % (before, after)
 
 
 # How clone calls a new thread's function: glibc's on ARM, and musl's, which then makes an exit.
@@ -326,7 +326,12 @@ def looks_like_starter(code: Code, machine: Architecture, return_address: int) -
     return _matches(code, _STARTERS.get(machine, []), return_address)
 
 
-def _matches(code: Code, patterns: list[re.Pattern[bytes]], address: int) -> bool:
+def _matches(code: Code, patterns: list[bytes], address: int) -> bool:
     if len(around := code.read(address - _AROUND, 2 * _AROUND)) < 2 * _AROUND:  # at a segment's end
         around = read_before(code, address, _AROUND) + code.read(address, _AROUND)
-    return any(pattern.match(around) for pattern in patterns)
+    return bool(patterns and _any_of(*patterns).match(around, _AROUND))
+
+
+@cache
+def _any_of(*patterns: bytes) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(patterns), re.DOTALL)
