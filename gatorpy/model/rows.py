@@ -3,8 +3,7 @@
 None stands for a value that was not measured.
 """
 
-from __future__ import annotations
-
+# Its annotations are not postponed, since TypedDict would compile each of them from its text.
 from typing import Any, TypedDict
 
 from gatorpy.formats.ids import Pid

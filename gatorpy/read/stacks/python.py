@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,8 +27,10 @@ from gatorpy.formats.stream.python_frames import (
 from gatorpy.read.python_code import PythonCode, PythonProcess, Segment
 from gatorpy.read.stacks.eval_loop import SLOTS, EvalLoop
 from gatorpy.read.stacks.lookup import Lookup
-from gatorpy.symbols.unwind.frames import Frames
 from gatorpy.symbols.unwind.threads import Locate, Walks
+
+if TYPE_CHECKING:
+    from gatorpy.symbols.unwind.frames import Frames
 
 _U = np.uint64
 _MANY_SAMPLES = 200

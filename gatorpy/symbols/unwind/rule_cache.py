@@ -15,6 +15,7 @@ from gatorpy.symbols.unwind.expressions import LOAD, register_plus
 from gatorpy.symbols.unwind.machines import ARM, Architecture
 from gatorpy.symbols.unwind.rule import NO_RULE, Arrival, Basis, Rule, frame_pointer_rule
 from gatorpy.symbols.unwind.signals import ARM_RULES
+from gatorpy.symbols.unwind.threads import Link
 
 if TYPE_CHECKING:
     from gatorpy.symbols.unwind.finder import RuleFinder
@@ -61,6 +62,13 @@ class RuleCache:
             rows[new] = self._places.find(keys[new])
         answers[seen] = self._answers[rows]
         return answers >> 2, answers & 3
+
+    def links(self, rules: Array) -> Array:
+        basis, links = self.basis[rules], np.full(len(rules), Link.UNKNOWN)
+        links[(basis == Basis.TABLE) | (basis == Basis.SIGNAL)] = Link.BROKEN
+        links[(basis == Basis.TABLE) & self.keeps_chain[rules]] = Link.KEPT
+        links[basis == Basis.ROOT] = Link.ROOT
+        return links
 
     def heights(self, places: Array) -> Array:
         """How far above the stack pointer a register points, or -1 where that is not fixed.

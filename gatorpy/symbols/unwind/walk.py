@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gatorpy.arrays.table import Array
-from gatorpy.symbols.unwind.climb import Climb
 from gatorpy.symbols.unwind.code import Code
-from gatorpy.symbols.unwind.frames import Frames
-from gatorpy.symbols.unwind.machines import (
-    Architecture,
-    abi_of,
-    strip_authentication,
-)
-from gatorpy.symbols.unwind.rule import Basis
-from gatorpy.symbols.unwind.rule_cache import RuleCache
+from gatorpy.symbols.unwind.machines import Architecture, abi_of, strip_authentication
 from gatorpy.symbols.unwind.threads import Ending, Footprints, Link, Locate, Method, Threads, Walks
+
+if TYPE_CHECKING:  # a packed capture is read without them
+    from gatorpy.symbols.unwind.frames import Frames
+    from gatorpy.symbols.unwind.rule_cache import RuleCache
 
 __all__ = [
     "Code",
@@ -32,7 +29,7 @@ __all__ = [
 
 
 # Is shown each round's frames: their depth, threads, addresses, and whether each was interrupted.
-Observe = Callable[[Frames, int, Array, Array, Array], None]
+Observe = Callable[["Frames", int, Array, Array, Array], None]
 
 
 class Unwinder:
@@ -54,6 +51,9 @@ class Unwinder:
     ) -> Walks:
         """Unwinds the threads. Without a known machine and its pc, each stack is one frame at
         address 0, and cut."""
+        from gatorpy.symbols.unwind.climb import Climb
+        from gatorpy.symbols.unwind.frames import Frames
+
         count = len(threads.registers)
         abi = abi_of(threads.machine, threads.is_32_bit)
         if not abi or not any(threads.mask >> b & 1 for b, n in abi[1].items() if n == abi[0].pc):
@@ -107,10 +107,7 @@ class Unwinder:
             interrupted = no if interrupted is None else interrupted
             places = offsets + (~interrupted).astype(offsets.dtype)
             rules, _ = cache.look_up(binaries, places, interrupted, no)
-            basis = cache.basis[rules]
-            links[(basis == Basis.TABLE) | (basis == Basis.SIGNAL)] = Link.BROKEN
-            links[(basis == Basis.TABLE) & cache.keeps_chain[rules]] = Link.KEPT
-            links[basis == Basis.ROOT] = Link.ROOT
+            links = cache.links(rules)
         return links
 
     def look_like_starters(self, machine: str, binary: int, offsets: Array) -> list[bool]:
@@ -136,5 +133,7 @@ class Unwinder:
 
     def _cache(self, machine: Architecture) -> RuleCache:
         if machine not in self._rule_caches:
+            from gatorpy.symbols.unwind.rule_cache import RuleCache
+
             self._rule_caches[machine] = RuleCache(machine, self._code_of, self.damaged)
         return self._rule_caches[machine]
