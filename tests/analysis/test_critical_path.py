@@ -100,6 +100,73 @@ def test_work_that_nobody_waited_for_is_not_on_the_path():
     assert row["waits"][0]["waker_name"] == "[interrupt]"
 
 
+def beside_a_helper(naps, held):
+    """The app works on CPU 0 from start to end, but for one wait for the worker's lock. A timer
+    ends each of the worker's naps, which are given as their starts and ends."""
+    made = Traced((0, 1), length=100)
+    made.header["starts_late"] = True
+    made.running({0: [10], 1: [11]})
+    for start, end in naps:
+        made.sleep(start, 11, 0, NAP, cpu=1)
+        made.wake(end, 11, cpu=1, in_interrupt=True)
+        made.switch(end, 0, 11, cpu=1)
+    made.sleep(held[0], 10, 0, READ)
+    made.wake(held[1], 10, by=11, cpu=1)
+    made.switch(held[1] + 0.1, 0, 10)
+    made.sleep(held[1] + 1, 11, 0, NAP, cpu=1)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("naps", "held", "expected"),
+    [
+        ([(3, 80)], (81, 82), {"app": 98, "worker": 2}),
+        # The third nap from the end makes them ten times as long as the wait.
+        ([(n, n + 4) for n in range(6, 80, 5)], (81, 82), {"app": 88, "worker": 12}),
+        # Brief ones add up too. There is a look after each four, and the sixth finds enough.
+        (
+            [(n / 2, n / 2 + 0.25) for n in range(6, 160)],
+            (81, 81.5),
+            {"app": 86.75, "worker": 13.25},
+        ),
+        ([(3, 80)], (81, 90), {"app": 10, "worker": 90}),  # it lost much by that nap
+        ([(3, 80)], (79, 82), {"app": 18, "worker": 82}),  # it was waiting for the timer itself
+    ],
+)
+def test_a_moments_wait_for_a_lock_does_not_blame_its_holders_sleep(naps, held, expected):
+    assert path(beside_a_helper(naps, held)) == expected
+
+
+def test_a_path_does_not_return_to_the_child_that_it_came_from():
+    made = Traced(length=100)
+    made.header["starts_late"] = True
+    made.running({0: [10]})
+    made.sleep(3, 10, 0, NAP)
+    made.wake(80, 10, in_interrupt=True)
+    made.switch(80, 0, 10)
+    made.fork(81, 10, 12)
+    made.sleep(82, 10, 12, READ)
+    report = read(made, lambda capture: capture.critical_path())
+    assert {row["tid"]: round(row["path_s"] * 1e3) for row in report["rows"]} == {10: 81, 12: 19}
+
+
+def test_a_path_does_not_return_to_a_thread_before_its_birth():
+    made = Traced((0, 1), length=100)
+    made.header["starts_late"] = True
+    made.running({0: [10], 1: [11]})
+    made.sleep(3, 11, 0, NAP, cpu=1)
+    made.wake(80, 11, cpu=1, in_interrupt=True)
+    made.switch(80, 0, 11, cpu=1)
+    made.fork(81, 10, 12)
+    made.sleep(81, 10, 12, READ)
+    made.sleep(82, 12, 0, READ)
+    made.wake(83, 12, by=11, cpu=1)
+    made.switch(83.1, 0, 12)
+    made.sleep(84, 11, 0, NAP, cpu=1)
+    report = read(made, lambda capture: capture.critical_path())
+    assert {row["tid"]: round(row["path_s"] * 1e3) for row in report["rows"]} == {11: 83, 12: 17}
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [({}, "app 0.10 s (blocked)"), ({"tracepoints": False}, "app 0.10 s (blocked, waker unknown)")],

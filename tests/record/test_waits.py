@@ -96,6 +96,16 @@ def test_a_pipeline_blames_its_slow_stage(root_cli):
     assert report["rows"][0]["path_s"] > 0.8 * report["duration_s"]
 
 
+def test_a_helper_that_holds_a_lock_for_a_moment_is_not_blamed(root_cli, program):
+    root_cli("record", "--", program("heartbeat"))
+    threads = {row["name"]: row for row in root_cli.rows("thread")}
+    path = {row["name"]: row for row in root_cli.json("report", "--critical-path")["rows"]}
+    assert threads["helper"]["blocked_s"] > 0.99
+    assert "helper" in {wait["waker_name"] for wait in path["heartbeat"]["waits"]}
+    # On a busy machine the moment can be long, and then the sleep did hold it up.
+    assert path["helper"]["blocked_s"] < 0.5 or threads["heartbeat"]["blocked_s"] >= 0.1
+
+
 def test_a_sender_on_loopback_is_the_waker_and_a_timer_is_named(root_cli, program):
     root_cli("record", "--", program("ping"), 50, "tcp")
     waits = Counter(

@@ -13,7 +13,7 @@ import numpy as np
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.activity import Activities, Activity
-from gatorpy.analysis.timeline.chains import NOBODY, Stretches, follow, hops_of, last_awake
+from gatorpy.analysis.timeline.chains import NOBODY, Stretches, Waiters, follow, last_awake
 from gatorpy.analysis.timeline.spans import FOREVER, Spans, overlaps
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
@@ -96,6 +96,7 @@ class CriticalPath:
         )
         ends, later = self._ends(), Activity.of_rows()[_KEPT]
         self.total_ns = int((ends.end_ns - ends.start_ns).sum())
+        waiters = [Waiters() for _ in range(len(ends))]
         for floor_ns, own, samples in reversed(self._windows):
             spans = Activity(**joined([own, later]))
             later = spans[_KEPT][spans.start_ns <= floor_ns]
@@ -105,10 +106,11 @@ class CriticalPath:
                 ends.thread[unchosen] = last_awake(
                     spans[may_end[spans.label]], ends.end_ns[unchosen]
                 )
-            hops = hops_of(spans, threads[spans.waker.clip(min=NOTHING)])
+            wakers = threads[spans.waker.clip(min=NOTHING)]
             here = ends[some].replace(start_ns=ends.start_ns[some].clip(min=floor_ns))
-            paths, taken, counts = follow(hops, here)
-            self._note_waits(spans[taken], np.repeat(ends.start_ns[some], counts))
+            paths, taken, counts = follow(spans, wakers, here, [waiters[n] for n in some.tolist()])
+            since_ns = np.repeat(ends.start_ns[some], counts)
+            self._note_waits(spans[taken[taken >= 0]], since_ns[taken >= 0])
             ends.thread[some] = paths.thread[np.cumsum(counts + 1) - 1]
             ends.end_ns[some] = floor_ns
             going_on = ends.thread[some[ends.start_ns[some] < floor_ns]]
