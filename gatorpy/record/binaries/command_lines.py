@@ -12,6 +12,7 @@ from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux import processes
 from gatorpy.linux.clocks import now_ns
 from gatorpy.record.binaries.files import Files
+from gatorpy.record.runtimes import node
 from gatorpy.record.writer import Writer
 
 _TRIES, _REST_S = 4, 0.0002
@@ -20,7 +21,7 @@ _SOON_NS = 100_000_000  # no pid is used again so soon
 
 def write_command(writer: Writer, time_ns: int, pid: int, argv: list[bytes]) -> bool:
     if argv:
-        writer.put(Kind.COMMAND, {"time_ns": time_ns, "pid": pid, "argv": argv})
+        writer.put(Kind.COMMAND, {"time_ns": time_ns, "pid": pid, "argv": node.as_typed(argv)})
     return bool(argv)
 
 

@@ -48,6 +48,12 @@ def has_options(argv: list[bytes]) -> bool:
     return os.fsencode(_OPTIONS[1]) in argv
 
 
+def as_typed(argv: list[bytes]) -> list[bytes]:
+    """Takes our options, and the file that they load, out of a command line."""
+    ours = list(map(os.fsencode, _OPTIONS))
+    return argv[:1] + argv[len(ours) + 2 :] if argv[1 : len(ours) + 1] == ours else argv
+
+
 def _node_argv(command: Command) -> tuple[str, ...] | None:
     """Returns Node's path, and the arguments that it would get."""
     if gains_privilege(os.fsencode(command.path)) or not os.access("/tmp", os.W_OK):

@@ -46,6 +46,7 @@ def test_nodes_reused_addresses_have_the_names_of_their_time(each_cli, engine):
     assert "--no-jit" in said
     assert named_share(each_cli) > 0.9
     assert not left_behind(each_cli)
+    assert [row["argv"] for row in each_cli.rows("process")] == [list(map(str, node))]
     events = gatorpy.open(each_cli.folder / "capture.gpy").events()
     leaves = (event["stack"][0] for event in events if event["type"] == "sample")
     order = [int(found[1]) for leaf in leaves if (found := re.search(r"hot(\d+)", leaf))]
