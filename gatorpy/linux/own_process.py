@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import resource
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gatorpy.linux.files import kernel_setting, list_directory, read_bytes
+from gatorpy.linux.files import kernel_setting, list_directory, read_bytes, read_text
 from gatorpy.linux.processes import proc_is_ours, status_field
 from gatorpy.linux.syscalls import syscall
 
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_LOCAL_FILE_SYSTEM = r"ext[234]|xfs|btrfs|f2fs|zfs|ubifs|squashfs|erofs|overlay|tmpfs|rootfs"
 _KEEP_DISPOSITIONS = [
     "sh",
     "dash",
@@ -115,6 +117,24 @@ def raise_soft_limits() -> None:
 
 def free_descriptors() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(list_directory("/proc/self/fd"))
+
+
+def can_hold_unnoticed(fd: int) -> bool:
+    """An open file keeps its mount busy, which our root and working folder are anyway. On NFS or
+    FUSE it also keeps a name after it is deleted."""
+    pinned = set()
+    for path in ("/", "."):
+        with suppress(OSError):
+            pinned.add(_mount_of(folder := os.open(path, os.O_PATH)))
+            os.close(folder)
+    mount = _mount_of(fd)
+    kind = re.search(rf"(?m)^{mount} .*? - (\S+)", read_text("/proc/self/mountinfo"))
+    return bool(mount in pinned and kind and re.fullmatch(_LOCAL_FILE_SYSTEM, kind[1]))
+
+
+def _mount_of(fd: int) -> int | None:
+    found = re.search(r"(?m)^mnt_id:\s*(\d+)", read_text(f"/proc/self/fdinfo/{fd}"))
+    return int(found[1]) if found else None
 
 
 def lockable_bytes(online_cpus: int) -> int | None:

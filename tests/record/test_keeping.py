@@ -3,7 +3,10 @@
 import os
 import pwd
 import shutil
+import tempfile
+import time
 from collections import Counter
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -12,6 +15,7 @@ from gatorpy.linux.executables import FoundFile, Identity, Version
 from gatorpy.record.binaries import caching
 from gatorpy.record.notices import Notices
 from tests.support import needs
+from tests.support.cli import wait_for
 
 pytestmark = pytest.mark.slow
 NO_ID = "-Wl,--build-id=none"
@@ -146,14 +150,50 @@ def test_a_cache_that_is_too_small_or_unusable_costs_one_notice(cli, build):
     assert "'lots'" in said
 
 
+def offer(binaries, path, is_workloads=True):
+    version = Version.of(path.stat())
+    identity = Identity(None, version.size, version.mtime_ns)
+    found = FoundFile(bytes(path), b"", version, identity, is_elf=True, is_hidden=not is_workloads)
+    binaries.offer(bytes(path), found, is_workloads)
+
+
+@pytest.mark.parametrize(
+    ("age_days", "is_elsewhere", "is_endless", "waits"),
+    [
+        (2, False, False, True),
+        (0.5, False, False, False),
+        (2, True, False, False),
+        (2, False, True, False),
+    ],
+)
+def test_a_large_old_program_is_copied_only_at_the_end_if_holding_it_does_no_harm(
+    monkeypatch, tmp_path, age_days, is_elsewhere, is_endless, waits
+):
+    monkeypatch.setenv("GATORPY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    (binaries := caching.BinaryCache()).is_endless = is_endless
+
+    def is_kept(size):
+        return any(tmp_path.glob(f"cache/kept/binary*.{size}"))
+
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if is_elsewhere else tmp_path) as folder:
+        old, other = Path(folder, "old"), Path(folder, "other")
+        old.write_bytes(bytes(9_000_000))
+        os.utime(old, (time.time() - age_days * 24 * 3600,) * 2)
+        other.write_bytes(bytes(9_000_001))
+        offer(binaries, old)
+        offer(binaries, other, is_workloads=False)  # which comes last in the queue
+        wait_for(lambda: is_kept(9_000_001))
+        assert is_kept(9_000_000) != waits
+    binaries.finish()
+    assert is_kept(9_000_000)
+
+
 def offer_new_programs(binaries, folder, numbers):
     """Each is 1,000 bytes of its own number. Returns the numbers that the cache then has."""
     for number in numbers:
         (path := folder / f"new{number}").write_bytes(bytes([number]) * 1000)
-        version = Version.of(path.stat())
-        identity = Identity(None, version.size, version.mtime_ns)
-        found = FoundFile(bytes(path), b"", version, identity, is_elf=True, is_hidden=False)
-        binaries.offer(bytes(path), found, is_workloads=True)
+        offer(binaries, path)
         binaries.finish()
     return {copy.read_bytes()[0] for copy in (folder / "cache/kept").iterdir()}
 

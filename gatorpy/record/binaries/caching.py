@@ -1,7 +1,8 @@
 """Copies executables into the cache, so that a capture keeps its names after a rebuild.
 
 The workload's are kept, and any that only their own process can reach. They are copied and never
-linked, since `cp new old` rewrites a file in place.
+linked, since `cp new old` rewrites a file in place. To copy a large one would take the disk and a
+CPU from the workload as it starts, so one that is unlikely to change waits for the end.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ from gatorpy.text.words import count_of, decode_name, format_size, printable
 
 _CHUNK_BYTES = 1 << 20
 _SMALL_BYTES = 8 << 20
+_SETTLED_S = 24 * 3600  # since it was built
 _SPARE_DISK_BYTES = 32 << 20  # the capture may be on the same disk, and matters more
 _MOST_DESCRIPTORS = 256
 _OTHERS_SHARE = 0.5  # of the cache, for processes outside the workload
@@ -63,6 +65,7 @@ class BinaryCache:
         # Small files and large, each with a thread, so that a program that is about to be rebuilt
         # never waits behind a browser. The threads stay, since a start or an exit wakes the drain.
         self._lanes: tuple[list[tuple[bool, int, int, _Copy]], ...] = ([], [])
+        self._put_off: list[_Copy] = []
         self._has_thread, self._is_finishing = [False, False], False
         self._order = itertools.count()
         self._descriptors: int | None = None  # that may yet be held
@@ -81,6 +84,8 @@ class BinaryCache:
         self._others_end_s = time.monotonic() + _OTHERS_GRACE_S
         with self._lock:
             self._is_finishing = True
+            while self._put_off:
+                self._queue(self._put_off.pop())
             self._lock.notify_all()
             self._lock.wait_for(lambda: not any(self._has_thread))
 
@@ -131,20 +136,26 @@ class BinaryCache:
         if may_hold:
             with suppress(OSError):
                 copy = replace(copy, fd=open_version(copy.found.route, version))
-        lane = version.size > _SMALL_BYTES
+        can_wait = not self.is_endless and _can_wait(copy)
         with self._lock:
             self._descriptors -= copy.fd is not None
             self._note(copy, "the copy was not finished in time")
-            # The newest is the likeliest to be rebuilt.
-            rank = (not copy.is_workloads, -version.mtime_ns, next(self._order))
-            heapq.heappush(self._lanes[lane], (*rank, copy))
-            self._lock.notify_all()
-            if not self._has_thread[lane]:
-                try:
-                    threading.Thread(target=self._work, args=(lane,), daemon=True).start()
-                    self._has_thread[lane] = True
-                except RuntimeError as failure:
-                    self._note(copy, str(failure))
+            (self._put_off.append if can_wait and not self._is_finishing else self._queue)(copy)
+
+    def _queue(self, copy: _Copy) -> None:
+        """Call it with the lock held."""
+        version = copy.found.version
+        lane = version.size > _SMALL_BYTES
+        # The newest is the likeliest to be rebuilt.
+        rank = (not copy.is_workloads, -version.mtime_ns, next(self._order))
+        heapq.heappush(self._lanes[lane], (*rank, copy))
+        self._lock.notify_all()
+        if not self._has_thread[lane]:
+            try:
+                threading.Thread(target=self._work, args=(lane,), daemon=True).start()
+                self._has_thread[lane] = True
+            except RuntimeError as failure:
+                self._note(copy, str(failure))
 
     def _note(self, copy: _Copy, problem: str | None) -> None:
         is_listed = (copy.kind, copy.key) in self._unkept
@@ -220,6 +231,14 @@ class BinaryCache:
             same = same and read_build_id(partial(os.pread, fd)) == build_id
         if not same or copy.crc not in (None, crc):
             raise _Changed
+
+
+def _can_wait(copy: _Copy) -> bool:
+    version = copy.found.version
+    age_s = abs(time.time() - version.mtime_ns / 1e9)  # a board's clock can be years behind
+    if copy.fd is None or not copy.is_workloads or version.size <= _SMALL_BYTES:
+        return False
+    return age_s > _SETTLED_S and own_process.can_hold_unnoticed(copy.fd)
 
 
 def _debug_files(binary: _Copy, fd: int) -> Iterator[_Copy]:
