@@ -55,13 +55,20 @@ class StackRanges:
 
 
 def below_environment(copy: bytes | memoryview) -> int:
-    """Returns how much of a stack's copy comes before its process's arguments and environment.
-    They lie just above the auxiliary vector, so this needs no /proc, which a brief process has
-    left. A program can have a copy of that vector in a frame, so the last one counts."""
-    if ends := [found.end() for found in _AUXILIARY.finditer(copy)]:
-        return ends[-1]
-    # Inside exec, the old stack pointer can point into the new stack, which has only its strings
-    # so far. Frames have many pairs of NULs, and strings have none.
+    """Returns how much of a stack's copy comes before its process's arguments and environment."""
+    return vector_end(copy) or below_strings(copy)
+
+
+def vector_end(copy: bytes | memoryview) -> int:
+    """The strings lie just above the auxiliary vector, so this needs no /proc, which a brief
+    process has left. A program can have a copy of that vector in a frame, so the last one counts.
+    Returns 0 if there is none."""
+    return max((found.end() for found in _AUXILIARY.finditer(copy)), default=0)
+
+
+def below_strings(copy: bytes | memoryview) -> int:
+    """Inside exec, the old stack pointer can point into the new stack, which has only its strings
+    so far. Frames have many pairs of NULs, and strings have none."""
     text = bytes(copy).rstrip(b"\0")
     frames, gap, strings = text.rpartition(b"\0\0")
     is_text = len(strings) >= _LEAST_TEXT_BYTES and (strings.isascii() or _VARIABLE.search(strings))

@@ -11,7 +11,9 @@ from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY
 from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.linux.machine import Cpu, Machine
 from gatorpy.linux.stack_ranges import StackRange, below_environment, parse_ranges
+from gatorpy.read.reader import Reader
 from gatorpy.record.perf.copy_sizes import CopySizes, Demand
+from gatorpy.symbols.places import Places
 from tests.support.sysroot import Tracepoints
 
 MACHINE, MIB, S = Machine({0: Cpu(0)}), 1 << 20, 10**9
@@ -73,6 +75,15 @@ def test_a_flood_of_waits_gets_small_copies_until_it_has_passed():
 )
 def test_a_ring_holds_enough_samples_at_the_highest_rate(options, size):
     assert sizes_for(**options)[1]() == size
+
+
+@pytest.mark.slow
+def test_shallow_stacks_in_the_heap_do_not_keep_the_copies_large(root_cli, program):
+    root_cli("record", "--raw", "--", program("coroutines"))
+    reader = Reader(str(root_cli.folder / "capture.gpy"), Places())
+    found = (some for batch in reader.batches() for some in batch.block.samples(Role.SAMPLER))
+    sizes = {event.attr.stack_user for event, _, fields in found if fields.stack_bytes.any()}
+    assert USUAL_COPY in sizes
 
 
 def test_a_stack_is_the_first_threads_or_has_a_guard_below_it():

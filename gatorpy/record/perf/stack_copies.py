@@ -22,7 +22,7 @@ from gatorpy.formats.kernel.registers import chain_mask, register_names
 from gatorpy.formats.stream.roles import Role
 from gatorpy.linux import processes
 from gatorpy.linux.remote_memory import RemoteMemory
-from gatorpy.linux.stack_ranges import StackRange, StackRanges, below_environment
+from gatorpy.linux.stack_ranges import StackRange, StackRanges, below_strings, vector_end
 from gatorpy.record.perf.copy_sizes import CopySizes, Demand
 from gatorpy.record.process_table import ProcessTable
 
@@ -34,6 +34,7 @@ _FIXED = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR 
 _LOW_HALF, _BELOW_SIZE = (1 << 32) - 1, (1 << 48) - 1
 _LEAST_REST_S, _REST_PER_COST = 0.01, 20  # between two readings of /proc
 _MOST_THREADS = 4096  # of a process, since no record tells that a thread's stack has gone
+_REGION_BITS = 30
 _Job = tuple[dict[int, StackRange], dict[int, int]]  # by tid: what is known, and what is asked
 
 
@@ -89,9 +90,11 @@ class StackCopies:
         self._machine, self._table, self.sizes = machine, table, sizes
         self._keeps_everyone = keeps_everyone
         self._layouts: dict[int, _Layout] = {}  # by event id
-        self._ranges: dict[int, dict[int, StackRange]] = {}  # by pid and tid
+        # By pid and tid. A thread can have one in the heap too, which is under its negated id.
+        self._ranges: dict[int, dict[int, StackRange]] = {}
         self._unplaced: dict[int, dict[int, int]] = {}  # likewise: stack pointers to look up
         self._has_unplaced = trio.Event()
+        self._heaps: set[int] = set()  # regions with such stacks, which Go's processes all share
         table.on_end.append(lambda record: self._forget(record.pid))
 
     def expect(self, planned: Planned, ids: list[int]) -> None:
@@ -148,7 +151,8 @@ class StackCopies:
         while True:
             jobs = trio.from_thread.run(self._next_jobs, cost_s)  # raises once the run has ended
             began_s = time.monotonic()
-            _look_up(jobs, memory)
+            heaps = {sp >> _REGION_BITS for sp in _look_up(jobs, memory)}
+            self._heaps = heaps | self._heaps if len(self._heaps) < _MOST_THREADS else heaps
             cost_s = time.monotonic() - began_s
 
     async def _next_jobs(self, last_cost_s: float | None) -> list[_Job]:
@@ -209,13 +213,18 @@ class StackCopies:
         """Returns the copy's useful size, in whole words."""
         known, copied = self._ranges.get(pid), len(copy)
         around = known and known.get(tid)
+        if known and not (around and around.holds(sp)):
+            around = known.get(-tid)
         if around and around.holds(sp):
             depth = around.end - sp if around.is_stack else 0
             is_placed = copied >= min(depth, room)  # or else it stopped at an untouched page
             copied = min(copied, depth + 7) if depth else copied
         else:
-            depth, is_placed = copied + (copied == room), False
-            copied = below_environment(copy)
+            is_placed, is_in_heap = False, sp >> _REGION_BITS in self._heaps
+            end = vector_end(copy)
+            # In a heap a copy runs on past the stack, however shallow that is.
+            depth = end or (0 if is_in_heap else copied + (copied == room))
+            copied = end or below_strings(copy)
         if not is_placed and copy and self.sizes.are_ours and len(self._unplaced) < _MOST_THREADS:
             self._unplaced.setdefault(pid, {})[tid] = sp
             self._has_unplaced.set()
@@ -235,17 +244,21 @@ def _without_next(piece: bytes | memoryview, words: memoryview, layout: _Layout)
     return b"".join((piece[:start], bytes(end - start), piece[end:]))
 
 
-def _look_up(jobs: list[_Job], memory: RemoteMemory) -> None:
+def _look_up(jobs: list[_Job], memory: RemoteMemory) -> list[int]:
+    """Returns the stack pointers that are in a heap."""
+    in_heap = []
     for known, pointers in jobs:
         if len(known) > _MOST_THREADS:
             known.clear()
         ranges = StackRanges(next(reversed(pointers)))
         for tid, sp in pointers.items():
             if found := ranges.around(sp):
-                known[tid] = found
+                known[tid if found.is_stack else -tid] = found
+                in_heap += [] if found.is_stack else [sp]
             # The kernel's copy stops at a page that was never touched, as in a large buffer that is
             # mostly unused. Reading it maps the shared page of zeros, which takes no memory.
             if found and found.is_stack:
                 with suppress(PermissionError):
                     start = min(sp, max(found.start, found.end - LARGEST_COPY))
                     memory.read(tid, start, min(found.end - start, LARGEST_COPY))
+    return in_heap
