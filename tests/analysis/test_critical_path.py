@@ -1,6 +1,7 @@
 """Paths, waits and calls in made-up captures. `read` also checks that batches change nothing."""
 
 import random
+import re
 import tracemalloc
 from collections import Counter
 from unittest import mock
@@ -150,7 +151,7 @@ def test_a_path_does_not_return_to_the_child_that_it_came_from():
     assert {row["tid"]: round(row["path_s"] * 1e3) for row in report["rows"]} == {10: 81, 12: 19}
 
 
-def test_a_path_does_not_return_to_a_thread_before_its_birth():
+def test_before_its_birth_the_busy_threads_work_was_its_parents():
     made = Traced((0, 1), length=100)
     made.header["starts_late"] = True
     made.running({0: [10], 1: [11]})
@@ -164,7 +165,33 @@ def test_a_path_does_not_return_to_a_thread_before_its_birth():
     made.switch(83.1, 0, 12)
     made.sleep(84, 11, 0, NAP, cpu=1)
     report = read(made, lambda capture: capture.critical_path())
-    assert {row["tid"]: round(row["path_s"] * 1e3) for row in report["rows"]} == {11: 83, 12: 17}
+    times_ms = {row["tid"]: round(row["path_s"] * 1e3) for row in report["rows"]}
+    assert times_ms == {10: 80, 11: 3, 12: 17}
+
+
+def test_a_pipeline_that_a_timer_paces_is_put_down_to_the_timer():
+    """The app is still at one frame as the worker's timer starts the next, and waits 2 ms of 16."""
+    made = Traced((0, 1), length=100)
+    made.header["starts_late"] = True
+    made.running({0: [10], 1: [11]})
+    made.sleep(3, 11, 0, NAP, cpu=1)
+    for tick in range(10, 91, 16):
+        made.wake(tick, 11, cpu=1, in_interrupt=True)
+        made.switch(tick, 0, 11, cpu=1)
+        made.sleep(tick + 3, 10, 0, READ)
+        made.wake(tick + 5, 10, by=11, cpu=1)
+        made.switch(tick + 5.1, 0, 10)
+        made.sleep(tick + 5.2, 11, 0, NAP, cpu=1)
+    assert path(made) == {"worker": 95, "app": 5}
+
+
+def test_the_overview_marks_a_thread_that_mostly_waited_for_a_cpu(cli):
+    made = handed_over_beside_cron()
+    made.sample(10, 10)
+    made.switch(25, 11, 20, state=0)
+    made.switch(95, 20, 11)
+    lines = cli("report", "-", input=made.bytes(), text=False).stdout.decode().splitlines()
+    assert any(re.match(r"Path +worker 80 ms \(waiting for a CPU\)", line) for line in lines)
 
 
 @pytest.mark.parametrize(

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from functools import cache, cached_property
-
 import numpy as np
 
 from gatorpy.analysis.timeline.activity import Activity
 from gatorpy.analysis.timeline.spans import Spans
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
-from gatorpy.arrays.table import Array, Schema, groups, latest, latest_at
-from gatorpy.frozen import mutable
+from gatorpy.arrays.table import Array, Schema, joined
 
 NOBODY = 2**31 - 1  # as a thread: where a chain goes when events were missed
 _RECENT = 256
-# A path returns to a thread that slept for less than this share of its own sleeps, and this long.
-_SLACK_SHARE, _MOST_SLACK_NS = 0.1, 100_000_000
+_SLEEP_PER_WAIT = 10  # a path goes over to a thread that waited this much less than it has slept
 _LOOK_NS = 1_000_000  # of sleep, between two looks for one
+_MOST_DUE_NS = 1_000_000_000  # a look drops those that need this much more
 
 
 class Stretches(Spans):
@@ -28,91 +24,64 @@ class Stretches(Spans):
 
 
 class _Hops(Schema):
-    """The moments at which a path passes from a thread to another, in order. At the end of a sleep
-    that no thread ended, it may."""
+    """The ends of waits, in order. At each, a path passes from a thread to another; or to the same
+    one, after a sleep that no thread ended."""
 
     time_ns: Array
     thread: Array
     to: Array
+    since_ns: Array  # when the thread was last awake, or NOTHING
     span: Array  # a place in the activity
-    sleep_ns: Array  # 0 for a hop that is always taken
 
 
-class _Sleeps:
-    """When each thread was not known to be awake."""
+class Walk:
+    """One path, as far back as it has got, and the threads that could have been on it instead.
 
-    def __init__(self, spans: Activity) -> None:
-        self._spans = spans
-        self._known: dict[int, tuple[list[int], list[int], list[int]]] = {}
-
-    def between(self, thread: int, start_ns: int, end_ns: int) -> int:
-        return self._until(thread, end_ns) - self._until(thread, start_ns)
-
-    def _until(self, thread: int, time_ns: int) -> int:
-        if thread not in self._known:
-            places = self._places.get(thread, np.zeros(0, np.intp))
-            own = self._spans[["start_ns", "end_ns", "state"]][places]
-            # The moment before a birth counts as a sleep that is too long for any waiter.
-            own.start_ns[own.state == State.UNBORN] -= 1
-            own = own[np.argsort(own.start_ns, kind="stable")]
-            lengths_ns = own.end_ns - own.start_ns
-            totals_ns = np.cumsum(np.where(own.state == State.UNBORN, _MOST_SLACK_NS, lengths_ns))
-            self._known[thread] = own.start_ns.tolist(), own.end_ns.tolist(), totals_ns.tolist()
-        starts_ns, ends_ns, totals = self._known[thread]
-        last = bisect_left(starts_ns, time_ns) - 1
-        return totals[last] - max(0, ends_ns[last] - time_ns) if last >= 0 else 0
-
-    @cached_property
-    def _places(self) -> dict[int, Array]:
-        some = np.flatnonzero((self._spans.state >= State.BLOCKED) | self._spans.ends_chain)
-        return {thread: some[own] for thread, own in groups(self._spans.thread[some])}
-
-
-@mutable
-class _Waiter:
-    since_ns: int
-    slack_ns: int  # how long it slept, from then until the path left it
-    slept_ns: int  # the path's sleeps, as it left
-
-
-class Waiters:
-    """The threads that one path has left, and that have hardly slept since the time it has reached.
-
-    A busy thread now and then waits a moment for a lock, which a helper holds that a timer woke.
-    That leads into the helper's sleep, though the busy thread would have been no sooner without it.
+    A busy thread now and then waits a moment for a helper that a timer woke, as for its lock. That
+    leads into the helper's sleeps, without which the busy thread would hardly have been sooner.
     """
 
     def __init__(self) -> None:
-        self._waiters: dict[int, _Waiter] = {}
         self._slept_ns = self._looked_ns = 0  # the path's sleeps: in all, and by the last look
+        # By thread: how long they must be for the path to go over to it, and when it was awake.
+        self._others: dict[int, tuple[int, int]] = {}
 
-    def add(self, hops: _Hops, taken: list[int]) -> None:
-        if taken:
-            lasts = dict(
-                zip(hops.thread[taken].tolist(), hops.time_ns[taken].tolist(), strict=True)
-            )
-            self._waiters |= {one: _Waiter(ns, 0, self._slept_ns) for one, ns in lasts.items()}
+    def through(self, hops: _Hops, thread: int) -> tuple[list[int], dict[int, int]]:
+        """Returns the places of the hops that it takes, and for some where it goes instead."""
+        others, taken, diverted = self._others, list[int](), dict[int, int]()
+        places = range(len(hops) - 1, -1, -1)
+        columns = (hops[name][::-1].tolist() for name in ("time_ns", "thread", "to", "since_ns"))
+        for place, time_ns, waiter, to, since_ns in zip(places, *columns, strict=True):
+            if waiter == thread != to:
+                taken.append(place)
+                due_ns, thread = self._slept_ns, to
+            elif waiter == thread:
+                if (other := self._after_sleep(thread, time_ns, time_ns - since_ns)) is not None:
+                    taken.append(place)
+                    others.pop(thread, None)
+                    diverted[place] = thread = other
+                continue
+            elif waiter in others:
+                due_ns = others[waiter][0]
+                # Work can pass from thread to thread, as a goroutine does.
+                if to not in (thread, waiter, NOBODY) and due_ns <= others.get(to, (due_ns,))[0]:
+                    others[to] = due_ns, time_ns
+            else:
+                continue
+            others[waiter] = due_ns + _SLEEP_PER_WAIT * (time_ns - since_ns), since_ns
+        return taken, diverted
 
-    def go_back(self, sleeps: _Sleeps, time_ns: int) -> None:
-        for thread, waiter in list(self._waiters.items()):
-            waiter.slack_ns += sleeps.between(thread, time_ns, waiter.since_ns)
-            waiter.since_ns = time_ns
-            if waiter.slack_ns >= _MOST_SLACK_NS:
-                del self._waiters[thread]
-
-    def instead_of(self, sleeps: _Sleeps, end_ns: int, sleep_ns: int) -> int | None:
-        """Returns a thread that was at work as that sleep ended, and lost little by the path's."""
+    def _after_sleep(self, thread: int, end_ns: int, sleep_ns: int) -> int | None:
+        """Returns a thread that was at work as this one woke, and has since waited little."""
         self._slept_ns += sleep_ns
         if self._slept_ns < self._looked_ns + _LOOK_NS:
             return None
-        self._looked_ns = self._slept_ns
-        self.go_back(sleeps, end_ns)
-        fitting = [
-            (one.slack_ns, thread)
-            for thread, one in self._waiters.items()
-            if one.slack_ns < _SLACK_SHARE * (self._slept_ns - one.slept_ns)
-            and not sleeps.between(thread, end_ns - 1, end_ns)
-        ]
+        self._looked_ns, fitting = self._slept_ns, []
+        for other, (due_ns, awake_ns) in list(self._others.items()):
+            if due_ns > self._slept_ns + _MOST_DUE_NS:
+                del self._others[other]
+            elif due_ns < self._slept_ns and end_ns <= awake_ns and other != thread:
+                fitting.append((due_ns, other))
         return min(fitting)[1] if fitting else None
 
 
@@ -135,43 +104,20 @@ def last_awake(spans: Activity, times_ns: Array) -> Array:
 
 
 def follow(
-    spans: Activity, wakers: Array, ends: Stretches, waiters: list[Waiters]
+    spans: Activity, wakers: Array, ends: Stretches, walks: list[Walk]
 ) -> tuple[Stretches, Array, Array]:
     """Follows each of `ends` back to its start. `wakers` has the thread that ended each span, or
     NOTHING where the chain stays with the thread that waited. Returns the paths one after another,
     each from its end; the span that each hop followed, or NOTHING; and how many hops each took."""
-    hops, sleeps = _hops_of(spans, wakers), _Sleeps(spans)
-    places = np.arange(len(hops))
-    earlier = latest(hops.thread, places, hops.to, places - 1).tolist()
-    firsts = latest_at(hops.thread, hops.time_ns, ends.thread, ends.end_ns).tolist()
-    floors = hops.time_ns.searchsorted(ends.start_ns, "right").tolist()
-    sleeps_ns, by_thread = hops.sleep_ns.tolist(), cache(lambda: dict(groups(hops.thread)))
-    taken, edges = list[int](), [0]
-    returns: dict[int, int] = {}  # by place in `taken`
-    for place, floor, start_ns, left in zip(
-        firsts, floors, ends.start_ns.tolist(), waiters, strict=True
-    ):
-        noted = len(taken)
-        while place >= floor:
-            if not sleeps_ns[place]:
-                taken.append(place)
-                place = earlier[place]
-                continue
-            left.add(hops, taken[noted:])
-            time_ns = int(hops.time_ns[place])
-            if (thread := left.instead_of(sleeps, time_ns, sleeps_ns[place])) is None:
-                place = earlier[place]
-            else:
-                returns[len(taken)] = thread
-                taken.append(place)
-                own = by_thread().get(thread, places[:0])
-                place = int(own[at - 1]) if (at := own.searchsorted(place)) else -1
-            noted = len(taken)
-        left.add(hops, taken[noted:])
-        left.go_back(sleeps, start_ns)
-        edges.append(len(taken))
-    path = hops[np.array(taken, np.int64)]
-    path.to[list(returns)], path.span[list(returns)] = list(returns.values()), NOTHING
+    hops = _hops_of(spans, wakers)
+    bounds = (hops.time_ns.searchsorted(ns, "right") for ns in (ends.start_ns, ends.end_ns))
+    parts = [hops[:0]]
+    for walk, thread, first, end in zip(walks, ends.thread.tolist(), *bounds, strict=True):
+        taken, diverted = walk.through(hops[first:end], thread)
+        parts.append(own := hops[first + np.array(taken, np.int64)])
+        some = np.isin(taken, list(diverted)) if diverted else slice(0)
+        own.to[some], own.span[some] = list(diverted.values()), NOTHING
+    path, edges = joined(parts), np.cumsum(list(map(len, parts)))
     stretches = Stretches(
         start_ns=np.insert(path.time_ns, edges[1:], ends.start_ns),
         end_ns=np.insert(path.time_ns, edges[:-1], ends.end_ns),
@@ -181,15 +127,14 @@ def follow(
 
 
 def _hops_of(spans: Activity, wakers: Array) -> _Hops:
-    is_followed = spans.ends_chain | (wakers >= 0) & (wakers != spans.thread)
-    sleeps_ns = (spans.end_ns - spans.start_ns) * (~is_followed & (spans.state == State.BLOCKED))
-    some = np.flatnonzero(is_followed | (sleeps_ns > 0))
-    is_unknown, threads = spans.ends_chain[some], spans.thread[some]
+    some = np.flatnonzero(spans.ends_chain | (wakers >= 0) | (spans.state == State.BLOCKED))
+    waits = spans[["start_ns", "woken_ns", "thread", "state", "ends_chain"]][some]
+    is_unknown = waits.ends_chain
     hops = _Hops(
-        time_ns=np.where(is_unknown, spans.start_ns[some] + 1, spans.woken_ns[some]),
-        thread=threads,
-        to=np.where(is_unknown, NOBODY, np.where(is_followed[some], wakers[some], threads)),
+        time_ns=np.where(is_unknown, waits.start_ns + 1, waits.woken_ns),
+        thread=waits.thread,
+        to=np.where(is_unknown, NOBODY, np.where(wakers[some] >= 0, wakers[some], waits.thread)),
+        since_ns=np.where(waits.state == State.BLOCKED, waits.start_ns, NOTHING),
         span=some,
-        sleep_ns=sleeps_ns[some],
     )
     return hops[np.argsort(hops.time_ns, kind="stable")]

@@ -13,7 +13,7 @@ import numpy as np
 
 from gatorpy.analysis.driver import Driver
 from gatorpy.analysis.timeline.activity import Activities, Activity
-from gatorpy.analysis.timeline.chains import NOBODY, Stretches, Waiters, follow, last_awake
+from gatorpy.analysis.timeline.chains import NOBODY, Stretches, Walk, follow, last_awake
 from gatorpy.analysis.timeline.spans import FOREVER, Spans, overlaps
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
@@ -96,7 +96,7 @@ class CriticalPath:
         )
         ends, later = self._ends(), Activity.of_rows()[_KEPT]
         self.total_ns = int((ends.end_ns - ends.start_ns).sum())
-        waiters = [Waiters() for _ in range(len(ends))]
+        walks = [Walk() for _ in range(len(ends))]
         for floor_ns, own, samples in reversed(self._windows):
             spans = Activity(**joined([own, later]))
             later = spans[_KEPT][spans.start_ns <= floor_ns]
@@ -108,7 +108,7 @@ class CriticalPath:
                 )
             wakers = threads[spans.waker.clip(min=NOTHING)]
             here = ends[some].replace(start_ns=ends.start_ns[some].clip(min=floor_ns))
-            paths, taken, counts = follow(spans, wakers, here, [waiters[n] for n in some.tolist()])
+            paths, taken, counts = follow(spans, wakers, here, [walks[n] for n in some.tolist()])
             since_ns = np.repeat(ends.start_ns[some], counts)
             self._note_waits(spans[taken[taken >= 0]], since_ns[taken >= 0])
             ends.thread[some] = paths.thread[np.cumsum(counts + 1) - 1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gatorpy.analysis.profile.call_sites import call_sites
 from gatorpy.analysis.timeline.activity import Activity, waker_of
-from gatorpy.analysis.timeline.chains import NOBODY, Stretches, Waiters, follow
+from gatorpy.analysis.timeline.chains import NOBODY, Stretches, Walk, follow
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
 from gatorpy.analysis.totals.critical_path import are_followed
@@ -100,7 +100,7 @@ class StoredWaits:
             return ends
         spans = joined(parts)
         wakers = np.where(spans.reach + is_of_all >= 2, spans.waker, NOTHING)
-        path = follow(Activity(**spans), wakers, ends, [Waiters()])[0][::-1]
+        path = follow(Activity(**spans), wakers, ends, [Walk()])[0][::-1]
         return path[np.flatnonzero(path.thread != NOBODY)]
 
     def _of(self, thread: int) -> Iterator[Table]:
