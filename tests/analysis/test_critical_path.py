@@ -131,7 +131,7 @@ def beside_a_helper(naps, held):
             {"app": 86.75, "worker": 13.25},
         ),
         ([(3, 80)], (81, 90), {"app": 10, "worker": 90}),  # it lost much by that nap
-        ([(3, 80)], (79, 82), {"app": 18, "worker": 82}),  # it was waiting for the timer itself
+        ([(3, 80)], (79, 82), {"app": 98, "worker": 2}),  # or little, though it waited for its end
     ],
 )
 def test_a_moments_wait_for_a_lock_does_not_blame_its_holders_sleep(naps, held, expected):
@@ -167,6 +167,26 @@ def test_before_its_birth_the_busy_threads_work_was_its_parents():
     report = read(made, lambda capture: capture.critical_path())
     times_ms = {row["tid"]: round(row["path_s"] * 1e3) for row in report["rows"]}
     assert times_ms == {10: 80, 11: 3, 12: 17}
+
+
+@pytest.mark.parametrize("tracepoints", [{}, {"tracepoints": False}], ids=str)
+@pytest.mark.parametrize(("exit_ms", "expected"), [(90, "app"), (60, "worker")])
+def test_a_helper_that_dies_last_is_not_why_its_process_took_so_long(
+    tracepoints, exit_ms, expected
+):
+    made = Traced((0, 1), length=100, **tracepoints)
+    made.header["starts_late"] = True
+    made.running({0: [10], 1: [11]})
+    made.sleep(3, 11, 0, NAP, cpu=1)
+    if not tracepoints:
+        made.wake(89, 11, cpu=1, in_interrupt=True)
+    made.switch(89, 0, 11, cpu=1)
+    made.exit(exit_ms, 10)
+    made.switch(exit_ms, 10, 0)
+    made.exit(95, 11, cpu=1)
+    made.switch(95, 11, 0, cpu=1)
+    found = path(made)
+    assert max(found, key=found.get) == expected
 
 
 def test_a_pipeline_that_a_timer_paces_is_put_down_to_the_timer():

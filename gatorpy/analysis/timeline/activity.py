@@ -98,13 +98,13 @@ class Activities:
         firsts = firsts[np.unique(firsts.thread, return_index=True)[1]]
         parents = np.array([self._parents.pop(one) for one in firsts.thread.tolist()], np.int64)
         born = firsts.replace(end_ns=firsts.start_ns, state=0 * parents + State.UNBORN)
-        return _activity(born[["start_ns", "end_ns", "label", "state", "thread"]], waker=parents)
+        return activity(born[["start_ns", "end_ns", "label", "state", "thread"]], waker=parents)
 
     def _of_states(self, states: ThreadStates, batch: Batch) -> Activity:
         closed = states.closed
         is_blocked = closed.state == State.BLOCKED
         is_cut = (closed.before == ThreadEvent.UNSEEN) | (closed.after == ThreadEvent.END)
-        spans = _activity(
+        spans = activity(
             closed[["start_ns", "end_ns", "label", "state", "thread"]],
             waker=np.where(is_blocked, closed.woken_by, NOTHING),
             stack=np.where(is_blocked, closed.sleep >> STATE_BITS, NOTHING),
@@ -172,7 +172,7 @@ class Activities:
         def spans(places: Array, state: State, starts: Array, ends: Array, cut: bool) -> Activity:
             base = Table(start_ns=starts, end_ns=ends, **rows[["label", "thread"]][places])
             waits = rows[["stack", "call"] * (state is State.BLOCKED)][places - (not cut)]
-            return _activity(
+            return activity(
                 Table(**base, state=0 * places + state), **waits, is_cut=0 * places + cut
             )
 
@@ -217,7 +217,7 @@ class Activities:
         spans.woken_ns[some[is_cause]] = np.minimum(exits.time_ns[found], waits.end_ns)[is_cause]
 
 
-def _activity(spans: Table, **known: Array) -> Activity:
+def activity(spans: Table, **known: Array) -> Activity:
     rest = {
         name: np.full(len(spans), NOTHING) for name in ("waker", "stack", "waker_stack", "call")
     }

@@ -43,8 +43,7 @@ class Walk:
 
     def __init__(self) -> None:
         self._slept_ns = self._looked_ns = 0  # the path's sleeps: in all, and by the last look
-        # By thread: how long they must be for the path to go over to it, and when it was awake.
-        self._others: dict[int, tuple[int, int]] = {}
+        self._others: dict[int, int] = {}  # how long they must be for it to go over to each thread
 
     def through(self, hops: _Hops, thread: int) -> tuple[list[int], dict[int, int]]:
         """Returns the places of the hops that it takes, and for some where it goes instead."""
@@ -56,31 +55,31 @@ class Walk:
                 taken.append(place)
                 due_ns, thread = self._slept_ns, to
             elif waiter == thread:
-                if (other := self._after_sleep(thread, time_ns, time_ns - since_ns)) is not None:
+                if (other := self._after_sleep(thread, time_ns - since_ns)) is not None:
                     taken.append(place)
                     others.pop(thread, None)
                     diverted[place] = thread = other
                 continue
             elif waiter in others:
-                due_ns = others[waiter][0]
+                due_ns = others[waiter]
                 # Work can pass from thread to thread, as a goroutine does.
-                if to not in (thread, waiter, NOBODY) and due_ns <= others.get(to, (due_ns,))[0]:
-                    others[to] = due_ns, time_ns
+                if to not in (thread, waiter, NOBODY):
+                    others[to] = min(due_ns, others.get(to, due_ns))
             else:
                 continue
-            others[waiter] = due_ns + _SLEEP_PER_WAIT * (time_ns - since_ns), since_ns
+            others[waiter] = due_ns + _SLEEP_PER_WAIT * (time_ns - since_ns)
         return taken, diverted
 
-    def _after_sleep(self, thread: int, end_ns: int, sleep_ns: int) -> int | None:
-        """Returns a thread that was at work as this one woke, and has since waited little."""
+    def _after_sleep(self, thread: int, sleep_ns: int) -> int | None:
+        """Returns a thread that has waited little, for all that the path has slept."""
         self._slept_ns += sleep_ns
         if self._slept_ns < self._looked_ns + _LOOK_NS:
             return None
         self._looked_ns, fitting = self._slept_ns, []
-        for other, (due_ns, awake_ns) in list(self._others.items()):
+        for other, due_ns in list(self._others.items()):
             if due_ns > self._slept_ns + _MOST_DUE_NS:
                 del self._others[other]
-            elif due_ns < self._slept_ns and end_ns <= awake_ns and other != thread:
+            elif due_ns < self._slept_ns and other != thread:
                 fitting.append((due_ns, other))
         return min(fitting)[1] if fitting else None
 

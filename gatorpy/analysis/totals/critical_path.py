@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gatorpy.analysis.driver import Driver
-from gatorpy.analysis.timeline.activity import Activities, Activity
+from gatorpy.analysis.timeline.activity import Activities, Activity, activity
 from gatorpy.analysis.timeline.chains import NOBODY, Stretches, Walk, follow, last_awake
 from gatorpy.analysis.timeline.spans import FOREVER, Spans, overlaps
 from gatorpy.analysis.timeline.thread_events import NOTHING
@@ -24,6 +24,7 @@ from gatorpy.read.batches import Batch
 from gatorpy.read.reader import Reader
 from gatorpy.read.samples import RUNNING
 
+_DYING_NS = 20_000_000
 _NARROW = {"label": "i4", "thread": "i4", "waker": "i4", "stack": "i4", "state": "i1"}
 _KEPT = ["start_ns", "end_ns", "woken_ns", "ends_chain", *_NARROW]
 
@@ -94,7 +95,7 @@ class CriticalPath:
         threads = np.append(
             np.where(is_followed, self.activities.threads(labels), NOTHING), NOTHING
         )
-        ends, later = self._ends(), Activity.of_rows()[_KEPT]
+        ends, later = self._ends(), self._exits()[_KEPT]
         self.total_ns = int((ends.end_ns - ends.start_ns).sum())
         walks = [Walk() for _ in range(len(ends))]
         for floor_ns, own, samples in reversed(self._windows):
@@ -165,6 +166,20 @@ class CriticalPath:
             exit_ns, label = max((exit_ns, label) for label, exit_ns in exits_ns.items())
             ends.thread[ends.end_ns >= exit_ns] = self.activities.threads(np.array(label))
         return ends
+
+    def _exits(self) -> Activity:
+        """As a process exits, chance decides which of its threads is the last. That may be a helper
+        that slept throughout, so each that just outlives the first thread is taken to follow it."""
+        labels = {one: label for label, (one, _) in enumerate(self._reader.tasks.labels)}
+        rows = [
+            (leader.exit_ns, label, labels[leader])
+            for one, label in labels.items()
+            if (leader := one.process.leader) and leader is not one and leader in labels
+            if leader.exit_ns and one.exit_ns and 0 <= one.exit_ns - leader.exit_ns < _DYING_NS
+        ]
+        times_ns, last, first = np.array(rows, np.int64).reshape(-1, 3).T
+        spans = Table(start_ns=times_ns, end_ns=times_ns, label=last, state=0 * last + State.UNBORN)
+        return activity(Table(**spans, thread=self.activities.threads(last)), waker=first)
 
     def _note_waits(self, spans: Activity, since_ns: Array) -> None:
         is_wait = spans.state == State.BLOCKED

@@ -190,8 +190,8 @@ def _path(overview: OverviewRow) -> Iterator[str]:
             # With no waker to follow, the path stays with a thread that waits for another's work.
             waker = next((one["waker_name"] for one in row["waits"] if not one["followed"]), None)
             doing = " (blocked)" if waker else " (blocked, waker unknown)"
-        elif (row["runnable_s"] or 0) > row["path_s"] / 2:
-            doing = " (waiting for a CPU)"
+        elif (row["runnable_s"] or 0) > row["path_s"] / 2 and not overview["quality"]["held_s"]:
+            doing = " (waiting for a CPU)"  # which with ptrace may be the time that it was held
         elif row["functions"] and (row["running_s"] or 0) > row["path_s"] / 2 and not own:
             doing = f" ({shorten(row['functions'][0]['function'], 20)})"
         yield f"{row['name']}{own} {brief_time(row['path_s'])}{doing}"
