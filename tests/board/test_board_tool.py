@@ -43,6 +43,7 @@ def processes_in(directory: Path) -> list[str]:
 
 
 @pytest.mark.usefixtures("board_host")
+@pytest.mark.thorough
 def test_arguments_streams_and_status_pass_unchanged(tmp_path: Path) -> None:
     directory = tmp_path / "a b,c'd"
     directory.mkdir()
@@ -113,6 +114,7 @@ def test_markers_are_judged_for_the_guest() -> None:
     assert requirements.applicable(declared, "armv7l") == ["plain>=1", "new"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("flavour", ["big_little", "pages_16k"])
 def test_each_cluster_has_a_pmu_and_a_frequency(
     flavour: str, request: pytest.FixtureRequest

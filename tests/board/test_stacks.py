@@ -78,8 +78,15 @@ def by_frame_pointer(big_little):
     return run_all(big_little, f"{FAULTS} --call-graph fp", ["kept", *["exidx"] * 4])
 
 
-@pytest.mark.parametrize("board", ["big_little", "armhf"])
-@pytest.mark.parametrize("user", [False, True], ids=["root", "user"])
+@pytest.mark.parametrize(
+    ("board", "user"),
+    [
+        ("big_little", False),
+        ("armhf", True),
+        pytest.param("big_little", True, marks=pytest.mark.thorough),
+        pytest.param("armhf", False, marks=pytest.mark.thorough),
+    ],
+)
 def test_the_boards_own_stripped_programs_have_whole_stacks(request, board, user):
     """An ordinary user there gets the ptrace engine. Only the rate is not the default."""
     guest = request.getfixturevalue(board)
