@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from gatorpy.analysis.timeline.activity import Activity
-from gatorpy.analysis.timeline.spans import Spans
+from gatorpy.analysis.timeline.spans import FOREVER, Spans
 from gatorpy.analysis.timeline.thread_events import NOTHING
 from gatorpy.analysis.timeline.thread_states import State
-from gatorpy.arrays.table import Array, Schema, joined
+from gatorpy.arrays.table import Array, Schema
 
 NOBODY = 2**31 - 1  # as a thread: where a chain goes when events were missed
 _RECENT = 256
@@ -30,7 +32,7 @@ class _Hops(Schema):
     time_ns: Array
     thread: Array
     to: Array
-    since_ns: Array  # when the thread was last awake, or NOTHING
+    wait_ns: Array  # FOREVER before a birth, or where events were missed
     span: Array  # a place in the activity
 
 
@@ -45,20 +47,22 @@ class Walk:
         self._slept_ns = self._looked_ns = 0  # the path's sleeps: in all, and by the last look
         self._others: dict[int, int] = {}  # how long they must be for it to go over to each thread
 
-    def through(self, hops: _Hops, thread: int) -> tuple[list[int], dict[int, int]]:
-        """Returns the places of the hops that it takes, and for some where it goes instead."""
-        others, taken, diverted = self._others, list[int](), dict[int, int]()
-        places = range(len(hops) - 1, -1, -1)
-        columns = (hops[name][::-1].tolist() for name in ("time_ns", "thread", "to", "since_ns"))
-        for place, time_ns, waiter, to, since_ns in zip(places, *columns, strict=True):
+    def through(
+        self, hops: Iterable[tuple[int, ...]], thread: int, taken: list[int], goes_to: list[int]
+    ) -> None:
+        """Goes back through hops, each a place, two threads and a wait. Adds the places of those
+        that it takes, and the thread that each leads to."""
+        others = self._others
+        for place, waiter, to, wait_ns in hops:
             if waiter == thread != to:
-                taken.append(place)
                 due_ns, thread = self._slept_ns, to
+                taken.append(place)
+                goes_to.append(thread)
             elif waiter == thread:
-                if (other := self._after_sleep(thread, time_ns - since_ns)) is not None:
-                    taken.append(place)
+                if (other := self._after_sleep(thread, wait_ns)) is not None:
                     others.pop(thread, None)
-                    diverted[place] = thread = other
+                    taken.append(place)
+                    goes_to.append(thread := other)
                 continue
             elif waiter in others:
                 due_ns = others[waiter]
@@ -67,8 +71,7 @@ class Walk:
                     others[to] = min(due_ns, others.get(to, due_ns))
             else:
                 continue
-            others[waiter] = due_ns + _SLEEP_PER_WAIT * (time_ns - since_ns)
-        return taken, diverted
+            others[waiter] = due_ns + _SLEEP_PER_WAIT * wait_ns
 
     def _after_sleep(self, thread: int, sleep_ns: int) -> int | None:
         """Returns a thread that has waited little, for all that the path has slept."""
@@ -109,20 +112,20 @@ def follow(
     NOTHING where the chain stays with the thread that waited. Returns the paths one after another,
     each from its end; the span that each hop followed, or NOTHING; and how many hops each took."""
     hops = _hops_of(spans, wakers)
-    bounds = (hops.time_ns.searchsorted(ns, "right") for ns in (ends.start_ns, ends.end_ns))
-    parts = [hops[:0]]
+    columns = range(len(hops)), hops.thread.tolist(), hops.to.tolist(), hops.wait_ns.tolist()
+    bounds = hops.time_ns.searchsorted([ends.start_ns, ends.end_ns], "right").tolist()
+    taken, goes_to, edges = list[int](), list[int](), [0]
     for walk, thread, first, end in zip(walks, ends.thread.tolist(), *bounds, strict=True):
-        taken, diverted = walk.through(hops[first:end], thread)
-        parts.append(own := hops[first + np.array(taken, np.int64)])
-        some = np.isin(taken, list(diverted)) if diverted else slice(0)
-        own.to[some], own.span[some] = list(diverted.values()), NOTHING
-    path, edges = joined(parts), np.cumsum(list(map(len, parts)))
+        own = zip(*(reversed(column[first:end]) for column in columns), strict=True)
+        walk.through(own, thread, taken, goes_to)
+        edges.append(len(taken))
+    path = hops[np.array(taken, np.int64)]
     stretches = Stretches(
         start_ns=np.insert(path.time_ns, edges[1:], ends.start_ns),
         end_ns=np.insert(path.time_ns, edges[:-1], ends.end_ns),
-        thread=np.insert(path.to, edges[:-1], ends.thread),
+        thread=np.insert(np.array(goes_to, np.int64), edges[:-1], ends.thread),
     )
-    return stretches, path.span, np.diff(edges)
+    return stretches, np.where(path.to == path.thread, NOTHING, path.span), np.diff(edges)
 
 
 def _hops_of(spans: Activity, wakers: Array) -> _Hops:
@@ -133,7 +136,7 @@ def _hops_of(spans: Activity, wakers: Array) -> _Hops:
         time_ns=np.where(is_unknown, waits.start_ns + 1, waits.woken_ns),
         thread=waits.thread,
         to=np.where(is_unknown, NOBODY, np.where(wakers[some] >= 0, wakers[some], waits.thread)),
-        since_ns=np.where(waits.state == State.BLOCKED, waits.start_ns, NOTHING),
+        wait_ns=np.where(waits.state == State.BLOCKED, waits.woken_ns - waits.start_ns, FOREVER),
         span=some,
     )
     return hops[np.argsort(hops.time_ns, kind="stable")]
