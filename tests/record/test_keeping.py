@@ -158,33 +158,31 @@ def offer(binaries, path, is_workloads=True):
 
 
 @pytest.mark.parametrize(
-    ("age_days", "is_elsewhere", "is_endless", "waits"),
-    [
-        (2, False, False, True),
-        (0.5, False, False, False),
-        (2, True, False, False),
-        (2, False, True, False),
-    ],
+    "how", ["installed", "new", "on another mount", "in the working folder", "just put", "endless"]
 )
-def test_a_large_old_program_is_copied_only_at_the_end_if_holding_it_does_no_harm(
-    monkeypatch, tmp_path, age_days, is_elsewhere, is_endless, waits
-):
+def test_a_large_program_is_copied_only_at_the_end_if_it_is_installed(monkeypatch, tmp_path, how):
     monkeypatch.setenv("GATORPY_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.chdir(tmp_path)
-    (binaries := caching.BinaryCache()).is_endless = is_endless
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    place = {"on another mount": "/dev/shm", "in the working folder": tmp_path / "work"}
 
     def is_kept(size):
         return any(tmp_path.glob(f"cache/kept/binary*.{size}"))
 
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if is_elsewhere else tmp_path) as folder:
-        old, other = Path(folder, "old"), Path(folder, "other")
-        old.write_bytes(bytes(9_000_000))
-        os.utime(old, (time.time() - age_days * 24 * 3600,) * 2)
+    with tempfile.TemporaryDirectory(dir=place.get(how, tmp_path)) as folder:
+        large, other = Path(folder, "large"), Path(folder, "other")
+        large.write_bytes(bytes(9_000_000))
         other.write_bytes(bytes(9_000_001))
-        offer(binaries, old)
+        built = (time.time() - (12 if how == "new" else 48) * 3600,) * 2
+        os.utime(large, built)
+        (binaries := caching.BinaryCache()).is_endless = how == "endless"
+        if how == "just put":
+            time.sleep(0.05)  # a file's clock moves in steps
+            os.utime(large, built)
+        offer(binaries, large)
         offer(binaries, other, is_workloads=False)  # which comes last in the queue
         wait_for(lambda: is_kept(9_000_001))
-        assert is_kept(9_000_000) != waits
+        assert is_kept(9_000_000) == (how != "installed")
     binaries.finish()
     assert is_kept(9_000_000)
 

@@ -58,7 +58,7 @@ class _Changed(Exception):
 class BinaryCache:
     def __init__(self) -> None:
         self.is_endless = False  # so its latest files matter more than its first
-        self._renewed_s = time.monotonic()
+        self._began_s, self._renewed_s = time.time(), time.monotonic()
         self._bound = cache.bound_bytes()
         self._lock = threading.Condition()
         self._offered: dict[tuple[str, str, int], bool] = {}  # whether as the workload's
@@ -136,7 +136,7 @@ class BinaryCache:
         if may_hold:
             with suppress(OSError):
                 copy = replace(copy, fd=open_version(copy.found.route, version))
-        can_wait = not self.is_endless and _can_wait(copy)
+        can_wait = not self.is_endless and _can_wait(copy, self._began_s)
         with self._lock:
             self._descriptors -= copy.fd is not None
             self._note(copy, "the copy was not finished in time")
@@ -233,12 +233,18 @@ class BinaryCache:
             raise _Changed
 
 
-def _can_wait(copy: _Copy) -> bool:
+def _can_wait(copy: _Copy, began_s: float) -> bool:
+    """An installed program is replaced by a new file. It is the user's own that get written over:
+    one that is new, in the working folder, or put there by the workload."""
     version = copy.found.version
     age_s = abs(time.time() - version.mtime_ns / 1e9)  # a board's clock can be years behind
     if copy.fd is None or not copy.is_workloads or version.size <= _SMALL_BYTES:
         return False
-    return age_s > _SETTLED_S and own_process.can_hold_unnoticed(copy.fd)
+    with suppress(OSError):
+        is_at_work = copy.path.startswith(os.path.join(os.getcwdb(), b""))
+        if age_s > _SETTLED_S and not is_at_work and os.fstat(copy.fd).st_ctime < began_s:
+            return own_process.can_hold_unnoticed(copy.fd)
+    return False
 
 
 def _debug_files(binary: _Copy, fd: int) -> Iterator[_Copy]:
