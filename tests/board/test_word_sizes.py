@@ -27,7 +27,7 @@ def replug_then(program):
 def test_the_bundle_on_a_32_bit_kernel(armhf):
     assert main(["bundle", "-o", str(armhf.dir / "gatorpy.pyz")]) == 0
     install(armhf, "split", bits=32)
-    arguments = f"-F 250 --regs {replug_then('./split32')}"
+    arguments = f"--regs {replug_then('./split32')}"
     recorded = record(armhf, arguments, BY_BUNDLE, kernel_names=True)
     assert (recorded.info["host"]["machine"], recorded.info["host"]["word_bytes"]) == ("armv7l", 4)
     assert recorded.info["cpus"][0]["name"] == "Cortex-A15"

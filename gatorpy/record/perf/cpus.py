@@ -259,6 +259,7 @@ class Cpus(AbstractContextManager["Cpus"]):
         self._write_hotplug(cpu, time_ns, online=False)
         if cpu in self._groups:
             self._hotplug_sideband.open(cpu)
+            self._drain.take_all()  # closing events is slow, and the other rings fill meanwhile
             self._close(cpu, time_ns)
 
     def cpu_flickered(self, cpu: int, since_ns: int, until_ns: int) -> None:
