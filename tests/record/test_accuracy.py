@@ -7,11 +7,14 @@ import pytest
 
 from tests.support import needs
 
+# By CPU time, so that on any machine three points are over six times the sampling error.
 SCRIPT = """
+import time
 total = 0
-for number in range(3_000_000):
-    total += len(str(number))
-for _ in range(30):
+while time.process_time() < 3:
+    for number in range(100_000):
+        total += len(str(number))
+while time.process_time() < 7:
     pow(7, 100_000) * pow(11, 100_000)
 """
 
