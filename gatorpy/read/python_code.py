@@ -32,6 +32,8 @@ INTERPRETER = "[python]"  # the binary of what is no function of the program
 Segment = tuple[int, ...]  # the frames of one call of the evaluation loop, innermost first
 _MOST_LAYERS = 8
 _POLL_NS = 1_000_000  # the least time that a poll stands for
+_BRIEF_STACKS = 32  # a thread is brief if polls saw no more of its stacks
+_LEAST_LENDERS = 4  # fewer brief threads say little about the others
 
 
 @dataclass(slots=True)
@@ -101,6 +103,8 @@ class PythonProcess:
         # By thread, the function that the evaluation loop was entered from, and function:
         self.callers: dict[tuple[int, int, int], _Timeline] = defaultdict(_Timeline)
         self.stacks = defaultdict[int, _Timeline](_Timeline)  # by thread; segments from the root
+        # Likewise without the thread: the first callers that each brief thread had, with its id.
+        self._lent: dict[tuple[int, int], _Timeline] = defaultdict(_Timeline)
         self._alive: dict[int, CodeObject] = {}
 
     def add_codes(self, codes: list[CodeObject], gone: list[tuple[int, int]]) -> None:
@@ -124,7 +128,22 @@ class PythonProcess:
         self.leaves.add(words[:1], length_ns)
         self.heads.add([segment[0] for segment in segments], length_ns)
         for entered_from, function, callers in calls:
-            self.callers[tid, entered_from, function].add(first_ns, last_ns, callers)
+            own = self.callers[tid, entered_from, function]
+            if not own.values and self._is_brief(tid):
+                self._lent[entered_from, function].add(first_ns, first_ns, (tid, callers))
+            own.add(first_ns, last_ns, callers)
+
+    def borrow(self, tid: int, entered_from: int, function: int, time_ns: int) -> Segment | None:
+        """Returns a function's callers in another brief thread of about that time. Where there is
+        a thread for each request, polls see little of any one, and much of them all."""
+        lent = self._lent.get((entered_from, function))
+        if not lent or len(lent.values) < _LEAST_LENDERS or not self._is_brief(tid):
+            return None
+        near = [callers for lender, callers in lent.around(time_ns) if self._is_brief(lender)]
+        return near[0] if near else None
+
+    def _is_brief(self, tid: int) -> bool:
+        return tid not in self.stacks or len(self.stacks[tid].values) <= _BRIEF_STACKS
 
     def locate(self, pointers: Array, times_ns: Array, by_address: bool = False) -> Array:
         """Returns the index of the code whose bytecode each pointer was in at that time, or -1. Or
@@ -162,7 +181,7 @@ class PythonProcess:
 
     def drop_before(self, time_ns: int) -> None:
         self.codes = [code for code in self.codes if code.until_ns >= time_ns]
-        for timeline in (*self.callers.values(), *self.stacks.values()):
+        for timeline in (*self.callers.values(), *self._lent.values(), *self.stacks.values()):
             timeline.drop_before(time_ns)
 
 

@@ -106,6 +106,44 @@ def generate():
     repeat(Consumer().drain)
 
 
+def ticks():
+    for number in range(1000, 1003):
+        yield number
+        yield -number
+
+
+def relay():
+    for _ in range(300):
+        yield from ticks()
+
+
+def gather():
+    return list(relay())
+
+
+def delegate():
+    """The interpreter's loop is entered and left so often that it is sampled doing so."""
+    repeat(gather)
+
+
+def on_get():
+    for _ in range(10):
+        heavy()
+
+
+def on_put():
+    for _ in range(30):
+        light()
+
+
+def requests():
+    """Each has a thread of its own, for a few milliseconds."""
+    while time.process_time() < SECONDS:
+        thread = threading.Thread(target=on_get if next(ORDER) & 1 else on_put)
+        thread.start()
+        thread.join()
+
+
 async def serve():
     import asyncio
 

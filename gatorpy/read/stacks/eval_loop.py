@@ -27,6 +27,7 @@ _MOST_VALUES = 1000
 _LEAST_AT_A_CALL = 3  # frames that must agree before another column is believed there
 _NEARLY_ALWAYS, _ENOUGH_TO_SAY = 0.97, 30
 _BRANCH = re.compile(rb"(?=\x0f[\x80-\x8f](....))", re.DOTALL)  # x86's, with a 32-bit distance
+_ENTRY_BYTES = 192  # of the loop's first instructions, before it has taken up its function
 _LEAST_BRANCHES, _LARGEST_LOOP = 10, 1 << 20
 
 
@@ -70,27 +71,52 @@ class _Evidence:
         return (column for column in order if 2 * self.likely[column] > self.hits[column])
 
 
+class _Agreement:
+    """How often each column has pointed into the same code as one that is trusted."""
+
+    def __init__(self) -> None:
+        self.compared, self.same = 0, Counter[int]()
+
+    def add(self, codes: Array, trusted: int) -> None:
+        codes = codes[codes[:, trusted] >= 0]
+        self.compared += len(codes)
+        self.same.update(np.nonzero(codes == codes[:, [trusted]])[1].tolist())
+
+    def is_constant(self, column: int) -> bool:
+        return self.same[column] >= max(_NEARLY_ALWAYS * self.compared, _ENOUGH_TO_SAY)
+
+    def spare(self, trusted: int) -> int | None:
+        """Returns a column that always has the function, as 3.11 keeps its first instruction."""
+        others = (column for column, _ in self.same.most_common(2) if column != trusted)
+        return next(filter(self.is_constant, others), None)
+
+
 class EvalLoop:
     """What is known of one interpreter's loop. Its frames have state, site, depth and time_ns."""
 
     def __init__(self) -> None:
         self._is_loop: dict[int, bool] = {}  # by offset
-        self._cold: tuple[int, int] | None = None
+        self.entry: set[int] = set()  # offsets of its first instructions
+        self._extents: list[tuple[int, int]] = []  # the loop's, and its cold part's
         self._overall = _Evidence()
         self._by_call = defaultdict[int, _Evidence](_Evidence)  # where the usual column failed
         self._usual_hits = Counter[int]()  # by call
-        self._same_code, self._compared = Counter[int](), 0  # by column, beside the usual one
+        # With the usual column. Only in a call is the loop sure to have set up its frame.
+        self._anywhere, self._in_calls = _Agreement(), _Agreement()
+        self._with_spare = defaultdict[int, _Agreement](_Agreement)  # by call
         self._code_votes = Counter[int]()
 
     def holds(self, code: BinarySymbols, offsets: Array) -> Array:
         """Whether each offset of the interpreter's binary is in the loop."""
         distinct, repeats = np.unique(offsets, return_inverse=True)
         new = np.array([at for at in distinct.tolist() if at not in self._is_loop], _U)
-        self._cold = start, end = self._cold or _cold_part(code)
+        self._extents = (first, _), (start, end) = self._extents or _extents(code)
         for offset, name, at in zip(
             new.tolist(), code.names(new), code.addresses(new).tolist(), strict=True
         ):
             self._is_loop[offset] = name.startswith(_NAME) if name else start <= at < end
+            if 0 <= at - first < _ENTRY_BYTES:
+                self.entry.add(offset)
         return np.array([self._is_loop[at] for at in distinct.tolist()], bool)[repeats]
 
     def learn(self, process: PythonProcess, frames: Table, is_innermost: Array) -> None:
@@ -98,9 +124,8 @@ class EvalLoop:
         self._overall.add(process, some.state, codes, process.leaves)
         if (usual := next(self._overall.ranked(), None)) is None:
             return
-        is_known = codes[:, usual] >= 0
-        self._compared += int(is_known.sum())
-        self._same_code.update(np.nonzero((codes == codes[:, [usual]])[is_known])[1].tolist())
+        self._anywhere.add(codes, usual)
+        self._in_calls.add(codes[some.depth > 0], usual)
         if process.minor == 10:
             codes = _located(process, some, by_address=True)[1]
             self._code_votes.update(
@@ -110,8 +135,11 @@ class EvalLoop:
         is_found = process.locate(calls.state[:, usual], calls.time_ns) >= 0
         self._usual_hits.update(calls.site[is_found].tolist())
         some, codes = _located(process, calls[~is_found])
+        spare = self._spare_in_calls(usual)
         for site, rows in groups(some.site):
             self._by_call[site].add(process, some.state[rows], codes[rows], process.heads)
+            if spare is not None:
+                self._with_spare[site].add(codes[rows], spare)
 
     def frames(self, process: PythonProcess, frames: Table) -> Array | None:
         """Returns the Python frame that each native one was running."""
@@ -130,10 +158,12 @@ class EvalLoop:
         else:
             codes = process.locate(pointers, times_ns)
             has_line = codes >= 0
-            if (spare := self._spare_column(usual)) is not None:
-                codes[~has_line] = process.locate(
-                    frames.state[~has_line, spare], times_ns[~has_line]
-                )
+            for spare, lost in (
+                (self._anywhere.spare(usual), ~has_line & (frames.depth == 0)),
+                (self._spare_in_calls(usual), ~has_line & (frames.depth > 0)),
+            ):
+                if spare is not None:
+                    codes[lost] = process.locate(frames.state[lost, spare], times_ns[lost])
         pairs, repeats = np.unique(
             np.column_stack((codes, pointers * has_line)), return_inverse=True, axis=0
         )
@@ -150,16 +180,18 @@ class EvalLoop:
             return None
         for column in evidence.ranked():
             # Unlike a stale slot, one that the pointer is saved in mostly has the running function.
-            is_fresh = column < registers or 2 * self._same_code[column] > self._compared
+            is_fresh = (
+                column < registers
+                or 2 * self._anywhere.same[column] > self._anywhere.compared
+                or self._with_spare[site].is_constant(column)
+            )
             if is_fresh and evidence.hits[column] >= max(_LEAST_AT_A_CALL, evidence.frames / 2):
                 return column
         return None
 
-    def _spare_column(self, usual: int) -> int | None:
-        """Returns a column that always has the function, as 3.11 keeps its first instruction."""
-        least = max(_NEARLY_ALWAYS * self._compared, _ENOUGH_TO_SAY)
-        others = (column for column, count in self._same_code.most_common(2) if count >= least)
-        return next((column for column in others if column != usual), None)
+    def _spare_in_calls(self, usual: int) -> int | None:
+        spare = self._anywhere.spare(usual)
+        return self._in_calls.spare(usual) if spare is None else spare
 
 
 def _located(
@@ -178,7 +210,7 @@ def _holds(process: PythonProcess, codes: Array, pointers: Array) -> Array:
     return np.asarray((starts[codes] <= pointers) & (pointers <= starts[codes] + sizes[codes]))
 
 
-def _cold_part(code: BinarySymbols) -> tuple[int, int]:
+def _extents(code: BinarySymbols) -> list[tuple[int, int]]:
     """GCC moves the loop's rare instructions into a function of their own, which has no name in a
     stripped file. It is where most of the loop's outward branches lead."""
     start, end = code.extent_of(_NAME) or (0, 0)
@@ -189,4 +221,5 @@ def _cold_part(code: BinarySymbols) -> tuple[int, int]:
     )
     outside = np.array([at for at in targets if at > 0 and not start <= at < end], _U)
     extents = Counter(filter(None, code.extents(outside))).most_common(1)
-    return extents[0][0] if extents and extents[0][1] >= _LEAST_BRANCHES else (0, 0)
+    cold = extents[0][0] if extents and extents[0][1] >= _LEAST_BRANCHES else (0, 0)
+    return [(start, end), cold]

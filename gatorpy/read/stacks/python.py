@@ -133,12 +133,16 @@ class Splice:
             self._python.unmatched[process.path] += int(is_innermost.sum())
             return []
         # In its first and last instructions, the loop still has the registers of the one outside.
-        words[(evals.depth == 0) & ~is_outermost & (words == np.roll(words, 1))] = UNKNOWN_FRAME
+        # That time is part of the call, and so the caller's.
+        is_entering = (words == UNKNOWN_FRAME) & np.isin(evals.site, list(loop.entry))
+        is_call = (evals.depth == 0) & ~is_outermost & (is_entering | (words == np.roll(words, 1)))
         functions = words >> LINE_BITS
         entered_from = np.roll(functions, 1) * ~is_outermost
         places = np.arange(len(evals))
         levels = places - np.maximum.accumulate(places * is_outermost)
         segments: list[Segment] = [(word,) for word in words.tolist()]
+        for row in np.flatnonzero(is_call).tolist():
+            segments[row] = ()
         if process.minor == 10:  # each of its frames has a loop of its own
             return segments
         keys = np.column_stack((samples.tid, entered_from, functions))
@@ -148,12 +152,24 @@ class Splice:
             if seen := process.callers.get(tuple(key)) or process.callers.get((0, outer, function)):
                 callers = [seen.values[n] for n in seen.nearest(samples.time_ns[rows]).tolist()]
             else:
-                gap = () if function == UNKNOWN_FUNCTION else (UNKNOWN_FRAME,)
                 moments = zip(samples.time_ns[rows].tolist(), levels[rows].tolist(), strict=True)
-                callers = [gap + _steady_callers(process, tid, outer, *one) for one in moments]
+                callers = [_unseen_callers(process, tid, outer, function, *one) for one in moments]
             for row, found in zip(rows.tolist(), callers, strict=True):
-                segments[row] += found
+                segments[row] += found if segments[row] else ()
         return segments
+
+
+def _unseen_callers(
+    process: PythonProcess, tid: int, outer: int, function: int, time_ns: int, level: int
+) -> Segment:
+    """Returns what is known of the callers of a function that no poll saw in this thread."""
+    steady = _steady_callers(process, tid, outer, time_ns, level)
+    if function == UNKNOWN_FUNCTION:
+        return steady
+    borrowed = process.borrow(tid, outer, function, time_ns)
+    if borrowed is not None and borrowed[max(0, len(borrowed) - len(steady)) :] == steady:
+        return borrowed
+    return (UNKNOWN_FRAME, *steady)
 
 
 def _steady_callers(

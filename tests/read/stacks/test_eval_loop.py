@@ -24,3 +24,17 @@ def test_a_slot_that_keeps_the_callers_place_is_not_taken_though_it_has_more_val
     loop = EvalLoop()
     loop.learn(process, frames, np.ones(100, bool))
     assert loop.frames(process, frames).tolist() == [callee] * 100
+
+
+def test_only_brief_threads_lend_callers_and_only_to_brief_threads():
+    process, callee = PythonProcess(), frame_word(CALLEE, 1)
+    usual, other = frame_word(CALLER, 1), frame_word(CALLER + 1, 1)
+    for tid in range(100, 103):
+        process.add_stack(tid * MS, tid * MS, tid, (callee, usual, END_OF_SEGMENT))
+    assert process.borrow(200, 0, CALLEE, 101 * MS) is None  # three are too few to go by
+    for time_ms in range(500, 600):
+        process.add_stack(time_ms * MS, time_ms * MS, TID, (callee, other, END_OF_SEGMENT))
+        process.add_stack(time_ms * MS, time_ms * MS, TID + 1, (other, END_OF_SEGMENT))
+    assert process.borrow(200, 0, CALLEE, 499 * MS) == (usual,)
+    assert process.borrow(200, 0, CALLEE, 550 * MS) in ((usual,), None)
+    assert process.borrow(TID + 1, 0, CALLEE, 101 * MS) is None

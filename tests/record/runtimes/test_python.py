@@ -117,6 +117,29 @@ def test_generators_and_coroutines_are_under_what_resumed_them(cli, version, mod
 
 
 @PYTHONS
+def test_a_generator_that_delegates_is_named_on_its_line(cli, version):
+    capture = recorded(cli, "delegate", 1, version=version)
+    calls = python_calls(cli, "ticks")
+    right = sum(n for stack, n in calls.items() if stack[:3] == ("ticks", "relay", "gather"))
+    assert right > max(100, 0.95 * calls.total())
+    rows = capture.filtered(frames="python").report("line")["rows"]
+    line = WORK.read_text().splitlines().index("        yield from ticks()") + 1
+    [call] = [row for row in rows if (row["function"], row["line"]) == ("relay", line)]
+    assert call["total_pct"] > python_rows(capture)["ticks"]["total_pct"]
+
+
+@PYTHONS
+def test_threads_too_brief_to_be_polled_have_their_callers(cli, version):
+    recorded(cli, "requests", 1, version=version)
+    for function, caller, other in (("heavy", "on_get", "on_put"), ("light", "on_put", "on_get")):
+        callers = Counter()
+        for stack, count in python_calls(cli, function).items():
+            callers[stack[1]] += count
+        assert callers[caller] > max(100, 0.8 * callers.total())
+        assert not callers[other]
+
+
+@PYTHONS
 def test_forked_and_spawned_children(cli, version):
     capture = recorded(cli, "children", 0.5, version=version)
     samples = (event for event in capture.events() if event["type"] == "sample")
