@@ -11,9 +11,11 @@ from gatorpy.formats.stream.compression import decompress
 MARKS = {"[cut]", "[missing frames]"}
 
 
-def through(path, *functions, **places):
-    """The stacks that have any of those functions, without what is inlined."""
-    events = gatorpy.open(path, **places).events(inline=False)
+def through(path, *functions, pid=None):
+    """The stacks that have any of those functions, without what is inlined. They are of one
+    process, by default the workload, since other tests run the same programs meanwhile."""
+    capture = gatorpy.open(path)
+    events = capture.filtered(pid=pid or capture.info()["workload"]["pid"]).events(inline=False)
     stacks = (event["stack"] for event in events if event["type"] == "sample")
     return [stack for stack in stacks if set(functions) & set(stack)]
 

@@ -49,7 +49,7 @@ def test_a_bystanders_stack_and_registers_never_leave_the_recorder(root_cli, bys
     stream = root_cli("record", "-o", "-", *flags, text=False).stdout
     (path := root_cli.folder / "stream.gpy").write_bytes(stream)
     assert not markers(path)
-    assert len(through(path, "spin")) > 20
+    assert len(through(path, "spin", pid=bystander.pid)) > 20
 
 
 def test_nor_do_they_reach_a_raw_file_or_a_flight_recorders_dump(root_cli, bystander):
@@ -62,7 +62,7 @@ def test_nor_do_they_reach_a_raw_file_or_a_flight_recorders_dump(root_cli, bysta
         finish(recorder)
     for name in ("capture.gpy", "capture-1.gpy"):
         assert not markers(root_cli.folder / name)
-        assert len(through(root_cli.folder / name, "spin")) > 20
+        assert len(through(root_cli.folder / name, "spin", pid=bystander.pid)) > 20
 
 
 def test_only_dwarf_copies_a_bystanders_stack_and_the_summary_says_so(root_cli, bystander):
@@ -71,7 +71,8 @@ def test_only_dwarf_copies_a_bystanders_stack_and_the_summary_says_so(root_cli, 
     assert "every process's stack" in said
     assert "copies are dropped" in root_cli("record", "--call-graph", "dwarf", *NAP).stderr
     assert not markers(root_cli.folder / "capture.gpy")
-    assert {stack[-1] for stack in through(root_cli.folder / "capture.gpy", "spin")} == {"_start"}
+    stacks = through(root_cli.folder / "capture.gpy", "spin", pid=bystander.pid)
+    assert {stack[-1] for stack in stacks} == {"_start"}
 
 
 def test_the_workloads_stack_is_in_a_raw_file_and_in_no_finished_one(each_cli, program):
