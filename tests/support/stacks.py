@@ -12,10 +12,12 @@ MARKS = {"[cut]", "[missing frames]"}
 
 
 def through(path, *functions, pid=None):
-    """The stacks that have any of those functions, without what is inlined. They are of one
-    process, by default the workload, since other tests run the same programs meanwhile."""
+    """The stacks that have any of those functions, without what is inlined. Other tests run the
+    same programs meanwhile, so of a whole system only the command's are taken, or `pid`'s."""
     capture = gatorpy.open(path)
-    events = capture.filtered(pid=pid or capture.info()["workload"]["pid"]).events(inline=False)
+    if (info := capture.info())["scope"] == "system":
+        capture = capture.filtered(pid=pid or info["workload"]["pid"])
+    events = capture.events(inline=False)
     stacks = (event["stack"] for event in events if event["type"] == "sample")
     return [stack for stack in stacks if set(functions) & set(stack)]
 
