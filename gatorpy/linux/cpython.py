@@ -6,8 +6,10 @@ we look, so each pointer is checked, and a chain of frames that does not fit tog
 
 from __future__ import annotations
 
+import copy
 import os
 import struct
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -121,6 +123,14 @@ class Interpreter:
         self._codes: dict[int, Code] = {}  # by address, the least recently checked first
         self._code_type = self._tid_at = 0
         self._tids: dict[int, int] = {}  # by the interpreter's own id of a thread
+        self._parent: Callable[[], Interpreter | None] = lambda: None
+
+    def forked(self, pid: int) -> Interpreter:
+        """Returns a child's. It reads nothing, since the child may be gone already."""
+        child = copy.copy(self)
+        child.pid, child.torn, child._codes, child._tids = pid, 0, {}, {}
+        child._parent = weakref.ref(self)
+        return child
 
     def stacks(self, time_ns: int) -> Iterator[tuple[int, list[Segment]]]:
         """Yields each thread's id, or 0 if that is not known, and its segments, innermost first."""
@@ -245,11 +255,32 @@ class Interpreter:
         raise Torn
 
     def _load_code(self, address: int, time_ns: int) -> Code:
-        layout, word = self._layout, self.word
         header, known = self._read(address, self._code_bytes), self._codes.get(address)
-        kind, file, name, table, first_line = identity = self._identity(header)
+        identity = self._identity(header)
         if known and known.identity == identity:
             return known
+        if len(self._codes) >= _MOST_CODES:
+            raise Torn
+        parent = self._parent()
+        inherited = parent and parent._function_at(address, identity, time_ns)
+        code = copy.copy(inherited) or self._read_code(address, header)
+        if known:
+            self.on_gone(known)
+        self._codes[address], code.seen_ns = code, time_ns
+        self.on_code(code)
+        return code
+
+    def _function_at(self, address: int, identity: tuple[int, ...], time_ns: int) -> Code | None:
+        """Looks for what a child has met. Its brief siblings are then known to have that too."""
+        code = self._codes.get(address)
+        with suppress(Torn, PermissionError):
+            if not code and self._identity(self._read(address, self._code_bytes)) == identity:
+                code = self._load_code(address, time_ns)
+        return code if code and code.identity == identity and not code.is_body else None
+
+    def _read_code(self, address: int, header: bytes) -> Code:
+        layout, word = self._layout, self.word
+        kind, file, name, table, first_line = identity = self._identity(header)
         if kind != self._code_type and self._read(self._follow(kind + 3 * word), 5) != b"code\0":
             raise Torn
         self._code_type, start = kind, address + layout.bytecode
@@ -283,16 +314,11 @@ class Interpreter:
         # Once it is freed, other strings can take the places of its names.
         header = self._read(address, self._code_bytes)
         is_same = self._identity(header) == identity and not self._is_freed(address, header)
-        is_sound = is_same and 0 < size < 1 << 24 and first_line >= 0
-        if not is_sound or len(self._codes) >= _MOST_CODES:
+        if not (is_same and 0 < size < 1 << 24 and first_line >= 0):
             raise Torn
         if self.minor == 10:
             source = _source_lines(b"/proc/%d/root" % self.pid, code.file)
             code.name = cpython.qualified_name(code.name, source, first_line)
-        if known:
-            self.on_gone(known)
-        self._codes[address], code.seen_ns = code, time_ns
-        self.on_code(code)
         return code
 
     def _is_freed(self, address: int, header: bytes) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -25,7 +26,7 @@ from gatorpy.formats.stream.python_frames import (
     UNKNOWN_FUNCTION,
     frame_word,
 )
-from gatorpy.read.values import binary_value, number, task_id
+from gatorpy.read.values import binary_value, number, optional, task_id
 from gatorpy.symbols.table import find_ranges
 
 INTERPRETER = "[python]"  # the binary of what is no function of the program
@@ -34,6 +35,8 @@ _MOST_LAYERS = 8
 _POLL_NS = 1_000_000  # the least time that a poll stands for
 _BRIEF_STACKS = 32  # a thread is brief if polls saw no more of its stacks
 _LEAST_LENDERS = 4  # fewer brief threads say little about the others
+_HEIR_NS = 1_000_000_000  # after a fork. By then the child's own polls have met what it runs
+_GENERATIONS = 4
 
 
 @dataclass(slots=True)
@@ -65,6 +68,12 @@ class _Timeline:
         self.times_ns += (first_ns, last_ns)
         self.values.append(value)
 
+    def insert(self, time_ns: int, value: object) -> None:
+        """For values that were each seen once, and come in any order."""
+        place = bisect_right(self.times_ns, time_ns)
+        self.times_ns[place:place] = time_ns, time_ns
+        self.values.insert(place // 2, value)
+
     def around(self, time_ns: int) -> list[Any]:
         """Returns the value on each side of a time."""
         place = bisect_right(self.times_ns, time_ns)
@@ -78,6 +87,24 @@ class _Timeline:
     def drop_before(self, time_ns: int) -> None:
         if (count := bisect_left(self.times_ns, time_ns) // 2 - 1) > 0:
             del self.times_ns[: 2 * count], self.values[:count]
+
+
+def _is_brief(stacks: _Timeline | None) -> bool:
+    return not stacks or len(stacks.values) <= _BRIEF_STACKS
+
+
+class _Lenders:
+    """The first callers that each brief thread had, in a process and those forked from it."""
+
+    def __init__(self) -> None:
+        # By the function that the loop was entered from, and function. With the thread's stacks.
+        self.callers: dict[tuple[int, int], _Timeline] = defaultdict(_Timeline)
+        self._dropped_ns = 0
+
+    def drop_before(self, time_ns: int) -> None:
+        for timeline in self.callers.values() if time_ns != self._dropped_ns else ():
+            timeline.drop_before(time_ns)
+        self._dropped_ns = time_ns
 
 
 class Sightings:
@@ -103,8 +130,8 @@ class PythonProcess:
         # By thread, the function that the evaluation loop was entered from, and function:
         self.callers: dict[tuple[int, int, int], _Timeline] = defaultdict(_Timeline)
         self.stacks = defaultdict[int, _Timeline](_Timeline)  # by thread; segments from the root
-        # Likewise without the thread: the first callers that each brief thread had, with its id.
-        self._lent: dict[tuple[int, int], _Timeline] = defaultdict(_Timeline)
+        self.forked: tuple[int, int] | None = None  # from which process, and when
+        self.lenders = _Lenders()
         self._alive: dict[int, CodeObject] = {}
 
     def add_codes(self, codes: list[CodeObject], gone: list[tuple[int, int]]) -> None:
@@ -121,7 +148,7 @@ class PythonProcess:
 
     def add_stack(self, first_ns: int, last_ns: int, tid: int, words: tuple[int, ...]) -> None:
         segments, calls = _split(words)
-        self.stacks[tid].add(first_ns, last_ns, segments)
+        (stacks := self.stacks[tid]).add(first_ns, last_ns, segments)
         length_ns = max(0, last_ns - first_ns) + _POLL_NS
         for function in {function for _, function, _ in calls}:
             self.polled_ns[function] += length_ns
@@ -129,21 +156,18 @@ class PythonProcess:
         self.heads.add([segment[0] for segment in segments], length_ns)
         for entered_from, function, callers in calls:
             own = self.callers[tid, entered_from, function]
-            if not own.values and self._is_brief(tid):
-                self._lent[entered_from, function].add(first_ns, first_ns, (tid, callers))
+            if not own.values and _is_brief(stacks):
+                self.lenders.callers[entered_from, function].insert(first_ns, (stacks, callers))
             own.add(first_ns, last_ns, callers)
 
     def borrow(self, tid: int, entered_from: int, function: int, time_ns: int) -> Segment | None:
         """Returns a function's callers in another brief thread of about that time. Where there is
-        a thread for each request, polls see little of any one, and much of them all."""
-        lent = self._lent.get((entered_from, function))
-        if not lent or len(lent.values) < _LEAST_LENDERS or not self._is_brief(tid):
+        a thread or a fork for each request, polls see little of any one, and much of them all."""
+        lent = self.lenders.callers.get((entered_from, function))
+        if not lent or len(lent.values) < _LEAST_LENDERS or not _is_brief(self.stacks.get(tid)):
             return None
-        near = [callers for lender, callers in lent.around(time_ns) if self._is_brief(lender)]
+        near = [callers for lender, callers in lent.around(time_ns) if _is_brief(lender)]
         return near[0] if near else None
-
-    def _is_brief(self, tid: int) -> bool:
-        return tid not in self.stacks or len(self.stacks[tid].values) <= _BRIEF_STACKS
 
     def locate(self, pointers: Array, times_ns: Array, by_address: bool = False) -> Array:
         """Returns the index of the code whose bytecode each pointer was in at that time, or -1. Or
@@ -181,8 +205,9 @@ class PythonProcess:
 
     def drop_before(self, time_ns: int) -> None:
         self.codes = [code for code in self.codes if code.until_ns >= time_ns]
-        for timeline in (*self.callers.values(), *self._lent.values(), *self.stacks.values()):
+        for timeline in (*self.callers.values(), *self.stacks.values()):
             timeline.drop_before(time_ns)
+        self.lenders.drop_before(time_ns)
 
 
 @lru_cache(maxsize=4096)
@@ -198,6 +223,11 @@ def _split(words: tuple[int, ...]) -> tuple[list[Segment], list[tuple[int, int, 
                 calls[key] = segment[place + 1 :]
         entered_from = segment[0] >> LINE_BITS
     return segments, [(*key, callers) for key, callers in calls.items()]
+
+
+def _fork_of(value: Any) -> tuple[int, int]:
+    parent, time_ns = value
+    return task_id(parent), number(time_ns, MAX_NUMBER // 2)
 
 
 class PythonCode:
@@ -226,6 +256,9 @@ class PythonCode:
             )
         process.path, process.minor = binary_value(body["path"]), number(body["version"][1])
         process.add_codes(codes, [(number(address), number(at)) for address, at in body["gone"]])
+        if (forked := optional(_fork_of, body.get("forked"))) != process.forked:
+            process.forked = forked
+            process.lenders = self.processes[forked[0]].lenders if forked else _Lenders()
 
     def read_python_stacks(self, body: Body) -> None:
         process = self._process(body)
@@ -236,6 +269,27 @@ class PythonCode:
             ):
                 raise ValueError("a frame is out of range")
             process.add_stack(number(first_ns), number(last_ns), task_id(tid), tuple(words))
+
+    def with_inheritance(self, pid: int, since_ns: int) -> PythonProcess:
+        """Returns a process for samples from that time on. A new child has its parent's code at the
+        same addresses, and may be gone before any poll."""
+        process = forebear = self.processes[pid]
+        if not process.forked or since_ns > (until_ns := process.forked[1] + _HEIR_NS):
+            return process
+        heir, taken = copy.copy(process), {code.address: code for code in process.codes}
+        heir.codes = process.codes.copy()
+        for _ in range(_GENERATIONS):
+            if not forebear.forked or forebear.forked[0] not in self.processes:
+                break
+            parent, fork_ns = forebear.forked
+            forebear = self.processes[parent]
+            for code in forebear.codes:
+                own = taken.get(code.address, code)
+                if code.since_ns <= fork_ns <= code.until_ns and own.function == code.function:
+                    # As the last to be seen, it gives way to whatever the child has put there.
+                    end_ns = until_ns if own is code else min(until_ns, own.until_ns)
+                    heir.codes.append(replace(code, seen_ns=MAX_NUMBER // 2, until_ns=end_ns))
+        return heir
 
     def name(self, word: int) -> tuple[str, str]:
         """Returns a frame's function and file."""

@@ -144,6 +144,16 @@ def requests():
         thread.join()
 
 
+def forks():
+    """Each request has a process of its own, for a few milliseconds."""
+    while sum(os.times()[:4]) < SECONDS:
+        handler = on_get if next(ORDER) & 1 else on_put
+        if not os.fork():
+            handler()
+            os._exit(0)
+        os.wait()
+
+
 async def serve():
     import asyncio
 

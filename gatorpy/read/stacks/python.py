@@ -104,9 +104,11 @@ class Splice:
         additions: list[tuple[Array, Array, list[Segment]]] = [
             (one.who, one.depth, [(frame_word(GIL),)] * len(one)) for one in self._gil_waits
         ]
+        evals = Table(**evals, time_ns=self._samples.time_ns[evals.who])
         for pid, rows in groups(self._samples.pid[evals.who]):
             own = evals[rows]
-            if segments := self._segments(self._python.code.processes[pid], own):
+            process = self._python.code.with_inheritance(pid, int(own.time_ns.min()))
+            if segments := self._segments(process, own):
                 additions.append((own.who, own.depth, segments))
         if not additions:
             return walks
@@ -127,7 +129,6 @@ class Splice:
         loop, samples = self._python.loops[process.path], self._samples[evals.who]
         is_outermost = np.diff(evals.who, prepend=-1) != 0
         is_innermost = np.roll(is_outermost, -1)
-        evals = Table(**evals, time_ns=samples.time_ns)
         loop.learn(process, evals, is_innermost)
         if (words := loop.frames(process, evals)) is None:
             self._python.unmatched[process.path] += int(is_innermost.sum())

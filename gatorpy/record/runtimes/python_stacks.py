@@ -17,7 +17,7 @@ from functools import lru_cache, partial
 import msgpack
 
 from gatorpy.formats.cpython import is_module_file
-from gatorpy.formats.kernel.sideband import Fork, Mapping, SideBand
+from gatorpy.formats.kernel.sideband import Comm, Fork, Mapping, SideBand
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.python_frames import (
     END_OF_SEGMENT,
@@ -67,6 +67,13 @@ class _Process:
         self._settled_ns = 0  # the same, as of the last poll
         self._reads = 0
         self._is_announced = False
+        self._forked: dict[str, object] = {}
+
+    def forked(self, fork: Fork) -> _Process:
+        child = _Process(self.interpreter.forked(fork.pid), self._path, self._number)
+        child._forked = {"forked": (fork.parent_pid, fork.time_ns)}
+        child._is_announced = True  # many a child is only there to call exec
+        return child
 
     def poll(self) -> None:
         time_ns = now_ns()
@@ -91,8 +98,10 @@ class _Process:
         self._settled_ns = self._module_ns
         self._searched.clear()
 
-    def finish(self, writer: Writer) -> None:
+    def finish(self, writer: Writer, by_exec: bool) -> None:
         """It is too late to check whether other code has taken a body's place."""
+        if self._forked and not by_exec:
+            self._is_announced = False
         running = {code for segments in self._stacks for segment in segments for code, _ in segment}
         for code in self.interpreter.bodies():
             if code not in running:
@@ -104,7 +113,8 @@ class _Process:
         body = {"time_ns": now_ns(), "pid": interpreter.pid}
         if self._codes or self._gone or not self._is_announced:
             about = {"path": self._path, "version": [3, interpreter.minor], "gone": self._gone}
-            writer.put(Kind.PYTHON_CODE, body | about | {"data": msgpack.packb(self._codes)})
+            data = {"data": msgpack.packb(self._codes)}
+            writer.put(Kind.PYTHON_CODE, body | about | self._forked | data)
         if self._runs or interpreter.torn:
             counts = {"reads": self._reads, "torn": interpreter.torn}
             writer.put(Kind.PYTHON_STACKS, body | counts | {"data": msgpack.packb(self._runs)})
@@ -183,13 +193,13 @@ class PythonStacks:
     def note_fork(self, fork: Fork) -> None:
         self.note_end(fork)  # of an earlier one, if we missed it
         if parent := self._loaded.get(fork.parent_pid):
-            self._follow(fork.pid, fork.time_ns, parent[1])
+            self._follow(fork.pid, fork.time_ns, parent[1], fork)
 
     def note_end(self, record: SideBand) -> None:
         with self._lock:
             if self._loaded.get(record.pid, (record.time_ns,))[0] < record.time_ns:
                 del self._loaded[record.pid]
-                self._jobs.put(partial(self._end, record.pid))
+                self._jobs.put(partial(self._end, record.pid, isinstance(record, Comm)))
 
     def settled_ns(self) -> int:
         return self._written_ns - _LEAD_NS if self._written_ns else now_ns()
@@ -204,12 +214,12 @@ class PythonStacks:
             name = decode_name(os.path.basename(path))
             notices.add("no_python", f"Python functions of {name} are not shown: {cause}.")
 
-    def _follow(self, pid: int, time_ns: int, loaded: _Loaded) -> None:
+    def _follow(self, pid: int, time_ns: int, loaded: _Loaded, fork: Fork | None = None) -> None:
         with self._lock:
             if self._loaded.get(pid, (0, None))[1] == loaded:
                 return
             self._loaded[pid] = time_ns, loaded
-            self._jobs.put(partial(self._starting.__setitem__, pid, loaded))
+            self._jobs.put(partial(self._add, pid, loaded, fork))
             try:
                 if not self._thread:
                     (thread := threading.Thread(target=self._work, daemon=True)).start()
@@ -268,6 +278,12 @@ class PythonStacks:
                 job()
         return True
 
+    def _add(self, pid: int, loaded: _Loaded, fork: Fork | None) -> None:
+        if fork and (parent := self._processes.get(fork.parent_pid)):
+            self._processes[pid] = parent.forked(fork)
+        else:
+            self._starting[pid] = loaded
+
     def _start(self) -> None:
         for pid, (build, base, path) in list(self._starting.items()):
             try:
@@ -294,10 +310,10 @@ class PythonStacks:
         except PermissionError:  # it has changed its user, or is exiting
             self._end(pid)
 
-    def _end(self, pid: int) -> None:
+    def _end(self, pid: int, by_exec: bool = False) -> None:
         self._starting.pop(pid, None)
         if process := self._processes.pop(pid, None):
-            process.finish(self._writer)
+            process.finish(self._writer, by_exec)
 
     def _number(self, code: Code) -> int:
         """A function has one number in all processes."""

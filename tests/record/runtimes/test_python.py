@@ -129,8 +129,11 @@ def test_a_generator_that_delegates_is_named_on_its_line(cli, version):
 
 
 @PYTHONS
-def test_threads_too_brief_to_be_polled_have_their_callers(cli, version):
-    recorded(cli, "requests", 1, version=version)
+@pytest.mark.parametrize("mode", ["requests", "forks"])
+def test_threads_and_children_too_brief_to_be_polled_have_their_callers(cli, version, mode):
+    capture = recorded(cli, mode, 1, version=version)
+    stacks = [event["stack"] for event in capture.events() if event["type"] == "sample"]
+    assert sum("_PyEval_EvalFrameDefault" in stack for stack in stacks) < 0.05 * len(stacks)
     for function, caller, other in (("heavy", "on_get", "on_put"), ("light", "on_put", "on_get")):
         callers = Counter()
         for stack, count in python_calls(cli, function).items():
