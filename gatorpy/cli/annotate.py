@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 
 from gatorpy.cli import arguments, reading, terminal
 from gatorpy.commands.annotate.text import format_annotation
+from gatorpy.errors import UsageError
 from gatorpy.text.columns import table_width
 
 
@@ -28,6 +30,14 @@ def parser() -> arguments.Parser:
 
 def run(given: Namespace) -> int:
     query = reading.query(given)
+    if _is_capture(given.function):
+        if given.capture == arguments.DEFAULT_CAPTURE or _is_capture(given.capture):
+            raise UsageError(
+                f"{given.function} is a capture, and annotate needs a function too.",
+                f"Try: gatorpy annotate FUNCTION {given.function}",
+                f"To list them: gatorpy report {given.function}",
+            )
+        given.function, given.capture = given.capture, given.function
 
     from gatorpy.commands.annotate.annotation import make_annotation
 
@@ -38,3 +48,8 @@ def run(given: Namespace) -> int:
         terminal.show(format_annotation(found, given.full, table_width(given.wide)))
     terminal.warn(found["warnings"])
     return 0
+
+
+def _is_capture(word: str) -> bool:
+    """Other commands take the capture first. A function may have the name of its program's file."""
+    return word.endswith((".gpy", ".data")) and os.path.isfile(word)

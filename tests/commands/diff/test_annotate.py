@@ -135,6 +135,12 @@ def test_cold_stretches_are_folded_and_precise_samples_get_no_note(built, comman
     assert "no samples" not in out and "<helper>" in out
 
 
+def test_the_capture_may_come_first_but_not_alone(built, command):
+    assert command(built().capture, "work") == command("work", built().capture)
+    status, _, errors = command(built().capture)
+    assert status == 2 and f"annotate FUNCTION {built().capture}" in errors
+
+
 def test_a_mistyped_name_or_folder_is_told(built, command):
     status, _, errors = command("wrok", built().capture)
     assert status == 1 and "Did you mean work?" in errors
