@@ -97,7 +97,7 @@ class Eviction:
         held = {binaries.all[number].pid for number in set(samples.stacks.frame_binaries)}
         pids = {forebear for pid in {*spaces, *held} for forebear in binaries.lineage(pid)}
         binaries.parents = {pid: one for pid, one in binaries.parents.items() if pid in pids}
-        if meta.engine != "perf.data":  # which tells of all its code at the start
+        if not meta.is_from_perf:  # which tells of all its code at the start
             meta.code.evict(pids, now_ns - _LATE_NS)
         if meta.engine == "perf" and meta.scope is Scope.SYSTEM:
             self._drop_closed_events()

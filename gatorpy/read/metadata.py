@@ -159,6 +159,10 @@ class Metadata:
         return self.engine == "ptrace"
 
     @property
+    def is_from_perf(self) -> bool:
+        return self.engine == "perf.data"
+
+    @property
     def has_wait_stacks(self) -> bool:
         return self.is_ptrace or self.off_cpu
 

@@ -163,6 +163,12 @@ class BinarySymbols:
         """Whether its file was used on the user's word, without a build ID to check."""
         return bool(self._segments) and self._files.is_unverified
 
+    def with_plain_aliases(self) -> BinarySymbols:
+        """Returns the same files' symbols, with our own choice among aliases and not perf's."""
+        plain = BinarySymbols(self._binary, self._places)
+        plain._files = self._files
+        return plain
+
     def names(self, offsets: Array) -> list[str | None]:
         addresses = self.addresses(offsets)
         names = self._functions.names(addresses)

@@ -151,7 +151,7 @@ class Quality:
             fix = " Raise kernel.perf_event_max_stack, or record with --call-graph dwarf,64K."
             return f"Most are deeper than the limit of {limit:,} frames.{fix * by_kernel}"
         if is_fp:
-            has_auto = meta.workload and meta.engine != "perf.data"
+            has_auto = meta.workload and not meta.is_from_perf
             return (
                 "The code keeps no frame pointers, as in most optimised builds and in all Thumb-2."
                 f" Record with --call-graph {'auto, the default' if has_auto else 'dwarf'}."

@@ -41,7 +41,7 @@ def running_samples(reader: Reader, batch: Batch) -> Table:
     samples, meta = batch.samples, reader.meta
     if meta.is_ptrace:
         samples = samples[samples.state == RUNNING]
-    elif len(events := meta.sampled_events) > 1 or meta.engine == "perf.data":
+    elif len(events := meta.sampled_events) > 1 or meta.is_from_perf:
         wanted = meta.samplers_of(meta.whole_events().get(events[0], events[0]))
         is_wanted = [d in wanted and not d.has_role(Role.TRACEPOINT) for d in meta.descriptions]
         samples = samples[np.array(is_wanted, bool)[samples.event]]

@@ -34,7 +34,7 @@ class Lookup:
         self.before_search: Callable[[Binary], None] = lambda _: None  # a chance to fetch it
         self.fetches_for_all = True  # from debuginfod; or else only for the workload's binaries
         self._code = meta.code
-        self._is_from_perf = meta.engine == "perf.data"
+        self._is_from_perf = meta.is_from_perf
         self._binaries = binaries
         self.places = places
         self._symbols: dict[int, BinarySymbols] = {}

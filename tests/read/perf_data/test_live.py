@@ -117,6 +117,20 @@ def test_every_sample_is_as_perf_reads_it(perf, program, home, options):
     assert info["host"]["kernel"] == os.uname().release
 
 
+def test_a_diff_with_our_own_capture_pairs_a_functions_aliases(perf, root_cli, program, home):
+    alias = "heavy_by_another_name"  # perf picks the longest
+    (home / "alias.h").write_text(f'asm(".globl {alias}; .set {alias}, heavy");')
+    split = program("split", f"-include{home}/alias.h")
+    perf(*RECORD, "-N", "--", split, 0.1)
+    root_cli("record", "--workload-only", "--", split, 0.1)
+    theirs, ours = (gatorpy.open(home / name) for name in ("perf.data", "capture.gpy"))
+    assert alias in {row["function"] for row in theirs.report()["rows"]}
+    for before, after in ((theirs, ours), (ours, theirs)):
+        [row] = [row for row in before.diff(after)["rows"] if row["function"].startswith("heavy")]
+        assert row["function"] == "heavy"
+        assert min(row[side]["samples"] for side in ("before", "after")) > 10
+
+
 @pytest.mark.parametrize("form", ["perf.data", "-"])
 def test_standard_input_serves_as_well_as_a_path(perf, root_cli, program, home, form):
     perf(*RECORD, "-N", "--all-user", "-g", "-o", form, "--", program("split"), 0.05)
