@@ -1,5 +1,6 @@
 /* Spins for SECONDS under KIB of stack, for each pair of arguments: depths KIB SECONDS...
-   With `thread` first, it does so on a thread. With `hollow`, under a buffer it never touches. */
+   With `thread` first, it does so on a thread. With `hollow`, under a buffer it never touches.
+   `depths sweep` spins under each amount up to 1 KiB. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,17 @@ KEEP void hollow(char **words) {
     __asm__ volatile("" : : "r"(buffer) : "memory");
 }
 
+KEEP void under(int bytes) {
+    volatile char room[bytes];
+    room[0] = 1;
+    bottom(0.005);
+    room[1] = room[0];
+}
+
+KEEP void sweep(void) {
+    for (int bytes = 16; bytes <= 1024; bytes += 16) under(bytes);
+}
+
 int main(int argc, char **argv) {
     pthread_t thread;
     if (!strcmp(argv[1], "thread")) {
@@ -39,6 +51,8 @@ int main(int argc, char **argv) {
         pthread_join(thread, 0);
     } else if (!strcmp(argv[1], "hollow")) {
         hollow(argv + 2);
+    } else if (!strcmp(argv[1], "sweep")) {
+        sweep();
     } else {
         phases(argv + 1);
     }

@@ -31,7 +31,7 @@ from gatorpy.symbols.unwind.walk import (
 
 _U = np.uint64
 # A chain is these runs of words, one after another. Any of them can be empty.
-_KERNEL, _WALKED, _GAP, _CALLERS, _CUT = range(5)
+_KERNEL, _WALKED, _TAIL, _GAP, _CALLERS, _CUT = range(6)
 _WARNINGS_KEPT = 100
 _LINK_REGISTER = 1 << 30  # of AArch64
 _SOME_SP = 1 << 20  # with no copy, a stack pointer serves only to count from
@@ -86,7 +86,9 @@ class Skips:
         marked = np.flatnonzero(is_true & is_broken & ~is_end & ~(is_last & is_marked))
         marks = np.where(is_last[marked], _U(ChainMark.CUT), _U(ChainMark.GAP))
         ending = np.flatnonzero(is_true & is_starter)
-        tails, tail_lengths = self._tails(returns[ending], chains.space[owners[ending]], atlas)
+        tails, tail_lengths = self._roots.tails(
+            returns[ending], chains.space[owners[ending]], atlas
+        )
         added = np.append(marked, np.repeat(ending, tail_lengths))
         entries = np.insert(entries, places[added] + 1, np.append(marks, tails))
         entries = entries[np.insert(is_kept, places[added] + 1, True)]
@@ -95,13 +97,6 @@ class Skips:
         lengths -= np.bincount(dropped, minlength=len(chains))
         changed = {"chain_start": np.cumsum(lengths) - lengths, "chain_length": lengths}
         return entries, Table(**dict(chains) | changed)
-
-    def _tails(self, addresses: Array, spaces: Array, atlas: Atlas) -> tuple[Array, Array]:
-        pairs = list(zip(addresses.tolist(), spaces.tolist(), strict=True))
-        known = {pair: self._roots.above(*pair, atlas) for pair in set(pairs)}
-        tails = [known[pair] for pair in pairs]
-        words = np.array([address for tail in tails for address in tail], _U)
-        return words, np.array(list(map(len, tails)), np.int64)
 
 
 class Chains:
@@ -174,7 +169,7 @@ class Chains:
             return block.words, _chains(samples.chain_start, lengths, none, none, none > 0), []
         entries = block.words[ragged(samples.chain_start, lengths)]
         pool = [np.array([ChainMark.GAP, ChainMark.CUT], _U), entries]
-        starts, counts = np.zeros((2, len(samples), 5), np.int64)
+        starts, counts = np.zeros((2, len(samples), _CUT + 1), np.int64)
         starts[:, _CUT] = 1
         starts[:, _KERNEL], counts[:, _KERNEL] = 2 + np.cumsum(lengths) - lengths, lengths
         counts[:, _CUT] = self._fills_the_limit(block, samples, entries, lengths)
@@ -207,6 +202,12 @@ class Chains:
                 is_whole |= surplus >= 0
             else:
                 self._roots.learn(walks, spaces, atlas)
+                ended = self._roots.ended_in_starters(walks, ~is_whole & ~joins, spaces, atlas)
+                lasts = walks.addresses[np.cumsum(walks.lengths)[ended] - 1]
+                tails, sizes = self._roots.tails(lasts, spaces[ended], atlas)
+                starts[rows[ended], _TAIL] = sum(map(len, pool)) + np.cumsum(sizes) - sizes
+                counts[rows[ended], _TAIL], is_whole[ended] = sizes, sizes > 0
+                pool.append(tails)
             joins &= ~is_whole
             room = self._deepest - walks.lengths
             counts[rows, _CALLERS] = np.minimum(callers, room) * joins

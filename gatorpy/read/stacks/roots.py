@@ -2,7 +2,8 @@
 
 The C library's code that calls `main`, or a thread's function, seldom keeps a frame pointer. So
 the kernel's chain ends in it, while unwinding goes on to `_start`. Where whole stacks are unwound,
-a chain gets the rest from one of those. Where only the top is, the walk is cut back to the chain's.
+a chain gets the rest from one of those, and so does a walk whose copy ends in that code. Where only
+the top is unwound, the walk is cut back to the chain's.
 """
 
 from __future__ import annotations
@@ -77,8 +78,26 @@ class Roots:
                 for place, address in enumerate(addresses[:-1]):
                     self._tails.setdefault(address, set()).add(placed[place + 1 :])
 
-    def above(self, address: int, space: int, atlas: Atlas) -> list[int]:
-        """The callers of start-up code that were seen, if that space has the same code there."""
+    def ended_in_starters(self, walks: Walks, is_cut: Array, spaces: Array, atlas: Atlas) -> Array:
+        """Returns the rows of the cut walks that had got as far as the start-up code."""
+        rows = np.flatnonzero(is_cut & (walks.lengths > 0))
+        lasts = np.cumsum(walks.lengths)[rows] - 1
+        is_likely = ~walks.interrupted[lasts] & ~walks.guessed[lasts]
+        is_likely &= np.isin(walks.addresses[lasts], np.array(list(self._tails), _U))
+        rows, lasts = rows[is_likely], lasts[is_likely]
+        binaries, offsets = atlas.locate(spaces[rows], walks.addresses[lasts] - _U(1))
+        return np.asarray(rows[self.are_starters(binaries, offsets, np.zeros(len(rows), bool))])
+
+    def tails(self, addresses: Array, spaces: Array, atlas: Atlas) -> tuple[Array, Array]:
+        """Returns the callers of these calls in start-up code, end to end; and each one's count."""
+        pairs = list(zip(addresses.tolist(), spaces.tolist(), strict=True))
+        known = {pair: self._above(*pair, atlas) for pair in set(pairs)}
+        tails = [known[pair] for pair in pairs]
+        words = np.array([address for tail in tails for address in tail], _U)
+        return words, np.array(list(map(len, tails)), np.int64)
+
+    def _above(self, address: int, space: int, atlas: Atlas) -> list[int]:
+        """The callers that were seen, if that space has the same code there."""
         for tail in self._tails.get(address, ()):
             addresses = [frame[0] for frame in tail]
             if _placed(addresses, space, atlas) == tail:

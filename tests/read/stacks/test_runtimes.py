@@ -51,6 +51,14 @@ def test_main_has_one_root(cli, built, flags):
     assert "[cut]" not in roots(stacks)
 
 
+def test_a_copy_that_ends_in_the_start_up_code_has_the_same_root(cli, program):
+    depths = program("depths", "-O2", "-fomit-frame-pointer")
+    cli("record", "--workload-only", "--call-graph", "dwarf,1024", "--", depths, "sweep")
+    stacks = through(cli.folder / "capture.gpy", "bottom")
+    assert set(roots(stacks)) == {"_start", "[cut]"}
+    assert set(roots([stack for stack in stacks if "main" in stack])) == {"_start"}
+
+
 def test_a_stack_deeper_than_any_copy_goes_on_by_frame_pointer_to_the_same_root(cli, program):
     cli("record", "--workload-only", "--", program("depths", "-O2"), 1, 0.3, 90, 0.3)
     stacks = through(cli.folder / "capture.gpy", "bottom")
