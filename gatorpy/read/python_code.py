@@ -79,6 +79,13 @@ class _Timeline:
         place = bisect_right(self.times_ns, time_ns)
         return self.values[max(place - 1, 0) // 2 : place // 2 + 1]
 
+    def spanning(self, time_ns: int) -> list[Any]:
+        """Returns up to two values on each side of a time, or none unless both sides have one."""
+        place = bisect_right(self.times_ns, time_ns)
+        if not 0 < place < len(self.times_ns):
+            return []
+        return self.values[max((place - 1) // 2 - 1, 0) : place // 2 + 2]
+
     def nearest(self, times_ns: Array) -> Array:
         """Returns indices into `values`."""
         known = np.array(self.times_ns)

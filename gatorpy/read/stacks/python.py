@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -176,16 +177,18 @@ def _unseen_callers(
 def _steady_callers(
     process: PythonProcess, tid: int, outer: int, time_ns: int, level: int
 ) -> Segment:
-    """Returns the calls in one segment that the polls before and after a sample both saw. `outer`
-    is the function from which the sample's own segment was entered."""
-    around = process.stacks[tid].around(time_ns) if tid in process.stacks else []
+    """Returns the calls in one segment that the polls before and after a sample all saw. `outer`
+    is the function from which the sample's own segment was entered.
+
+    It asks two stacks on each side: in a loop over brief calls, one pair often agrees by chance.
+    """
+    around = process.stacks[tid].spanning(time_ns) if tid in process.stacks else []
     if not around or any(
         len(stack) <= level or stack[:level] != around[0][:level] for stack in around
     ):
         return ()
     if level and around[0][level - 1][0] >> LINE_BITS != outer:
         return ()
-    before, after, count = around[0][level], around[-1][level], 0
-    while count < min(len(before), len(after)) - 1 and before[~count] == after[~count]:
-        count += 1
-    return tuple(before[len(before) - count :])
+    callers = (stack[level][:0:-1] for stack in around)  # from the root, without the leaf
+    steady = takewhile(lambda frames: len(set(frames)) == 1, zip(*callers, strict=False))
+    return tuple(frames[0] for frames in steady)[::-1]
