@@ -62,6 +62,7 @@ def test_a_real_live_capture_grows_and_outlasts_its_server(screen, cli, program)
     before = screen.text("#span")
     assert screen.press("w").text("#span") != before
     assert "heavy" in screen.functions()
+    screen.press("a", "a")  # or a capture of half a second would lie to the left of the view
     # What it can no longer work out, it doesn't pretend to.
     assert screen.press("r").functions() == {}
     assert "The server has gone" in screen.text("#functions .empty")
