@@ -1,10 +1,13 @@
 """Which size of copy is enabled, for made-up demands."""
 
+import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+import gatorpy
 from gatorpy.events.names import EventNames
 from gatorpy.events.plan import LEAF_BYTES, Recording, Sampling, plan_cpu
 from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY
@@ -17,6 +20,24 @@ from gatorpy.symbols.places import Places
 from tests.support.sysroot import Tracepoints
 
 MACHINE, MIB, S = Machine({0: Cpu(0)}), 1 << 20, 10**9
+# A recorder that changes size at every drain, and is held up in the middle of each change.
+RESTLESS = """
+import time
+from gatorpy.cli.main import run
+from gatorpy.linux.perf.perf_event import PerfEvent
+from gatorpy.record.perf.copy_sizes import _Ladder
+
+def flip(ladder, *_):
+    ladder.size = ladder._sizes[ladder.size == ladder._sizes[0]]
+    return True
+
+def disable(event, real=PerfEvent.disable):
+    real(event)
+    time.sleep(0.01)
+
+_Ladder.note, PerfEvent.disable = flip, disable
+run()
+"""
 
 
 def sizes_for(event="cpu-clock", rate_hz=0, period=0, ring_bytes=8 * MIB, role=Role.SAMPLER):
@@ -84,6 +105,16 @@ def test_shallow_stacks_in_the_heap_do_not_keep_the_copies_large(root_cli, progr
     found = (some for batch in reader.batches() for some in batch.block.samples(Role.SAMPLER))
     sizes = {event.attr.stack_user for event, _, fields in found if fields.stack_bytes.any()}
     assert USUAL_COPY in sizes
+
+
+@pytest.mark.slow
+def test_no_sleep_loses_its_stack_while_the_size_changes(root_cli, program):
+    restless = replace(root_cli, entry=(sys.executable, "-c", RESTLESS))
+    flags = ("--raw", "--workload-only", "--off-cpu", "-F", 0)
+    restless("record", *flags, "--", program("napper"), 200, 10)
+    capture = gatorpy.open(root_cli.folder / "capture.gpy")
+    assert sum(event["type"] == "sleep" for event in capture.events()) > 100
+    assert capture.report(off_cpu=True)["unsampled_pct"] == 0
 
 
 def test_a_stack_is_the_first_threads_or_has_a_guard_below_it():

@@ -100,8 +100,9 @@ class CopySizes:
 
     def enable(self, events: list[tuple[Planned, PerfEvent]]) -> None:
         """Enables all events but the samplers of other sizes. Those go off first, so that nothing
-        is sampled twice."""
-        chosen = []
+        is sampled twice. But one stack stands for the whole of a sleep, however long, so there the
+        new size comes on first."""
+        others, chosen = [], []
         for planned, event in events:
             role = _SIZED_AS.get(planned.role, planned.role)
             ladder = self._ladders.get(role)
@@ -109,9 +110,13 @@ class CopySizes:
             if role is Role.SAMPLER and (self.is_fast or planned.is_fast):
                 is_other = self.is_fast != planned.is_fast
             if is_other:
-                event.disable()
+                others.append(event)
+            elif ladder and role is Role.SLEEP:
+                event.enable()
             else:
                 chosen.append(event)
+        for event in others:
+            event.disable()
         for event in chosen:
             event.enable()
 
