@@ -32,6 +32,7 @@ def flip(ladder, *_):
     return True
 
 def disable(event, real=PerfEvent.disable):
+    time.sleep(0.01)
     real(event)
     time.sleep(0.01)
 
@@ -108,13 +109,17 @@ def test_shallow_stacks_in_the_heap_do_not_keep_the_copies_large(root_cli, progr
 
 
 @pytest.mark.slow
-def test_no_sleep_loses_its_stack_while_the_size_changes(root_cli, program):
+def test_each_sleep_has_a_stack_and_counts_once_while_the_size_changes(root_cli, program):
     restless = replace(root_cli, entry=(sys.executable, "-c", RESTLESS))
     flags = ("--raw", "--workload-only", "--off-cpu", "-F", 0)
     restless("record", *flags, "--", program("napper"), 200, 10)
     capture = gatorpy.open(root_cli.folder / "capture.gpy")
     assert sum(event["type"] == "sleep" for event in capture.events()) > 100
-    assert capture.report(off_cpu=True)["unsampled_pct"] == 0
+    report = capture.report(off_cpu=True)
+    assert report["unsampled_pct"] == 0
+    naps = [row for row in report["rows"] if any("nanosleep" in call for call in row["syscalls"])]
+    # A nap can be over before a thread that was preempted gets to sleep.
+    assert 100 < sum(row["samples"] for row in naps) <= 200
 
 
 def test_a_stack_is_the_first_threads_or_has_a_guard_below_it():
