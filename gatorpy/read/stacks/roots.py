@@ -13,7 +13,7 @@ import re
 import numpy as np
 
 from gatorpy.arrays.hashes import hash_runs
-from gatorpy.arrays.table import Array, groups
+from gatorpy.arrays.table import Array, among, groups
 from gatorpy.read.spaces import Atlas
 from gatorpy.read.stacks.lookup import Lookup
 from gatorpy.symbols.unwind.walk import Ending, Link, Unwinder, Walks
@@ -83,7 +83,7 @@ class Roots:
         rows = np.flatnonzero(is_cut & (walks.lengths > 0))
         lasts = np.cumsum(walks.lengths)[rows] - 1
         is_likely = ~walks.interrupted[lasts] & ~walks.guessed[lasts]
-        is_likely &= np.isin(walks.addresses[lasts], np.array(list(self._tails), _U))
+        is_likely &= among(walks.addresses[lasts], np.array(list(self._tails), _U))
         rows, lasts = rows[is_likely], lasts[is_likely]
         binaries, offsets = atlas.locate(spaces[rows], walks.addresses[lasts] - _U(1))
         return np.asarray(rows[self.are_starters(binaries, offsets, np.zeros(len(rows), bool))])

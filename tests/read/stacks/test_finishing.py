@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -84,3 +85,14 @@ def test_a_run_that_ctrl_c_ends_is_finished(cli):
 
 def test_raw_and_pack_are_refused_together(cli):
     assert "contradict" in cli("record", "--raw", "--pack", "true", status=2).stderr
+
+
+def test_finishing_is_spared_the_import_of_masked_arrays(cli, program):
+    cli("record", "--raw", "--", program("split"), 0.2)
+    script = (
+        "import sys, numpy, gatorpy.cli.main as m; before = set(sys.modules);"
+        "m.main(['pack', 'capture.gpy', '-o', 'packed.gpy']); print(*set(sys.modules) - before)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=cli.folder, text=True)
+    assert "gatorpy.symbols.unwind.finder" in said.split()
+    assert "numpy.ma" not in said.split()
