@@ -19,6 +19,7 @@ from gatorpy.read.stacks.walk_cache import UNSEEN, SeenWalks
 from gatorpy.read.tasks import Tasks
 
 _MOST_KEPT = 1 << 22  # processes come and go, and each has chains of its own
+_MANY_NEW = 5000
 _LEAF = ["ip", "in_kernel", "space"]
 _U = np.uint64
 
@@ -104,14 +105,24 @@ class Stacker:
         spaces = self._tasks.spaces
         leaves = self._leaves.of(samples, wanted, spaces, atlas)
         starts = self._chains.starts(block, Table(**samples, way=leaves.way), wanted, spaces)
+
+        def unwind(rows: Array) -> Array:
+            some = samples[rows]
+            words, chains, read = self._chains.build(block, some, wanted[rows], atlas)
+            found = self._interned(words, Table(**chains, **some[_LEAF]), atlas)
+            self._seen_walks.remember(starts, rows, read, found)
+            return found
+
         stacks = self._seen_walks.recall(starts)
+        if len(rows := np.flatnonzero(stacks == UNSEEN)) > _MANY_NEW:
+            firsts = Numbering().add(starts.keys[rows])[1]
+            if 2 * len(firsts) < len(rows):  # most repeat one another, so unwind one of each first
+                unwind(rows[np.sort(firsts)])
+                stacks = self._seen_walks.recall(starts)
         known = np.flatnonzero(stacks != UNSEEN)
         stacks[known] = self._stacks.with_leaves(stacks[known], leaves.frame[known])
         if len(rows := np.flatnonzero(stacks == UNSEEN)):
-            samples = samples[rows]
-            words, chains, read = self._chains.build(block, samples, wanted[rows], atlas)
-            stacks[rows] = self._interned(words, Table(**chains, **samples[_LEAF]), atlas)
-            self._seen_walks.remember(starts, rows, read, stacks[rows])
+            stacks[rows] = unwind(rows)
         return stacks
 
     def with_chains(
