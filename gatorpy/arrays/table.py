@@ -110,9 +110,20 @@ def ragged(starts: Array, lengths: Array) -> Array:
 
 def rows_at(words: Array, starts: Array, length: int) -> Array:
     """A copy of the `length` words from each start on, as a matrix."""
-    size = words.itemsize  # a row is one item, which numpy copies in one go
-    every: Array = np.ndarray(len(words) - length + 1, f"V{length * size}", words.data, 0, (size,))
-    return np.asarray(every[starts].view(words.dtype).reshape(-1, length))
+    return np.asarray(_every_run(words, length)[starts].view(words.dtype).reshape(-1, length))
+
+
+def copy_runs(target: Array, places: Array, words: Array, starts: Array, lengths: Array) -> None:
+    """Copies each run of `words` to its place in `target`."""
+    for length, runs in groups(lengths):
+        if length:
+            _every_run(target, length)[places[runs]] = _every_run(words, length)[starts[runs]]
+
+
+def _every_run(words: Array, length: int) -> Array:
+    """A view in which the run from each word on is one item, which numpy copies in one go."""
+    size = words.itemsize
+    return np.ndarray(len(words) - length + 1, f"V{length * size}", words.data, 0, (size,))
 
 
 def groups(keys: Array) -> Iterator[tuple[int, Array]]:

@@ -94,13 +94,25 @@ class Block:
         rows = np.flatnonzero(has_role[self.records.event] & (self.records.type == Record.SAMPLE))
         events = self.records.event[rows]
         for event, indices in groups(self.index.first_alike[events] if by_layout else events):
-            description, records = self.descriptions[event], self.records[rows[indices]]
-            fields = decode_samples(self.words, records.start, description.attr)
-            if not fields.whole.all():
-                self.note_damage()
-                records = records[fields.whole]
-                fields = decode_samples(self.words, records.start, description.attr)
-            yield description, records, fields
+            description, own = self.descriptions[event], rows[indices]
+            kept = self._shared.get(event)
+            if not (kept and np.array_equal(kept[0].row, own)):
+                kept = self._decode(self.records[own], description.attr)
+                self._shared.update({event: kept} if description.also else {})
+            yield description, *kept
+
+    @cached_property
+    def _shared(self) -> dict[int, tuple[Records, SampleFields]]:
+        """The decoded samples of each event that has several roles."""
+        return {}
+
+    def _decode(self, records: Records, attr: Attr) -> tuple[Records, SampleFields]:
+        fields = decode_samples(self.words, records.start, attr)
+        if fields.whole.all():
+            return records, fields
+        self.note_damage()
+        records = records[fields.whole]
+        return records, decode_samples(self.words, records.start, attr)
 
     def holds_stack_bytes(self) -> bool:
         found = (self.samples(role, by_layout=True) for role in WITH_STACKS)

@@ -25,9 +25,9 @@ from gatorpy.read.eviction import Eviction, Pins
 from gatorpy.read.filters import NO_FILTERS, Filters
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.ordering import Sorter
+from gatorpy.read.records import SearchedFrame
 from gatorpy.read.samples import Depth
 from gatorpy.read.selection import Selection
-from gatorpy.read.source.read_ahead import SearchedFrame
 from gatorpy.read.source.source import Source
 from gatorpy.read.stacks.names import Names
 from gatorpy.read.throttling import Throttling

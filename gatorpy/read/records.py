@@ -8,8 +8,9 @@ import numpy as np
 
 from gatorpy.arrays.table import Array, ragged
 from gatorpy.formats.kernel.perf_abi import Attr, Sample
+from gatorpy.formats.stream.framing import Frame
 from gatorpy.formats.stream.limits import MAX_NUMBER
-from gatorpy.frozen import mutable
+from gatorpy.frozen import frozen, mutable
 
 _NOT_A_HEADER = np.uint64(0x0007_0000_FFFF_FF80)  # a type is small, and a size is whole words
 _SMALLEST = np.uint64(8 << 48)
@@ -21,6 +22,11 @@ _READ_TIMES, _READ_EACH, READ_GROUP = 0b00011, 0b10100, 0b01000
 _BRANCH_HW_INDEX, _BRANCH_COUNTERS = 1 << 17, 1 << 19
 _LISTS = Sample.READ | Sample.CALLCHAIN | Sample.RAW | Sample.BRANCH_STACK | Sample.AUX
 _VARYING = int(_LISTS | Sample.REGS_USER | Sample.STACK_USER | Sample.REGS_INTR)
+
+
+@frozen  # as `Frame` is
+class SearchedFrame(Frame):
+    likely: Array  # the `likely_starts` of its records, or just the true ones
 
 
 def record_words(headers: Array) -> Array:

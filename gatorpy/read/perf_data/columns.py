@@ -60,15 +60,18 @@ class Layouts:
         counts, sizes = [len(run.starts) for run in runs], np.array([len(r.data) for r in runs])
         starts = np.concatenate([run.starts for run in runs])
         starts = (starts + np.repeat(np.cumsum(sizes) - sizes, counts)) // 8
-        types, lengths = low_half(words[starts]), record_words(words[starts])
+        headers = words.take(starts)
+        types, lengths = low_half(headers), record_words(headers)
         is_sample = types == Record.SAMPLE
         is_sound: Array = np.ones(len(starts), bool)
         events: Array = np.zeros(len(starts), np.int64)
+        layouts = (~is_sample).astype(np.int64)
+        anchors = starts + layouts * lengths  # a trailer's fields are counted from its end
 
         def take(field: Sample, otherwise: int) -> Array:
-            places = self._places[field][events, (~is_sample).astype(np.int8)]
+            places = self._places[field].take(layouts)
             is_sound[np.abs(places) >= lengths] = False
-            found = words.take(starts + places + (places < 0) * lengths, mode="clip")
+            found = words.take(anchors + places, mode="clip")
             found[(places == 0) | ~is_sound] = otherwise % 2**64
             return np.asarray(found)
 
@@ -79,6 +82,7 @@ class Layouts:
             # What perf makes up has no id, and the first event's layout.
             events = np.where(is_known, self._ids[1, at].astype(np.int64), 0)
             is_sound &= is_known | ~is_sample
+            layouts += 2 * events
         times = take(Sample.TIME, NO_TIME).view(np.int64)
         times[is_sample & (times >= _OFF_CPU_NS) & (times < 0)] = NO_TIME
         cpus = low_half(take(Sample.CPU, NO_CPU))

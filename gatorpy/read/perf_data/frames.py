@@ -29,7 +29,7 @@ from gatorpy.read.perf_data.rounds import Backlog, RecordTimes
 from gatorpy.read.perf_data.samples import GroupRises, rewrite_samples
 from gatorpy.read.perf_data.schedule import Schedule
 from gatorpy.read.perf_data.walk import HEADER, RecordRun
-from gatorpy.read.records import low_half
+from gatorpy.read.records import SearchedFrame, low_half
 
 _CHUNK_BYTES = 2 << 20
 _COUNTS_ITS_LOSSES = 1 << 4  # in `read_format`
@@ -133,7 +133,10 @@ class PerfFrames:
 
     def frames(self) -> Iterator[Frame]:
         for sequence, (kind, body) in enumerate(self._drafts()):
-            yield Frame(kind.value, sequence, body)
+            if kind is Kind.DATA:
+                yield SearchedFrame(kind.value, sequence, body, body.pop("starts"))
+            else:
+                yield Frame(kind.value, sequence, body)
 
     def _drafts(self) -> Iterator[Draft]:
         for runs in self._chunks():
@@ -198,7 +201,7 @@ class PerfFrames:
     def _mapped_files(self) -> Iterator[MappedFile]:
         for run in (item for item in self._perf.items() if isinstance(item, RecordRun)):
             for start in run.starts[_types(run) == Record.MMAP2].tolist():
-                record = run.data[start : start + HEADER.unpack_from(run.data, start)[2]]
+                record = bytes(run.data[start : start + HEADER.unpack_from(run.data, start)[2]])
                 with suppress(ValueError):
                     if mapped := decode_map(record):
                         yield mapped.file
@@ -211,17 +214,18 @@ class PerfFrames:
             is_wanted &= ~np.isin(columns.type, _SWITCHES)
         is_sample, numbers = columns.type == Record.SAMPLE, self._schedule.numbers(columns)
         self._perf.is_damaged |= bool((~columns.is_sound & (is_wanted | is_sample)).any())
-        records: dict[int, list[bytes]] = defaultdict(list)  # by CPU
+        # By CPU: pieces of whole records, and the length of each record in words.
+        records: dict[int, list[tuple[bytes | memoryview, Array | list[int]]]] = defaultdict(list)
         for row in np.flatnonzero(is_wanted & columns.is_sound).tolist():
             try:
                 if record := self._other_record(columns, row, int(times_ns[row])):
-                    records[int(columns.cpu[row])].append(record)
+                    records[int(columns.cpu[row])].append((record, [len(record) // 8]))
             except ValueError:
                 self._perf.is_damaged = True
         rows = np.flatnonzero(is_sample & columns.is_sound)
         for event, indices in groups(columns.event[rows]):
-            for cpu, data in self._samples(columns, rows[indices], times_ns, event, numbers):
-                records[cpu].append(data)
+            for cpu, piece in self._samples(columns, rows[indices], times_ns, event, numbers):
+                records[cpu].append(piece)
         yield from self._new_cpus(records)
         yield from self._binaries.take_drafts()
         yield from ((Kind.PROCESS, body) for body in self._found.take())
@@ -229,14 +233,17 @@ class PerfFrames:
         for cpu, indices in groups(columns.cpu[rows]):
             if cpu in records:
                 earliest_ns = int(times_ns[rows[indices]].min())
-                yield from self._backlog.add(cpu, earliest_ns, b"".join(records[cpu]))
+                pieces, parts = zip(*records[cpu], strict=True)
+                lengths = np.concatenate(parts)
+                starts = np.cumsum(lengths) - lengths
+                yield from self._backlog.add(cpu, earliest_ns, b"".join(pieces), starts)
         if self._timeline.complete_ns > self._backlog.flushed_ns:
             yield from self._start_counting()
             yield from self._backlog.flush(self._timeline.complete_ns)
 
     def _samples(
         self, columns: Columns, rows: Array, times_ns: Array, index: int, numbers: Array
-    ) -> Iterator[tuple[int, bytes]]:
+    ) -> Iterator[tuple[int, tuple[memoryview, Array]]]:
         rows = rows[np.argsort(columns.cpu[rows], kind="stable")]
         event, group = self._metadata.events[index], self._groups.get(index)
         roles = self._schedule.roles[index]
@@ -246,7 +253,8 @@ class PerfFrames:
             self._binaries.need_kernel(self._timeline.first_ns)
         edges = np.append(0, np.cumsum(samples.lengths))
         for cpu, indices in groups(columns.cpu[samples.rows]):
-            yield cpu, samples.words[edges[indices[0]] : edges[indices[-1] + 1]].tobytes()
+            words = samples.words[edges[indices[0]] : edges[indices[-1] + 1]]
+            yield cpu, (words.data, samples.lengths[indices])
 
     def _other_record(self, columns: Columns, row: int, time_ns: int) -> bytes | None:
         record = columns.record_bytes(row)

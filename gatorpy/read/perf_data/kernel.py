@@ -19,7 +19,7 @@ from gatorpy.symbols.places import comparable
 
 KERNEL_PATH = b"[kernel.kallsyms]"
 VDSO_PATH = b"[vdso]"
-_CORE_CODE = re.compile(rb"^([0-9a-f]{1,16})( [tTwW] (?!__pfx_|\$)\S+\n)", re.MULTILINE)
+_NOT_CORE_CODE = re.compile(rb"\n(?![0-9a-f]{1,16} [tTwW] (?!__pfx_|\$)\S+\n).*")
 _MODULE_CODE = re.compile(rb"^([0-9a-f]{1,16}) [tTwW] (?!__pfx_|\$)\S+\t(\S+)\n", re.MULTILINE)
 _STAND_IN_BYTES = 64 << 10  # less than the reach of a symbol in kallsyms
 _LARGEST_MODULE = 32 << 20  # an old perf stretches each module's map to the next, or to the end
@@ -110,10 +110,11 @@ class Kernel:
     def _moved(self, kallsyms: bytes) -> bytes:
         if (shift := self._shift(kallsyms)) is None:
             return b""
-        lines = _CORE_CODE.findall(kallsyms)
+        code = (_NOT_CORE_CODE.sub(b"", b"\n" + kallsyms) + b"\n")[1:]
         if not shift:
-            return b"".join(map(b"".join, lines))
-        return b"".join(b"%x%s" % ((int(at, 16) + shift) % 2**64, rest) for at, rest in lines)
+            return code
+        lines = (line.partition(b" ") for line in code.splitlines(keepends=True))
+        return b"".join(b"%x %s" % ((int(at, 16) + shift) % 2**64, rest) for at, _, rest in lines)
 
 
 def find_vdso(build_id: bytes | None, is_this_boot: bool) -> bytes:

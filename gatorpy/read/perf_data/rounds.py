@@ -61,6 +61,7 @@ class _Piece:
     earliest_ns: int  # of its own records, and of all that follow from its CPU
     cpu: int
     data: bytes
+    starts: Array  # of its records, in words
 
 
 class Backlog:
@@ -72,13 +73,13 @@ class Backlog:
         self._pieces: dict[int, list[_Piece]] = {}  # by CPU
         self._waiting_bytes = 0
 
-    def add(self, cpu: int, earliest_ns: int, data: bytes) -> Iterator[Draft]:
+    def add(self, cpu: int, earliest_ns: int, data: bytes, starts: Array) -> Iterator[Draft]:
         own = self._pieces.setdefault(cpu, [])
         for piece in reversed(own):
             if piece.earliest_ns <= earliest_ns:
                 break
             piece.earliest_ns = earliest_ns
-        own.append(_Piece(earliest_ns, cpu, data))
+        own.append(_Piece(earliest_ns, cpu, data, starts))
         self._waiting_bytes += len(data)
         if self._waiting_bytes > _MOST_BYTES:
             yield from self.release_all(self.flushed_ns)
@@ -106,7 +107,7 @@ class Backlog:
                 yield self._marker(piece.earliest_ns)
             unmarked_bytes += len(piece.data)
             body = {"cpu": None if piece.cpu == NO_CPU else piece.cpu, "ring": "data"}
-            yield Kind.DATA, body | {"codec": "none", "data": piece.data}
+            yield Kind.DATA, body | {"codec": "none", "data": piece.data, "starts": piece.starts}
 
     def _marker(self, time_ns: int) -> Draft:
         self.flushed_ns = time_ns

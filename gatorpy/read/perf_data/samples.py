@@ -6,7 +6,7 @@ import numpy as np
 
 from gatorpy.arrays.hashes import mix
 from gatorpy.arrays.series import Series
-from gatorpy.arrays.table import Array, ragged
+from gatorpy.arrays.table import Array, copy_runs
 from gatorpy.formats.kernel.perf_abi import Flag, Misc, Record, Sample
 from gatorpy.formats.stream.roles import Role
 from gatorpy.frozen import frozen
@@ -70,7 +70,8 @@ def rewrite_samples(
     """A sample's id becomes its event's index. A leader's period becomes its own rise. `numbers`
     are those of switches, by row."""
     words, starts = columns.words, columns.start[rows]
-    ends = starts + record_words(words[starts])
+    headers = words.take(starts)
+    ends = starts + record_words(headers)
     spans, cursor = field_spans(words, starts, Layout(*(getattr(event, n) for n in Layout._fields)))
 
     def first_word(field: Sample) -> Array:
@@ -78,7 +79,7 @@ def rewrite_samples(
             return np.zeros(len(rows), _U)
         return np.asarray(words.take(spans[field][0], mode="clip"))
 
-    misc = words[starts] >> _U(32) & _U(0xFFFF)
+    misc = headers >> _U(32) & _U(0xFFFF)
     mode = misc & _U(Misc.CPUMODE_MASK)
     # A guest's addresses would get the host's names, so it keeps none.
     is_ours = ((mode == Misc.KERNEL) | (mode == Misc.USER)) & event.has(Sample.IP)
@@ -90,7 +91,7 @@ def rewrite_samples(
     out.put(times_ns)
     rises = group.of(columns, rows, spans[Sample.READ][0]) if group else None
     for field in Sample:
-        start, length = spans[field][0], np.broadcast_to(spans[field][1], len(rows))
+        start, length = spans[field][0], np.asarray(spans[field][1])
         if rises is not None and field == Sample.PERIOD:
             out.put(rises[:, 0])
         elif rises is not None and field == Sample.READ:
@@ -114,7 +115,9 @@ def rewrite_samples(
         elif field in (Sample.CALLCHAIN, Sample.REGS_USER, Sample.REGS_INTR):
             out.put(first_word(field) * is_ours)
             out.copy(start + 1, (length - 1) * is_ours)
-        elif field & _KEPT or (field == Sample.RAW and Role.TRACEPOINT in roles):
+        elif field & _KEPT:
+            out.put(first_word(field))
+        elif field == Sample.RAW and Role.TRACEPOINT in roles:
             out.copy(start, length)
     lengths = out.lengths()
     header[:] = _U(Record.SAMPLE) | misc << _U(32) | lengths.astype(_U) << _U(51)
@@ -142,7 +145,11 @@ class _Pieces:
         self._values: list[tuple[Array, Array, Array | bool]] = []
 
     def copy(self, starts: Array, lengths: Array) -> None:
-        self._copies.append((self._ends, starts, lengths))
+        last = self._copies[-1] if self._copies else None
+        if last and (last[0] + last[2] == self._ends).all() and (last[1] + last[2] == starts).all():
+            self._copies[-1] = (*last[:2], last[2] + lengths)
+        else:
+            self._copies.append((self._ends, starts, lengths))
         self._ends = self._ends + lengths
 
     def put(self, values: Array, where: Array | bool = True) -> Array:
@@ -161,8 +168,5 @@ class _Pieces:
             rows = slice(None) if (chosen := wanted & where).all() else chosen
             joined[(begins + places)[rows]] = values[rows]
         for places, starts, counts in self._copies:
-            counts = counts * wanted
-            sources = ragged(starts, counts)
-            words = self._words.take(sources, mode="clip")
-            joined[sources + np.repeat(begins + places - starts, counts)] = words
+            copy_runs(joined, begins + places, self._words, starts, counts * wanted)
         return joined

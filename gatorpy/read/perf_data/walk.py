@@ -23,7 +23,7 @@ _TYPES_END = 128  # of any type that the kernel or perf is likely to add
 _LAST_KERNEL_TYPE = 22
 _MAX_UNPACKED_BYTES = 256 << 20  # from one compressed record, which holds at most 64 KiB
 _LIKELY_HEADER = re.compile(rb"[\x01-\x16\x44\x51\x53]\0\0\0(?!..\0\0)", re.DOTALL)
-_STEPS = 32
+_STEPS = 16
 _SMALL_RECORD_BYTES = 1024  # below this, a look at every word costs less than a step by hand
 _HEADERS_TO_TRUST = 4  # in a row, before a place after damage is taken for a record's start
 _PIECE_BYTES = 1 << 20
@@ -72,11 +72,14 @@ class Tool(IntEnum):
     COMPRESSED2 = 83
 
 
+_FINISHED_ROUND = int(Tool.FINISHED_ROUND)  # an enum's member is slow to fetch and to compare
+
+
 @frozen
 class RecordRun:
     """Records end to end, each of whole words: the kernel's types, and ends of rounds."""
 
-    data: bytes
+    data: memoryview
     starts: Array  # in bytes
 
 
@@ -96,6 +99,7 @@ class Walker:
         self.is_damaged = False
         self._rest = b""
         self._payload_bytes = 0  # yet to be skipped
+        self._run_bytes = 0  # of the last run
         self._is_lost = False
 
     @property
@@ -111,9 +115,10 @@ class Walker:
                 position = self._find_records(data, position, is_last)
             if self._is_lost:
                 break
-            starts, end = _run(data, position)
+            starts, end = _run(data, position, self._run_bytes)
             if len(starts):
-                yield RecordRun(data[position:end], starts)
+                self._run_bytes = end - position
+                yield RecordRun(memoryview(data)[position:end], starts)
             position = end
             is_record = _is_record(data, position, is_last)
             if is_record is None:
@@ -189,7 +194,7 @@ class Unpacker:
             self._is_broken = True
 
 
-def _run(data: bytes, begin: int) -> tuple[Array, int]:
+def _run(data: bytes, begin: int, last_bytes: int) -> tuple[Array, int]:
     """Returns where each record of a run starts within it, and where the run ends."""
     parts, position = [], begin
     while True:
@@ -198,8 +203,9 @@ def _run(data: bytes, begin: int) -> tuple[Array, int]:
         if len(starts) < _STEPS:
             return np.concatenate(parts) - begin, end
         if end - position < _STEPS * _SMALL_RECORD_BYTES:
-            # No further than the run so far makes likely, so that short runs stay cheap.
-            starts_ahead, end = _leap(data, end, min(len(data), end + 32 * (end - begin)))
+            # No further than this run and the last make likely, so that short runs stay cheap.
+            reach = 32 * (end - begin) + last_bytes
+            starts_ahead, end = _leap(data, end, min(len(data), end + reach))
             parts.append(starts_ahead)
         position = end
 
@@ -225,7 +231,7 @@ def _leap(data: bytes, position: int, limit: int) -> tuple[Array, int]:
 
 
 def _is_in_runs(kind: Array | int, size: Array | int) -> Array | bool:
-    ends_round = (kind == Tool.FINISHED_ROUND) & (size == HEADER.size)
+    ends_round = (kind == _FINISHED_ROUND) & (size == HEADER.size)
     return (kind > 0) & (kind < _FIRST_TOOL_TYPE) | ends_round
 
 

@@ -9,20 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatorpy.arrays.table import Array
 from gatorpy.errors import CaptureError
 from gatorpy.formats.stream.compression import decompress
 from gatorpy.formats.stream.framing import Frame, Kind
-from gatorpy.frozen import frozen
-from gatorpy.read.records import likely_starts
+from gatorpy.read.records import SearchedFrame, likely_starts
 
 _RUN_BYTES = 4 << 20
 _RUNS_AHEAD = 7  # a little more than the largest batch
-
-
-@frozen  # as `Frame` is
-class SearchedFrame(Frame):
-    likely: Array  # the `likely_starts` of its records
 
 
 class SearchedData(NamedTuple):
@@ -71,6 +64,8 @@ def read_ahead(found: Iterator[SearchedData]) -> Generator[SearchedData, None, N
 def _plain(frame: Frame) -> Frame:
     """The search is made while the data is in this core's cache. The rest of finding records is
     many small steps, each of which would take the GIL from the reader."""
+    if isinstance(frame, SearchedFrame):
+        return frame
     data = decompress(frame.body["codec"], frame.body["data"])
     likely = likely_starts(np.frombuffer(data, np.uint64, len(data) // 8))
     body = frame.body | {"codec": "none", "data": data}

@@ -152,8 +152,9 @@ def test_a_loss_is_counted_once(opened, total, lost):
     assert opened(m.filed(records, [(m.attr(read=1 << 4), [])])).info()["lost"] == lost
 
 
-def test_the_kernel_is_named_from_perfs_cache_wherever_it_lay(opened, home):
-    base, module, build_id = 0xFFFF_FFFF_9000_0000, 0xFFFF_FFFF_C000_0000, bytes(range(1, 21))
+@pytest.mark.parametrize("base", [0xFFFF_FFFF_8100_0000, 0xFFFF_FFFF_9000_0000])
+def test_the_kernel_is_named_from_perfs_cache_wherever_it_lay(opened, home, base):
+    module, build_id = 0xFFFF_FFFF_C000_0000, bytes(range(1, 21))
     cached = home / ".debug/.build-id/01" / build_id[1:].hex() / "kallsyms"
     records = [
         m.mmap(0, b"[kernel.kallsyms]_text", base, 0x3000, base, m.KERNEL, pid=-1),
@@ -167,7 +168,8 @@ def test_the_kernel_is_named_from_perfs_cache_wherever_it_lay(opened, home):
     assert warns(opened(content), "perf archive")
     cached.parent.mkdir(parents=True)
     cached.write_text(
-        "ffffffff81000000 T _text\nffffffff81001000 T schedule\nffffffff81002000 T other\n"
+        "0000000000001000 A per_cpu\nffffffff81000000 T _text\nffffffff81001000 T schedule\n"
+        "ffffffff81001004 d data\nffffffff81001008 t __pfx_other\nffffffff81002000 T other\n"
         f"{module + 0x30000:x} t of_another_boot\t[snd_usb]\n"
     )
     assert samples(opened(content), "stack") == [["schedule"], ["[snd_usb]"], ["[guest]"]]
