@@ -46,8 +46,9 @@ class Capture:
         places: Places,
         filters: Filters = NO_FILTERS,
         on_progress: Callable[[Reader | None], None] | None = None,
+        is_one_of_many: bool = False,
     ) -> None:
-        self._path = os.fspath(path)
+        self._path, self._is_one_of_many = os.fspath(path), is_one_of_many
         self._places = places
         self._filters, self._on_progress = filters, on_progress
         # Opened now, so that a bad file fails here. Filtered copies share the list.
@@ -271,6 +272,7 @@ class Capture:
             self._filters if filters is None else filters,
         )
         reader.on_progress = self._on_progress
+        reader.lookup.has_plain_aliases = self._is_one_of_many
         select_phases(reader)
         return reader
 

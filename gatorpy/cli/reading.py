@@ -265,10 +265,11 @@ def conversion(given: Namespace) -> Conversion:
     return Conversion(partial(weighing, given), ascii(changed))
 
 
-def open_capture(given: Namespace, path: str | None = None) -> Capture:
+def open_capture(given: Namespace, one_of_many: str | None = None) -> Capture:
     from gatorpy.api import Capture
 
-    return Capture(path or given.capture, _places(given), filters(given), progress("reading"))
+    how = _places(given), filters(given), progress("reading")
+    return Capture(one_of_many or given.capture, *how, is_one_of_many=bool(one_of_many))
 
 
 def _places(given: Namespace, quiet: bool = False) -> Places:

@@ -105,8 +105,9 @@ class BinarySymbols:
         places: Places = _NOWHERE,
         as_perf: bool = False,
         may_fetch: Callable[[], bool] = lambda: True,
+        has_plain_aliases: bool = False,
     ) -> None:
-        self._as_perf = as_perf
+        self._as_perf = as_perf and not has_plain_aliases
         self._binary = binary
         self._places = places
         self._files = Search(binary, places, as_perf, may_fetch)
@@ -162,12 +163,6 @@ class BinarySymbols:
     def is_unverified(self) -> bool:
         """Whether its file was used on the user's word, without a build ID to check."""
         return bool(self._segments) and self._files.is_unverified
-
-    def with_plain_aliases(self) -> BinarySymbols:
-        """Returns the same files' symbols, with our own choice among aliases and not perf's."""
-        plain = BinarySymbols(self._binary, self._places)
-        plain._files = self._files
-        return plain
 
     def names(self, offsets: Array) -> list[str | None]:
         addresses = self.addresses(offsets)

@@ -37,12 +37,7 @@ class CodeMatching:
         found = [
             call_paths(r, s.stack, inline, lines) for r, s in zip(readers, stacks, strict=True)
         ]
-        aliases: list[dict[tuple[str, str], str]] = [{}, {}]
-        if readers[0].meta.is_from_perf != readers[1].meta.is_from_perf:
-            reader = readers[side := int(readers[1].meta.is_from_perf)]
-            frames, _ = reader.stacks.frames_of(stacks[side].stack)
-            aliases[side] = reader.names.plain_aliases(frames)
-        self.sites = [[_plain(site, aliases[n]) for site in found[n][0]] for n in (0, 1)]
+        self.sites = [[_plain(site) for site in sites] for sites, _ in found]
         self.paths = [paths for _, paths in found]
         self._shares: list[list[float]] = [
             (
@@ -152,11 +147,10 @@ class CodeMatching:
         return found
 
 
-def _plain(site: Site, aliases: dict[tuple[str, str], str]) -> Site:
+def _plain(site: Site) -> Site:
     if is_unnamed(site.function, site.binary):
         return site
-    name = site.function if site.is_inlined else aliases.get(site[:2], site.function)
-    return site._replace(function=plain_function(name, site.binary))
+    return site._replace(function=plain_function(site.function, site.binary))
 
 
 def _text(site: Site) -> _Text:

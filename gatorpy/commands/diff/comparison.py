@@ -44,6 +44,8 @@ class Comparison:
         """`floor_pct` is how far two runs differ, if the user has said."""
         self._query, self._floor_pct = query, FLOOR_PCT if floor_pct is None else floor_pct
         self._is_floor_given = floor_pct is not None
+        for reader in (before, after):
+            reader.lookup.has_plain_aliases = before.meta.is_from_perf != after.meta.is_from_perf
         self._costs = costs = [Costs(Weighing(reader, query)) for reader in (before, after)]
         self._caveats = caveats = Caveats(*costs)
         self._keys = [side.keys() for side in costs]

@@ -69,6 +69,7 @@ class MergedStacks:
         write_page(svg.draw(list(self._sites), Paths(steps, lengths), weights, about), out)
 
     def _read(self, weighing: Weighing) -> tuple[Weighing, list[tuple[tuple[int, ...], float]]]:
+        weighing.reader.lookup.has_plain_aliases = True
         reader, rows = weighing.reader, sums_by(weighing, "stack", "label")
         sites, paths = call_paths(reader, rows.stack, weighing.query.inline)
         processes, owners = numbered(thread.process.name for thread, _ in reader.tasks.labels)

@@ -41,6 +41,7 @@ _WAITS_AT_ONCE = 1 << 14
 def write(weighing: Weighing, out: BinaryIO) -> Json:
     """Returns the `host`, `capture` and `day` of every row."""
     reader, driver = weighing.reader, weighing.driver
+    reader.lookup.has_plain_aliases = True
     timeline, exits = driver.need(Timeline, None), driver.need(ExitCounts)
     reports = [plan_report(driver, Query(by, system=True), False) for by in ("process", "cgroup")]
     later: list[tuple[Activities, Occurrences]] = []

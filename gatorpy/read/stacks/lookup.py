@@ -33,6 +33,8 @@ class Lookup:
     def __init__(self, meta: Metadata, binaries: Binaries, places: Places) -> None:
         self.before_search: Callable[[Binary], None] = lambda _: None  # a chance to fetch it
         self.fetches_for_all = True  # from debuginfod; or else only for the workload's binaries
+        # A perf.data's functions have perf's names, unless they are to meet a capture's.
+        self.has_plain_aliases = False
         self._code = meta.code
         self._is_from_perf = meta.is_from_perf
         self._binaries = binaries
@@ -62,7 +64,7 @@ class Lookup:
                 return self.fetches_for_all or binary in self._binaries.of_workload
 
             self._symbols[number] = BinarySymbols(
-                binary, self.places, self._is_from_perf, may_fetch
+                binary, self.places, self._is_from_perf, may_fetch, self.has_plain_aliases
             )
         return self._symbols[number]
 
@@ -89,6 +91,9 @@ class Lookup:
                 names = [own or other for own, other in zip(names, found, strict=True)]
             return names
         packed = self._packed(number)
+        if self._is_from_perf and self.has_plain_aliases:  # its packed names are perf's
+            pairs = zip(symbols.names(offsets), offsets.tolist(), strict=True)
+            return [name or packed.names.get(offset) for name, offset in pairs]
 
         def look_up(rest: Array) -> list[str | None]:
             # A stripped file that had no name for them at packing has none now.

@@ -55,16 +55,6 @@ class Names:
     def are_unnamed(self, frames: Array) -> Array:
         return np.isin(self.functions_of(frames), list(self._unnamed))
 
-    def plain_aliases(self, frames: Array) -> dict[tuple[str, str], str]:
-        """Returns our own names for the functions of a perf.data, by perf's name and binary."""
-        aliases: dict[tuple[str, str], str] = {}
-        for binary, own, offsets in self._by_binary(ranked(frames)[0]):
-            if symbols := self._lookup.code(binary):
-                names = symbols.with_plain_aliases().names(offsets)
-                pairs = zip(self.functions_of(own).tolist(), names, strict=True)
-                aliases |= {self.functions[function]: name for function, name in pairs if name}
-        return aliases
-
     def sources_of(self, frames: Array) -> list[tuple[SourceLine, ...]]:
         """Returns, for each frame, the functions inlined there, innermost first, and then its
         own."""

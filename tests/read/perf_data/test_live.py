@@ -117,18 +117,30 @@ def test_every_sample_is_as_perf_reads_it(perf, program, home, options):
     assert info["host"]["kernel"] == os.uname().release
 
 
-def test_a_diff_with_our_own_capture_pairs_a_functions_aliases(perf, root_cli, program, home):
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_function_has_one_name_where_it_meets_our_own_capture(
+    perf, root_cli, program, home, is_packed
+):
     alias = "heavy_by_another_name"  # perf picks the longest
     (home / "alias.h").write_text(f'asm(".globl {alias}; .set {alias}, heavy");')
     split = program("split", f"-include{home}/alias.h")
     perf(*RECORD, "-N", "--", split, 0.1)
     root_cli("record", "--workload-only", "--", split, 0.1)
+    if is_packed:
+        root_cli("pack", "perf.data", "-o", "perf.data")
     theirs, ours = (gatorpy.open(home / name) for name in ("perf.data", "capture.gpy"))
     assert alias in {row["function"] for row in theirs.report()["rows"]}
     for before, after in ((theirs, ours), (ours, theirs)):
         [row] = [row for row in before.diff(after)["rows"] if row["function"].startswith("heavy")]
         assert row["function"] == "heavy"
         assert min(row[side]["samples"] for side in ("before", "after")) > 10
+    both = [("heavy", row["before"]["samples"] + row["after"]["samples"])]
+    sql = "select function, count(*) as samples from samples group by function"
+    for words in (("report", "."), ("query", sql, ".")):
+        found = [(row["function"], row["samples"]) for row in root_cli.json(*words)["rows"]]
+        assert [pair for pair in found if pair[0].startswith("heavy")] == both
+    root_cli("export", ".", "-o", "both.folded")
+    assert alias not in (home / "both.folded").read_text()
 
 
 @pytest.mark.parametrize("form", ["perf.data", "-"])
