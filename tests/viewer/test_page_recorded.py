@@ -62,7 +62,6 @@ def test_a_real_live_capture_grows_and_outlasts_its_server(screen, cli, program)
     before = screen.text("#span")
     assert screen.press("w").text("#span") != before
     assert "heavy" in screen.functions()
-    screen.press("a", "a")  # or a capture of half a second would lie to the left of the view
     # What it can no longer work out, it doesn't pretend to.
     assert screen.press("r").functions() == {}
     assert "The server has gone" in screen.text("#functions .empty")
@@ -134,6 +133,18 @@ def test_a_stream_is_followed_paused_bounded_and_usable_when_it_ends(screen):
         screen.view = (11, 19)
         screen.settle().drag(16, 18)
         total_is(20)
+
+
+def test_a_zoom_keeps_to_what_a_young_stream_has_so_far(screen):
+    reading, writing = os.pipe()
+    with open(reading, "rb"), running(f"/dev/fd/{reading}") as url, open(writing, "wb", 0) as out:
+        Feed(out, sampled_every_100_ms()).until(1)
+        screen.open(url)
+        wait_for(lambda: screen.text("#total").endswith(" 10 samples"))
+        screen.click("Zoom in").click("Zoom in").press("r")
+        assert screen.text("#span") == "1.25 s in view"
+        # A quarter of the view, about the middle of that second, begins at 0.375 s.
+        wait_for(lambda: screen.text("#total").endswith(" 6 samples"))
 
 
 def test_live_threads_stay_in_their_places_under_the_pointer(screen):

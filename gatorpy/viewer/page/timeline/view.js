@@ -57,10 +57,12 @@ export function show(wanted, margin = 0) {
 
 export const showAll = () => show(bounds());
 
-/** About the cursor, or else the middle. @param {number} factor Below 1 zooms in. */
+/** About the cursor, or else the middle of what is recorded, which may not fill the view yet.
+ * @param {number} factor Below 1 zooms in. */
 export function zoom(factor) {
   const { start, end } = view();
-  const fixed = timeAt(plot.cursor?.x ?? plot.width / 2);
+  const last = clamp(capture.end, start, end);
+  const fixed = plot.cursor ? Math.min(timeAt(plot.cursor.x), last) : (start + last) / 2;
   const scale = Math.max(factor, SHORTEST_S / (end - start));
   show({ start: fixed - (fixed - start) * scale, end: fixed + (end - fixed) * scale });
 }
