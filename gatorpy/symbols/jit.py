@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from array import array
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,30 @@ _BRIEF_NS, _NEVER = 20_000_000, 2**63 - 1
 _ADDRESS_BITS = 48
 _ADDRESS_MASK = (1 << _ADDRESS_BITS) - 1
 _NAMED, _UNNAMED = 0xFFFD, 0xFFFC  # the top bits of an offset from `dated`
+
+
+class Runtime(NamedTuple):
+    """What makes a JIT write its map, and keep frame pointers. None where that needs nothing."""
+
+    name: str
+    binary: bytes  # a pattern for the start of a file's name
+    for_names: str | None
+    for_stacks: str | None
+
+
+_ERLANG, _RUBY = "add +JPperf true", "add --yjit-perf"
+_RUNTIMES = (
+    Runtime("Java", rb"libjvm\.so", None, "add -XX:+PreserveFramePointer"),
+    Runtime(".NET", rb"libcoreclr\.so", "set DOTNET_PerfMapEnabled=1", None),
+    Runtime("Erlang", rb"beam\.smp", _ERLANG, _ERLANG),
+    Runtime("Ruby", rb"(lib)?ruby", _RUBY, _RUBY),
+    Runtime("PHP", rb"(lib)?php", "add -d opcache.jit_debug=0x10", None),
+)
+
+
+def runtimes_among(paths: Iterable[bytes]) -> list[Runtime]:
+    names = {path.rpartition(b"/")[2] for path in paths}
+    return [one for one in _RUNTIMES if any(re.match(one.binary, name) for name in names)]
 
 
 class JitSymbols:

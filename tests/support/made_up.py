@@ -158,7 +158,7 @@ class MadeUp:
         chain = chain or (CODE,)
         entries = []
         for context, is_kernel in ((perf.KERNEL_CONTEXT, True), (perf.USER_CONTEXT, False)):
-            if part := [at for at in chain if (at >= KERNEL_TEXT) == is_kernel]:
+            if part := [at for at in chain if (KERNEL_TEXT <= at < 2**64 - 4096) == is_kernel]:
                 entries += [context, part[0], *(at + 1 for at in part[1:])]
         fields = self._sampler["sample_type"]
         body = words(self._ids[cpu, "sampler"], chain[0]) + self._task(tid) + words(ns(ms))

@@ -17,7 +17,8 @@ from gatorpy.read.reader import Reader
 from gatorpy.read.spaces import CUT, GAP, PYTHON
 
 _BINARIES_NAMED = 5
-_ENOUGH_SAMPLES = 20  # to judge stacks by; a program's first moments are in the loader
+_LEAST_BROKEN_SAMPLES = 10  # a program's first moments are in the loader
+_BROKEN_WORTH_A_WARNING_PCT = 10
 _WORTH_A_WARNING_PCT = 5
 _NO_SYMBOL = "no symbol covers those addresses"
 
@@ -94,12 +95,13 @@ class Quality:
     def stack_warnings(self) -> list[str]:
         warnings = []
         broken_pct = self.broken_pct() or 0
-        if broken_pct > 50 and self._profile.samples >= _ENOUGH_SAMPLES:
+        are_many = broken_pct / 100 * self._profile.samples > _LEAST_BROKEN_SAMPLES
+        if are_many and broken_pct >= _BROKEN_WORTH_A_WARNING_PCT:
             warnings.append(
                 f"{broken_pct:.0f}% of the stacks are broken, so callers are missing and totals are"
                 f" too low. {self._stack_fix()}"
             )
-        else:
+        if not (are_many and broken_pct > 50):
             warnings += self._absences()
         guessed = float(self._weights[self._count(self._places.guessed) > 0].sum())
         if guessed:
@@ -173,10 +175,11 @@ class Quality:
         if lookup.is_absent(last):
             return f"Most end in {lookup.title(last)}: {lookup.problem(last)}."
         if lookup.binary(last).pid is not None:
-            return (
+            runtimes = (one for one in lookup.runtimes(last) if one.for_stacks)
+            cause = (
                 "Most end in a JIT's code, which has no unwind tables and keeps no frame pointer."
-                " For Java, add -XX:+PreserveFramePointer."
             )
+            return cause + "".join(f" For {one.name}, {one.for_stacks}." for one in runtimes)
         scan = " Or have callers guessed, with --scan-stack." if meta.is_ptrace else ""
         deeper = "record with --call-graph dwarf,64K"
         if is_auto:

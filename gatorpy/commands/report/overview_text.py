@@ -29,6 +29,7 @@ _LABEL = 9
 _FEWEST_FUNCTIONS, _MOST_FUNCTIONS = 3, 10
 _LINES_FOR_FINDINGS = 4  # of which only grave warnings take any, and only half
 _MOST_CLUSTERS = 3
+_LEAST_BROKEN_PCT = 2  # less is within a total's sampling error
 _WARNING = "gatorpy: warning: "
 # Where there is no room for all, these warnings are shown first, and the slight ones not at all.
 _GRAVE = re.compile(
@@ -234,18 +235,21 @@ def _others(overview: OverviewRow, room: int) -> str:
 
 
 def _quality(report: Report) -> Iterator[str]:
+    """The gravest first, since a narrow terminal loses the last."""
     quality = report["overview"]["quality"]
     yield "complete" if quality["complete"] else "INCOMPLETE"
     if (lost := quality["lost"]) is not None:
         yield f"{count_of(lost, 'record')} LOST" if lost else "0 lost"
-    if quality["recorder_cpu_s"] is not None:
-        yield f"recorder used {brief_time(quality['recorder_cpu_s'])} of CPU"
     if (unnamed_pct := sum(one["self_pct"] or 0 for one in report["unnamed"])) >= 0.5:
         yield f"{unnamed_pct:.0f}% unnamed"
+    if (report["broken_stacks_pct"] or 0) >= _LEAST_BROKEN_PCT:
+        yield f"{report['broken_stacks_pct']:.0f}% broken stacks"
     if (report["unsampled_pct"] or 0) >= 0.5:
         yield f"{report['unsampled_pct']:.0f}% unsampled"
     if count := len(report["warnings"]):
         yield count_of(count, "warning")
+    if quality["recorder_cpu_s"] is not None:
+        yield f"recorder used {brief_time(quality['recorder_cpu_s'])} of CPU"
 
 
 def _listed(parts: Iterable[str], room: int) -> str:

@@ -14,14 +14,12 @@ from gatorpy.read.code_metadata import NO_LINE, PackedNames
 from gatorpy.read.metadata import Metadata
 from gatorpy.read.spaces import FIRST_BINARY, PYTHON, Binaries
 from gatorpy.symbols.binaries import Binary, BinarySymbols, Places
-from gatorpy.symbols.jit import JitSymbols, address_of
+from gatorpy.symbols.jit import JitSymbols, Runtime, address_of, runtimes_among
 from gatorpy.symbols.kernel import KernelSymbols
 from gatorpy.symbols.table import SourceLine
 
 _Answer = TypeVar("_Answer")
-_NO_JIT_MAP = (
-    "it is code that a JIT made. Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` does"
-)
+_ANY_JIT = "Have it write /tmp/perf-PID.map, as `node --perf-basic-prof` does"
 _NO_BUILD_ID = (
     "perf noted no build ID for it, so no file here is known to be the one that ran. Give it with"
     " --symbols DIR or --sysroot DIR, or record with perf record --buildid-mmap"
@@ -127,7 +125,10 @@ class Lookup:
         """Why some of its addresses have no name, and what would fix that."""
         binary, symbols = self.binary(number), self.code(number)
         if binary.pid is not None:
-            return _NOT_IN_JIT_MAP if self._jit_maps(number) else _NO_JIT_MAP
+            if self._jit_maps(number):
+                return _NOT_IN_JIT_MAP
+            fixes = (f"For {r.name}, {r.for_names}" for r in self.runtimes(number) if r.for_names)
+            return f"it is code that a JIT made. {'. '.join(fixes) or _ANY_JIT}"
         is_known = binary.build_id or binary.size or binary.image or self.is_unverified(number)
         if self._is_from_perf and not is_known:
             return _NO_BUILD_ID
@@ -150,6 +151,11 @@ class Lookup:
             return not self._packed(number).was_found
         symbols = self.code(number)
         return bool(symbols and not symbols.is_found)
+
+    def runtimes(self, number: int) -> list[Runtime]:
+        """Returns those that may have made this anonymous code."""
+        known = self._binaries.of_workload if self.is_workloads(number) else self._binaries.all
+        return runtimes_among(binary.path for binary in known)
 
     def own_jit_map(self, number: int) -> JitSymbols | None:
         return self._code.jit.get(self.binary(number).pid or 0)
