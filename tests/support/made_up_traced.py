@@ -1,5 +1,6 @@
 """Made-up captures with what `--off-cpu` and `--irq` add, written from docs/format.md alone."""
 
+from gatorpy.formats.stream.roles import ChainMark
 from tests.support import made_up_records as perf
 from tests.support.made_up import CODE, KERNEL_TEXT, PREEMPTED, SLEEPING, MadeUp, ns, packed
 from tests.support.made_up_records import record, words
@@ -48,11 +49,13 @@ class Traced(MadeUp):
         self._state = state
         super().switch(ms, prev, following, state=state, **options)
 
-    def sleep(self, ms, tid, following, where, *, cpu=0, state=SLEEPING, stack_first=True):
+    def sleep(
+        self, ms, tid, following, where, *, cpu=0, state=SLEEPING, stack_first=True, cut=False
+    ):
         """The kernel writes the stack and the switch in either order."""
         names = ("perf_trace_sched_switch", "__schedule", "schedule", *where)
         chain = [perf.KERNEL_CONTEXT, *(KERNEL[name] + 8 for name in names)]
-        chain += [perf.USER_CONTEXT, CODE + 0x10]
+        chain += [perf.USER_CONTEXT, CODE + 0x10, *[ChainMark.CUT] * cut]
         body = words(self._ids[cpu, "sleep"], chain[1]) + self._task(tid) + words(ns(ms))
         body += words(len(chain), *chain)
         if self._traced:

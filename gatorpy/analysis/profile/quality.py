@@ -184,6 +184,8 @@ class Quality:
         deeper = "record with --call-graph dwarf,64K"
         if is_auto:
             deeper = "build with -fno-omit-frame-pointer, since no copy is over 62K"
+            if meta.off_cpu and self._profile.waits_ns:
+                deeper = "record with larger rings (-m 32M), since frequent waits shrink the copies"
             if "small_rings" in meta.notice_codes:
                 deeper = "raise ulimit -l or use sudo, since small rings allow only small copies"
         return (

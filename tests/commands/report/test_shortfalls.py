@@ -1,10 +1,12 @@
 """What a report says of stacks and names that fall short."""
 
+import msgpack
 import pytest
 
 from gatorpy.formats.stream.roles import ChainMark
-from tests.support.made_up import CODE, MadeUp
-from tests.support.made_up_reading import report
+from tests.support.made_up import CODE, MadeUp, packed
+from tests.support.made_up_reading import read, report
+from tests.support.made_up_traced import Traced
 
 JIT, RUNTIME = 0x7000_0000, 0x7F00_0000_0000
 
@@ -52,3 +54,16 @@ def test_the_advice_is_for_the_workloads_own_runtime(runtime, for_names, for_sta
     made = with_cut_stacks(60, 40, runtime)
     assert warning(made, "[anon]").endswith(for_names)
     assert warning(made, "stacks are broken").endswith(for_stacks)
+
+
+def test_cut_stacks_of_waits_are_put_down_to_the_rings():
+    made = Traced()
+    made.header["off_cpu"]["call_graph"] = made.header["sampling"]["call_graph"] = "auto"
+    made.add(-5, "names", path=b"/bin/app", found=True, **packed(msgpack.packb([])))
+    made.header["packed"] = True
+    made.running({0: [10]})
+    for ms in range(5, 85, 4):
+        made.sleep(ms, 10, 0, (), cut=True)
+        made.switch(ms + 2, 0, 10)
+    warnings = read(made, lambda capture: capture.report(off_cpu=True))["warnings"]
+    assert ["-m 32M" in text for text in warnings if "stacks are broken" in text] == [True]
