@@ -106,6 +106,7 @@ class Trailer:
     lost: int
     recorder_cpu_s: float | None
     exit_code: int | None
+    faults: tuple[int, int]  # minor and major: the command's, with those of whom it waited for
 
 
 @mutable
@@ -312,9 +313,11 @@ class Metadata:
         self.notice_codes.add(str(body["code"]))
 
     def read_trailer(self, body: Body) -> None:
+        minor, major = map(number, body.get("faults") or (0, 0))
         self.trailer = Trailer(
             optional(str, body["reason"]),
             number(body["lost"]),
             optional(amount, body["recorder_cpu_s"]),
             optional(number, body.get("exit_code")),
+            (minor, major),
         )

@@ -37,6 +37,7 @@ async def end_capture(
         "recorder_cpu_s": cpu_s,
         "exit_code": exited.exit_code if exited else None,
         "signal": exited.signal if exited else None,
+        "faults": (exited.usage.minor_faults, exited.usage.major_faults) if exited else None,
     }
     writer.put(Kind.TRAILER, trailer)
     await finish_writing(interrupts, writer.close)

@@ -32,6 +32,31 @@ def test_each_child_has_its_own_peak_and_its_size_over_time(user_cli, program):
     assert max(sizes) == pytest.approx(SIZE, rel=0.02)
 
 
+@pytest.mark.parametrize("engine", ["perf", "ptrace"])
+def test_the_summary_has_the_faults_of_children_too_brief_to_be_read(cli, program, engine):
+    script = f"for _ in $(seq 75); do {program('toucher')} 4; done; sleep 0.1"
+    cli("record", "--engine", engine, "--", "sh", "-c", script)
+
+    def faults(*words):
+        return cli.json("report", *words)["overview"]["memory"]["minor_faults"]
+
+    assert PAGES < faults() < PAGES + 75 * 300  # each program's start takes some more
+    assert f"≥{faults():,} minor faults" in cli("report").stdout
+    assert faults("--comm", "sh") < PAGES / 10
+    cli("pack", "capture.gpy", "--time", "0-0.01", "-o", "part.gpy")
+    assert (faults("part.gpy") or 0) < PAGES / 2
+
+
+def test_faults_from_before_counting_began_are_left_out(cli, program):
+    script = (
+        f"{program('toucher')} 300; kill -USR1 $(awk '/^PPid/ {{print $2}}' /proc/$PPID/status)"
+    )
+    cli("record", "--paused", "--", "sh", "-c", f"{script}; sleep 0.5")
+    report = cli.json("report")
+    assert report["duration_s"] > 0
+    assert (report["overview"]["memory"]["minor_faults"] or 0) < PAGES / 10
+
+
 def test_swapping_and_pressure_are_named(cli):
     def files(pages, stalled_us):
         return {

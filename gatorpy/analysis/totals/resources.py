@@ -19,7 +19,7 @@ from gatorpy.frozen import mutable
 from gatorpy.model.cgroups import lineage
 from gatorpy.model.tasks import Process
 from gatorpy.read.batches import Batch
-from gatorpy.read.events import OomKill
+from gatorpy.read.events import OomKill, Usage
 from gatorpy.read.sensor_metadata import SensorInfo
 
 DEVICES = ("load", "busy")
@@ -53,7 +53,8 @@ class Resources:
         reader, selection = self._reader, self._reader.selection
         self.oom_kills = [*self.oom_kills, *batch.events_of(OomKill)][:_MOST_KILLS]
         for process, now, before in self._steps.latest:
-            if not selection.times(np.array([now.time_ns]))[0]:
+            since_ns = before.time_ns if before else process.born_ns
+            if not selection.times(np.array([now.time_ns]))[0] or self._is_paused(since_ns, now):
                 continue
             used = self.used[process]
             # A mark that has not moved is from before the time that is looked at.
@@ -75,6 +76,13 @@ class Resources:
                 lengths_s = lengths_in(spans, reader.windows) / 1e9
                 self.areas[sensor] += float(spans.value @ lengths_s)
                 self.known_s[sensor] += float(lengths_s.sum())
+
+    def _is_paused(self, since_ns: int, now: Usage) -> bool:
+        """Processes are read while counting is off too. So is a command at its exec, but it is held
+        there until counting is on."""
+        counting, meta = self._reader.counting, self._reader.meta
+        is_held = not meta.starts_late and now.time_ns <= (counting.start_ns or now.time_ns)
+        return not (is_held or counting.between(since_ns, now.time_ns + 1))
 
     def totals(self, quantity: str) -> dict[str, float]:
         """Returns how far each running total of that kind rose, by name."""

@@ -135,7 +135,7 @@ class TimeCut:
             return body | {key: [body[key][n] for n in kept] for key in ("times_ns", "values")}
         if kind == Kind.TRAILER:
             lost = sum(count for at_ns, count in self._losses if self._holds(at_ns))
-            return body | {"time_ns": last_ns, "lost": lost, "recorder_cpu_s": None}
+            return body | {"time_ns": last_ns, "lost": lost, "recorder_cpu_s": None, "faults": None}
         return body
 
     def records(self, batch: Batch) -> Array:

@@ -168,10 +168,10 @@ def _work(overview: OverviewRow, length_s: float) -> Iterator[str]:
 
 def _memory(memory: MemoryUse) -> Iterator[str]:
     if peak := memory["peak_rss_bytes"]:
-        least = "" if memory["peak_is_final"] else "at least "
+        least, mark = ("", "") if memory["peak_is_final"] else ("at least ", "≥")
         yield f"peak {least}{format_size(peak)} ({cut(memory['largest'] or '', 20)})"
-        yield f"{memory['minor_faults']:,} minor faults"
-        yield f"{memory['major_faults']:,} major"
+        yield f"{mark}{memory['minor_faults']:,} minor faults"
+        yield f"{mark}{memory['major_faults']:,} major"
 
 
 def _device(device: DeviceUse) -> str:

@@ -30,12 +30,15 @@ def memory_use(reader: Reader, resources: Resources, processes: set[int]) -> Mem
     largest = max(used, key=lambda process: used[process].peak_rss_bytes, default=None)
     peak, swapped = usage_fields(used[largest] if largest else None), resources.totals("swap")
     stalls = {s: area for s, area in resources.areas.items() if s.quantity == "stall"}
+    minor, major = _faults_at_exit(reader)
+    minor = max(minor, sum(one.minor_faults for one in used.values()))
+    major = max(major, sum(one.major_faults for one in used.values()))
     return {
         "largest": largest.name if largest else None,
         "peak_rss_bytes": peak["peak_rss_bytes"],
         "peak_is_final": peak["peak_is_final"],
-        "minor_faults": sum(one.minor_faults for one in used.values()) if used else None,
-        "major_faults": sum(one.major_faults for one in used.values()) if used else None,
+        "minor_faults": minor if used else None,
+        "major_faults": major if used else None,
         "swapped_in_bytes": round(swapped["swapped in"]) if swapped else None,
         "swapped_out_bytes": round(swapped["swapped out"]) if swapped else None,
         "pressure_pct": {
@@ -45,6 +48,19 @@ def memory_use(reader: Reader, resources: Resources, processes: set[int]) -> Mem
         },
         "oom_kills": [_victim(reader, kill) for kill in resources.oom_kills],
     }
+
+
+def _faults_at_exit(reader: Reader) -> tuple[int, int]:
+    """Readings miss a brief process, and the end of any other. The command's exit has them all,
+    but says nothing of when or whose they were."""
+    meta, windows = reader.meta, reader.windows
+    if not (meta.trailer and meta.workload and meta.workload.exact_start):
+        return 0, 0
+    if reader.selection.filters or meta.starts_late or len(windows) != 1:
+        return 0, 0
+    pids, [(_, end_ns)] = meta.workload.pids, windows.spans(reader.end_ns)
+    exits_ns = [one.process.exit_ns for one, _ in reader.tasks.labels if one.process.pid in pids]
+    return meta.trailer.faults if any(at and at <= end_ns for at in exits_ns) else (0, 0)
 
 
 def _victim(reader: Reader, kill: OomKill) -> Victim:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gatorpy.analysis.profile.call_sites import distance
 from gatorpy.analysis.query import GROUPINGS, Subject
@@ -50,14 +50,19 @@ _SWITCHES = number("Switches", whole, "switches")
 _PID = number("PID", str, "pid")
 
 
-def _peak(row: Fields) -> str | None:
-    size = row.get("peak_rss_bytes")
-    return size and f"{'' if row['peak_is_final'] else '≥'}{format_size(size)}"
+def _read(title: str, show: Callable[[int], str], key: str) -> TableField:
+    """A figure that can have grown since its last reading, unless the exit gave it."""
+
+    def value(row: Fields) -> str | None:
+        found = row.get(key)
+        return None if found is None else f"{'' if row['peak_is_final'] else '≥'}{show(found)}"
+
+    return TableField(Column(title), value, str)
 
 
 _USAGE = [
-    TableField(Column("Peak RSS"), _peak, str),
-    *(number(f"{kind} faults", whole, f"{kind.lower()}_faults") for kind in ("Minor", "Major")),
+    _read("Peak RSS", format_size, "peak_rss_bytes"),
+    *(_read(f"{kind} faults", whole, f"{kind.lower()}_faults") for kind in ("Minor", "Major")),
     number("GPU s", seconds, "gpu_s"),
     number("GPU memory", format_size, "gpu_peak_bytes"),
 ]

@@ -18,7 +18,7 @@ from gatorpy.record.checkpoint.tasks import Census, LivingTasks
 
 CHANGES = frozenset((Kind.PROCESS, Kind.CGROUP, Kind.COUNTING, Kind.HOTPLUG, Kind.MARK))
 OF_THE_WHOLE_RUN = (Kind.TOTALS, Kind.PACE, Kind.SNAPSHOT_END)
-NOT_KNOWN_OF_A_PART: Body = {"lost": 0, "recorder_cpu_s": None}  # in a trailer
+NOT_KNOWN_OF_A_PART: Body = {"lost": 0, "recorder_cpu_s": None, "faults": None}  # in a trailer
 _ID = struct.Struct("=Q")
 FOREVER = 2**63
 _SAMPLE, _LOST = int(Record.SAMPLE), int(Record.LOST)
