@@ -82,9 +82,10 @@ class Overview:
         idle_weight = self._profile.by_label.weight.first(len(self._is_idle))[self._is_idle].sum()
         threads = self._threads() if self._of_tasks else None
         quota_s = threads["quota_s"] if threads else None
-        ours = {
-            reader.tasks.labels[label][0].process.pid for label in np.flatnonzero(self._is_ours)
-        }
+        labels = (reader.tasks.labels[label] for label in np.flatnonzero(self._is_ours))
+        # A shell's child has the shell's name until its exec, but its memory is the new program's.
+        by_name = bool(reader.selection.filters.comms)
+        ours = {one.process.pid for one, name in labels if name == one.name or not by_name}
         kernel, counts = self._kernel(float(idle_weight)), self._profile.counts
         return {
             "subject": "tasks" if self._of_tasks else "machine",
@@ -103,7 +104,7 @@ class Overview:
             "waited_behind": self._rivals() if self._of_tasks and not quota_s else None,
             "blocked_in": self._blocked_in() if self._of_tasks else None,
             "critical_path": self._path(),
-            "memory": memory_use(reader, analyses.resources, set(ours)),
+            "memory": memory_use(reader, analyses.resources, ours),
             "devices": device_use(analyses.resources, analyses.saturation),
             "marks": analyses.phases.totals(),
             "quality": {

@@ -30,6 +30,7 @@ _FEWEST_FUNCTIONS, _MOST_FUNCTIONS = 3, 10
 _LINES_FOR_FINDINGS = 4  # of which only grave warnings take any, and only half
 _MOST_CLUSTERS = 3
 _LEAST_BROKEN_PCT = 2  # less is within a total's sampling error
+_STRAY_SAMPLES = 3  # any program can have so many cut, as it starts
 _WARNING = "gatorpy: warning: "
 # Where there is no room for all, these warnings are shown first, and the slight ones not at all.
 _GRAVE = re.compile(
@@ -242,8 +243,9 @@ def _quality(report: Report) -> Iterator[str]:
         yield f"{count_of(lost, 'record')} LOST" if lost else "0 lost"
     if (unnamed_pct := sum(one["self_pct"] or 0 for one in report["unnamed"])) >= 0.5:
         yield f"{unnamed_pct:.0f}% unnamed"
-    if (report["broken_stacks_pct"] or 0) >= _LEAST_BROKEN_PCT:
-        yield f"{report['broken_stacks_pct']:.0f}% broken stacks"
+    broken_pct = report["broken_stacks_pct"] or 0
+    if broken_pct >= _LEAST_BROKEN_PCT and broken_pct * report["samples"] > 100 * _STRAY_SAMPLES:
+        yield f"{broken_pct:.0f}% broken stacks"
     if (report["unsampled_pct"] or 0) >= 0.5:
         yield f"{report['unsampled_pct']:.0f}% unsampled"
     if count := len(report["warnings"]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gatorpy.analysis.timeline.sensors import shown_unit
 from gatorpy.analysis.totals.resources import DEVICES, Resources, Saturation, Used
+from gatorpy.formats.ids import Pid
 from gatorpy.model.rows import DeviceUse, MemoryUse, Row, Victim
 from gatorpy.read.events import OomKill
 from gatorpy.read.reader import Reader
@@ -24,7 +25,7 @@ def usage_fields(used: Used | None) -> Row:
     }
 
 
-def memory_use(reader: Reader, resources: Resources, processes: set[int]) -> MemoryUse:
+def memory_use(reader: Reader, resources: Resources, processes: set[Pid]) -> MemoryUse:
     """`processes` has the pids that the report is about."""
     used = {process: one for process, one in resources.used.items() if process.pid in processes}
     largest = max(used, key=lambda process: used[process].peak_rss_bytes, default=None)
