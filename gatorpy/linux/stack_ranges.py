@@ -63,16 +63,19 @@ def vector_end(copy: bytes | memoryview) -> int:
     """The strings lie just above the auxiliary vector, so this needs no /proc, which a brief
     process has left. A program can have a copy of that vector in a frame, so the last one counts.
     Returns 0 if there is none."""
-    return max((found.end() for found in _AUXILIARY.finditer(copy)), default=0)
+    end = 0
+    while found := _AUXILIARY.search(copy, end):
+        end = found.end()
+    return end
 
 
 def below_strings(copy: bytes | memoryview) -> int:
     """Inside exec, the old stack pointer can point into the new stack, which has only its strings
     so far. Frames have many pairs of NULs, and strings have none."""
     text = bytes(copy).rstrip(b"\0")
-    frames, gap, strings = text.rpartition(b"\0\0")
+    strings = text.rpartition(b"\0\0")[2]
     is_text = len(strings) >= _LEAST_TEXT_BYTES and (strings.isascii() or _VARIABLE.search(strings))
-    return len(frames + gap) if is_text else len(copy)
+    return len(text) - len(strings) if is_text else len(copy)
 
 
 def parse_ranges(maps: bytes, stat: bytes) -> list[StackRange]:

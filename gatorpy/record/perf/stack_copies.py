@@ -16,9 +16,9 @@ from contextlib import suppress
 import trio
 
 from gatorpy.events.plan import Planned
-from gatorpy.formats.ids import as_pid
 from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, Record, Sample
 from gatorpy.formats.kernel.registers import chain_mask, register_names
+from gatorpy.formats.kernel.sideband import HEADER
 from gatorpy.formats.stream.roles import Role
 from gatorpy.linux import processes
 from gatorpy.linux.remote_memory import RemoteMemory
@@ -26,20 +26,21 @@ from gatorpy.linux.stack_ranges import StackRange, StackRanges, below_strings, v
 from gatorpy.record.perf.copy_sizes import CopySizes, Demand
 from gatorpy.record.process_table import ProcessTable
 
-_WORD, _TID = struct.Struct("=Q"), struct.Struct("=i")
+_WORD, _SIZE, _TID = struct.Struct("=Q"), struct.Struct("=I"), struct.Struct("=i")
 _NONE = bytes(8)  # as the size of a copy, or the ABI of registers
 _SAMPLE = int(Record.SAMPLE)
-_ID, _TASK, _TIME = 1, 3, 4  # words of a sample that has an ip
+_START = struct.Struct("=IH2xQ")  # a record's type and flags, and a sample's event id
+_TASK = struct.Struct("=24xIIQ")  # the pid, tid and time of a sample that has an ip
 _FIXED = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR | Sample.PERIOD
-_LOW_HALF, _BELOW_SIZE = (1 << 32) - 1, (1 << 48) - 1
 _LEAST_REST_S, _REST_PER_COST = 0.01, 20  # between two readings of /proc
 _MOST_THREADS = 4096  # of a process, since no record tells that a thread's stack has gone
 _REGION_BITS = 30
+_Pieces = list[bytes | memoryview]
 _Job = tuple[dict[int, StackRange], dict[int, int]]  # by tid: what is known, and what is asked
 
 
 class _Layout:
-    """The layout of one event's samples, in words."""
+    """The layout of one event's samples, in bytes."""
 
     def __init__(self, planned: Planned, machine: str) -> None:
         attr, names = planned.attr, register_names(machine)
@@ -47,11 +48,11 @@ class _Layout:
         self.is_anyones = planned.role is Role.WAKER
         self.role = Role.SLEEP if self.is_anyones and attr.stack_user else planned.role
         fields = planned.tracepoint.fields if planned.tracepoint and planned.is_screened else {}
-        # In bytes from the payload's size: a wake-up's thread, and where a switch names the next.
+        # From the payload's size: a wake-up's thread, and where a switch names the next.
         self.woken_at, self.next_at = (
             4 + fields[name].offset if name in fields else 0 for name in ("pid", "next_comm")
         )
-        self.fixed_end = 1 + int(attr.sample_type & _FIXED).bit_count()
+        self.fixed_end = 8 + 8 * int(attr.sample_type & _FIXED).bit_count()
         self.has_group = bool(attr.sample_type & Sample.READ)
         self.has_chain = bool(attr.sample_type & Sample.CALLCHAIN)
         self.has_payload = bool(attr.sample_type & Sample.RAW)
@@ -59,27 +60,43 @@ class _Layout:
         self.has_interrupt_registers = bool(attr.sample_type & Sample.REGS_INTR)
         self.is_always_edited = self.has_interrupt_registers or bool(self.next_at)
         bits = [bit for bit in names if attr.regs_user >> bit & 1]
-        self.registers = len(bits)
-        self.sp = next((place for place, bit in enumerate(bits) if names[bit] == "sp"), 0)
-        # Packs only the registers that hold addresses of code and stack, with zeros between.
-        kept = [bool(chain_mask(machine) >> bit & 1) for bit in bits]
-        self.public = [place for place, is_kept in enumerate(kept) if is_kept]
-        self.public_block = struct.Struct("=Q" + "".join("Q" if k else "8x" for k in kept))
+        self.has_registers = bool(bits)
+        self.sp_at = 8 + 8 * next((n for n, bit in enumerate(bits) if names[bit] == "sp"), 0)
+        # The ABI and the registers that hold addresses of code and stack, with zeros between.
+        kept = (chain_mask(machine) >> bit & 1 for bit in bits)
+        self.public = struct.Struct("=Q" + "".join("Q" if is_kept else "8x" for is_kept in kept))
+        self.nothing_after = _NONE * (self.has_stack + self.has_interrupt_registers)
 
-    def payload(self, words: memoryview) -> int:
+    def payload(self, record: memoryview) -> int:
         """Returns where a sample's payload is, or would be."""
         at = self.fixed_end
         if self.has_group:
-            at += 1 + words[at]
-        return at + 1 + words[at] if self.has_chain else at
+            at += 8 + 8 * _WORD.unpack_from(record, at)[0]
+        if self.has_chain:
+            at += 8 + 8 * _WORD.unpack_from(record, at)[0]
+        return at
 
-    def user_state(self, words: memoryview) -> tuple[int, int, int]:
-        """Returns where a sample's user registers are, their ABI, and where its stack is."""
-        at = self.payload(words)
+    def user_state(self, record: memoryview) -> tuple[int, int, int]:
+        """Returns where a sample's user registers and its stack are, and the room for the copy."""
+        at = stack_at = self.payload(record)
         if self.has_payload:
-            at += ((words[at] & _LOW_HALF) + 11) // 8
-        abi = words[at] if self.registers else 0
-        return at, abi, at + bool(self.registers) + (self.registers if abi else 0)
+            at = stack_at = at + (_SIZE.unpack_from(record, at)[0] + 11 & ~7)
+        if self.has_registers:
+            stack_at += self.public.size if _WORD.unpack_from(record, at)[0] else 8
+        return at, stack_at, _WORD.unpack_from(record, stack_at)[0] if self.has_stack else 0
+
+    def without_data(self, record: memoryview, at: int, stack_at: int) -> _Pieces:
+        """Returns what may be stored of another process's sample, after its header."""
+        if stack_at - at <= 8:  # it has no user registers
+            return [record[8:stack_at], self.nothing_after]
+        registers = self.public.pack(*self.public.unpack_from(record, at))
+        return [record[8:at], registers, self.nothing_after]
+
+    def without_next(self, record: memoryview, piece: bytes | memoryview) -> bytes:
+        """Blanks the task that a switch goes to. `piece` begins after the record's header."""
+        at = self.payload(record)
+        start, end = at - 8 + self.next_at, at - 4 + _SIZE.unpack_from(record, at)[0]
+        return b"".join((piece[:start], bytes(end - start), piece[end:]))
 
 
 class StackCopies:
@@ -111,30 +128,48 @@ class StackCopies:
 
     def cut(self, records: Iterable[memoryview]) -> tuple[bytes, dict[Role, Demand]]:
         """The records as they may be stored, and what their samples ask of the copies' size."""
-        pieces: list[bytes | memoryview] = []
+        pieces: _Pieces = []
         demands: dict[Role, Demand] = {}
-        for given in records:
-            record = self._padded(given) if len(given) % 8 else given
-            words = record.cast("Q")
-            if words[0] & _LOW_HALF != _SAMPLE:
+        for record in records:  # every sample of every CPU, so calls and slices are few
+            kind, flags, event_id = _START.unpack_from(record)
+            if kind != _SAMPLE:
                 pieces.append(record)
-            elif layout := self._layouts.get(words[_ID]):
-                if layout.woken_at and not self._wakes_ours(record, words, layout):
+                continue
+            if not (layout := self._layouts.get(event_id)):
+                continue
+            pid, tid, time_ns = _TASK.unpack_from(record)
+            if layout.woken_at and not self._wakes_ours(record, layout, time_ns):
+                continue
+            if not (demand := demands.get(layout.role)):
+                demand = demands[layout.role] = Demand(time_ns)
+            demand.samples += 1
+            demand.last_ns = time_ns
+
+            at, stack_at, room = layout.user_state(record)
+            if not (room or stack_at - at > 8 or layout.is_always_edited):
+                pieces.append(record)  # as of an idle CPU, with nothing to take out
+                continue
+            is_kept = self._keeps_everyone and not layout.is_anyones
+            if not (is_kept or self._table.was_in_workload(pid, time_ns)):
+                rest = layout.without_data(record, at, stack_at)
+            elif room:
+                start, used_at = stack_at + 8, stack_at + 8 + room
+                # The rest of the room has earlier records' bytes in it.
+                copy = record[start : start + _WORD.unpack_from(record, used_at)[0]]
+                (sp,) = _WORD.unpack_from(record, at + layout.sp_at)
+                used = self._bytes_in_use(pid, tid, sp, copy, room, demand)
+                if used == room and not layout.next_at:
+                    pieces.append(record)
                     continue
-                if not (demand := demands.get(layout.role)):
-                    demand = demands[layout.role] = Demand(words[_TIME])
-                demand.samples, demand.last_ns = demand.samples + 1, words[_TIME]
-                state = _, abi, stack_at = layout.user_state(words)
-                if not (abi or layout.is_always_edited or (layout.has_stack and words[stack_at])):
-                    pieces.append(record)  # as of an idle CPU, with nothing to take out
-                    continue
-                rest = self._after_header(record, words, layout, state, demand)
-                if layout.next_at:
-                    rest[0] = _without_next(rest[0], words, layout)
-                pieces += (
-                    _WORD.pack(words[0] & _BELOW_SIZE | 8 + sum(map(len, rest)) << 48),
-                    *rest,
-                )
+                size = _WORD.pack(used)
+                after = record[used_at + 8 :]
+                rest = [record[8:stack_at], size, copy[:used], size if used else b"", after]
+            else:
+                rest = [record[8:]]
+            if layout.next_at:
+                rest[0] = layout.without_next(record, rest[0])
+            pieces.append(HEADER.pack(kind, flags, 8 + sum(map(len, rest))))
+            pieces += rest
         return b"".join(pieces), demands
 
     async def run(self) -> None:
@@ -163,49 +198,9 @@ class StackCopies:
         asked, self._unplaced, self._has_unplaced = self._unplaced, {}, trio.Event()
         return [(self._ranges.setdefault(pid, {}), sps) for pid, sps in asked.items()]
 
-    def _padded(self, record: memoryview) -> memoryview:
-        """The kernel ends a copy with the address space, which for a 32-bit task's stack pointer
-        can leave half a word."""
-        words = record[: len(record) & ~7].cast("Q")
-        *_, at = self._layouts[words[_ID]].user_state(words)
-        padding, end = bytes(-words[at] % 8), 8 * at + 8 + words[at]
-        room = _WORD.pack(words[at] + len(padding))
-        pieces = record[: 8 * at], room, record[8 * at + 8 : end], padding, record[end:]
-        return memoryview(b"".join(pieces))
-
-    def _wakes_ours(self, record: memoryview, words: memoryview, layout: _Layout) -> bool:
-        (tid,) = _TID.unpack_from(record, 8 * layout.payload(words) + layout.woken_at)
-        return self._table.was_workloads_thread(tid, words[_TIME])
-
-    def _after_header(
-        self,
-        record: memoryview,
-        words: memoryview,
-        layout: _Layout,
-        state: tuple[int, int, int],
-        demand: Demand,
-    ) -> list[bytes | memoryview]:
-        at, abi, stack_at = state
-        pid, tid = words[_TASK] & _LOW_HALF, words[_TASK] >> 32
-
-        is_kept = self._keeps_everyone and not layout.is_anyones
-        if not (is_kept or self._table.was_in_workload(as_pid(pid), words[_TIME])):
-            pieces: list[bytes | memoryview] = [record[8 : 8 * at]]
-            if abi:
-                public = (words[at + 1 + place] for place in layout.public)
-                pieces.append(layout.public_block.pack(abi, *public))
-            elif layout.registers:
-                pieces.append(_NONE)
-            return pieces + [_NONE] * (layout.has_stack + layout.has_interrupt_registers)
-
-        if not (layout.has_stack and (room := words[stack_at])):
-            return [record[8:]]
-        start, used_at = stack_at + 1, stack_at + 1 + room // 8
-        # The rest of the room has earlier records' bytes in it.
-        copy, sp = record[8 * start : 8 * start + words[used_at]], words[at + 1 + layout.sp]
-        used = self._bytes_in_use(pid, tid, sp, copy, room, demand)
-        size, rest = _WORD.pack(used), record[8 * used_at + 8 :]
-        return [record[8 : 8 * stack_at], size, *((copy[:used], size) if used else ()), rest]
+    def _wakes_ours(self, record: memoryview, layout: _Layout, time_ns: int) -> bool:
+        (tid,) = _TID.unpack_from(record, layout.payload(record) + layout.woken_at)
+        return self._table.was_workloads_thread(tid, time_ns)
 
     def _bytes_in_use(
         self, pid: int, tid: int, sp: int, copy: memoryview, room: int, demand: Demand
@@ -215,9 +210,10 @@ class StackCopies:
         around = known and known.get(tid)
         if known and not (around and around.holds(sp)):
             around = known.get(-tid)
-        if around and around.holds(sp):
+            around = around if around and around.holds(sp) else None
+        if around:
             depth = around.end - sp if around.is_stack else 0
-            is_placed = copied >= min(depth, room)  # or else it stopped at an untouched page
+            is_placed = copied == room or copied >= depth  # or else it met an untouched page
             copied = min(copied, depth + 7) if depth else copied
         else:
             is_placed, is_in_heap = False, sp >> _REGION_BITS in self._heaps
@@ -235,13 +231,6 @@ class StackCopies:
     def _forget(self, pid: int) -> None:
         self._ranges.pop(pid, None)
         self._unplaced.pop(pid, None)
-
-
-def _without_next(piece: bytes | memoryview, words: memoryview, layout: _Layout) -> bytes:
-    """Blanks the task that a switch goes to. `piece` begins after the record's header."""
-    at = layout.payload(words)
-    start, end = 8 * at - 8 + layout.next_at, 8 * at - 4 + (words[at] & _LOW_HALF)
-    return b"".join((piece[:start], bytes(end - start), piece[end:]))
 
 
 def _look_up(jobs: list[_Job], memory: RemoteMemory) -> list[int]:
