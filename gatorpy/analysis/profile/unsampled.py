@@ -152,7 +152,9 @@ class Unsampled:
         times_ns, shortfalls = self._times.cpu_ns.first(count), np.zeros(count)
         if (counted := self._counted(times_ns)) is None:
             return shortfalls
-        labels = np.flatnonzero((counted != 0) & is_due)
+        sampled, samples = self._sampled.first(count), self._samples.first(count)
+        # A count is read at a switch, so what came before an exec can be under the later name.
+        labels = np.flatnonzero(((counted != 0) | (sampled != 0)) & is_due)
         labels = labels[[reader.tasks.labels[n][0].tid != IDLE for n in labels.tolist()]]
         if is_narrowed(reader, self._query):
             labels = labels[reader.selection.subject(labels)]
@@ -162,7 +164,6 @@ class Unsampled:
         else:
             period = None if self._counter else sampling.get("period")
             expected = counted / (period or math.inf)
-        sampled, samples = self._sampled.first(count), self._samples.first(count)
         slices = self._times.slices.first(count) * (samples > 0)
         is_workloads = reader.tasks.in_workload(labels)
         for some in (labels[is_workloads], labels[~is_workloads]):
