@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gatorpy.events import generic
-from gatorpy.formats.kernel.perf_abi import Attr, EventType, Flag
+from gatorpy.formats.kernel.perf_abi import Attr, EventType, Flag, Software
 from gatorpy.formats.kernel.tracepoint import Tracepoint
 from gatorpy.frozen import frozen
 from gatorpy.linux.machine import Machine
@@ -15,6 +15,10 @@ BEST_PRECISE = -1
 USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 KERNEL_ONLY = Flag.EXCLUDE_USER | Flag.EXCLUDE_HV
 _GENERIC = (EventType.HARDWARE, EventType.HW_CACHE)
+_FAULTS = [(EventType.SOFTWARE, one) for one in (Software.PAGE_FAULTS, Software.PAGE_FAULTS_MIN)]
+# They can come a million times a second. A prime keeps step with few loops, and a tenth and a
+# quarter of this one, for brief threads, are primes too.
+_FAULT_PERIOD = 71
 
 
 @frozen
@@ -40,6 +44,16 @@ class Event:
     @property
     def is_always_zero(self) -> bool:
         return self.name in generic.KERNEL_ONLY and bool(self.exclusions & Flag.EXCLUDE_KERNEL)
+
+    @property
+    def is_breakpoint(self) -> bool:
+        return any(attr.type == EventType.BREAKPOINT for attr in self.attrs.values())
+
+    @property
+    def default_period(self) -> int:
+        """Returns 0 for an event that is sampled at a rate."""
+        attr = next(iter(self.attrs.values()))
+        return _FAULT_PERIOD if (attr.type, attr.config) in _FAULTS else int(attr.needs_period)
 
     def differs_by_cpu(self, machine: Machine) -> bool:
         """Whether one event bound only to a task would miss some clusters, or be wrong there."""

@@ -48,9 +48,10 @@ class Sampling:
     stack_sizes: tuple[int, ...] = ()  # of the copy of the user's stack; an event for each
     precise: int = 0  # the level to ask the kernel for
     most_rate_hz: int = 0  # to which it may be raised for brief threads
-    fast: tuple[int, int] | None = None  # that rate, and the size of its copies
+    fast: tuple[int, int] | None = None  # by what factor, and the size of its copies
     members: tuple[Event, ...] = ()  # whose counts each sample reads
     samples_each: bool = False  # each of those has samples of its own instead
+    may_miss: bool = False  # a few events of its period, as the copies change size
 
     @property
     def highest_rate_hz(self) -> float:
@@ -226,8 +227,8 @@ def _samplers(
         for event, attr in attrs:
             share = max(2, len(attrs))
             rate_hz = max(1, sampling.rate_hz // share) if sampling.rate_hz else _EVENT_RATE_HZ
-            fast = sampling.fast and (sampling.fast[0] // share, sampling.fast[1])
-            own = replace(sampling, event=event, rate_hz=rate_hz, period=0, fast=fast)
+            period = event.default_period
+            own = replace(sampling, event=event, rate_hz=0 if period else rate_hz, period=period)
             own = replace(own, registers=0, data_address=False, precise=0)
             planned += _variants(own, Role.EVENT_SAMPLER, attr)
         return planned
@@ -254,7 +255,9 @@ def _variants(
     sampler = Planned(event.text, role, attr, event, event.tracepoint, members=members)
     variants = _in_each_size(sampler, sampling)
     if sampling.fast:
-        attr = replace(attr, period=sampling.fast[0], stack_user=sampling.fast[1])
+        speedup, stack_bytes = sampling.fast
+        pace = sampling.rate_hz * speedup or max(1, sampling.period // speedup)
+        attr = replace(attr, period=pace, stack_user=stack_bytes)
         variants.append(replace(sampler, attr=attr, is_fast=True))
     return variants
 

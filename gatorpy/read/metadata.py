@@ -9,7 +9,7 @@ from typing import Any
 
 from gatorpy.formats.ids import Pid
 from gatorpy.formats.kernel import tracepoint
-from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, Attr
+from gatorpy.formats.kernel.perf_abi import USUAL_CHAIN_FRAMES, Attr, Flag
 from gatorpy.formats.stream.framing import Body
 from gatorpy.formats.stream.limits import MAX_COUNTS, MAX_SAMPLE_COUNTERS, over_limit
 from gatorpy.formats.stream.roles import CallGraph, Role, Scope
@@ -181,6 +181,13 @@ class Metadata:
         found = {part[0]: f"{part[1]}:{part[2]}".rstrip(":") for part in parts}
         counts = Counter(found.values())
         return {name: whole for name, whole in found.items() if counts[whole] > 1}
+
+    def events_at_a_rate(self) -> list[str]:
+        """Names the events that were sampled at a rate, though they need a period."""
+        samplers = (d for d in self.descriptions if d.role in (Role.SAMPLER, Role.EVENT_SAMPLER))
+        return sorted(
+            {d.name for d in samplers if d.attr.flags & Flag.FREQ and d.attr.needs_period}
+        )
 
     def samplers_of(self, event: str | None) -> list[EventInfo]:
         wholes = self.whole_events()

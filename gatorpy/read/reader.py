@@ -218,6 +218,11 @@ class Reader:
             )
         if self.tally["throttles"] and "throttled" not in self.meta.notice_codes:
             found.append("the kernel throttled the sampler, so some samples were never taken.")
+        if names := self.meta.events_at_a_rate():
+            found.append(
+                f"{', '.join(names)} had samples at a rate, which a burst of such events throws"
+                " off, so its counts and shares can be far out. Record with a period (-c), not -F."
+            )
         if pauses := self.tally["pauses"]:
             found.append(
                 f"the workload was slowed: its threads were held {count_of(pauses, 'time')}, for"

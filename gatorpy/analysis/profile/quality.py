@@ -220,6 +220,9 @@ def why_no_samples(reader: Reader, profile: Profile, time: Time) -> list[str]:
         return ["there are no samples: the recording ended before its first tick. Raise -F."]
     has_others = profile.workload_only and reader.samples_by_event[profile.event or ""]
     others = " Others did: see --system." if has_others else ""
+    samplers = reader.meta.samplers_of(profile.event)
+    if any(one.attr.needs_period and one.attr.period > 1 for one in samplers):
+        return [f"there are no samples: too few {profile.event}. To sample each, use -c 1.{others}"]
     subject = "the workload" if profile.workload_only else "nothing"
     verb = "did not run" if profile.workload_only else "ran"
     return [f"there are no samples: {subject} {verb} long enough to be sampled.{others}"]

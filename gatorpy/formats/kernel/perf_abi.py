@@ -160,6 +160,14 @@ class Attr:
     stack_user: int = 0  # bytes
     max_stack: int = 0  # frames
 
+    @property
+    def needs_period(self) -> bool:
+        """Whether the kernel counts each occurrence itself. At a rate, a sample of such an event
+        has the period of the next one, which a burst makes far too long."""
+        is_clock = self.config in (Software.CPU_CLOCK, Software.TASK_CLOCK)
+        is_software = self.type == EventType.SOFTWARE and not is_clock
+        return is_software or self.type in (EventType.TRACEPOINT, EventType.BREAKPOINT)
+
     def pack(self) -> bytes:
         # An older kernel accepts a longer structure as long as the part it doesn't know is zero.
         return _ATTR.pack(

@@ -275,7 +275,7 @@ class Choices:
         options = self._options
         if options.rate_hz == 0:
             return None, None
-        period = options.period or int(bool(event.tracepoint) and not options.rate_hz)
+        period = options.period or (0 if options.rate_hz else event.default_period)
         if event.name in generic.CLOCKS and 0 < period < _SHORTEST_TIMER_NS:
             period = _SHORTEST_TIMER_NS
             self._notices.add(
@@ -287,9 +287,11 @@ class Choices:
                 event, rate_hz, period, options.call_graph, options.registers, options.data_address
             )
         )
+        # Every firing of a tracepoint is wanted, however fast they come.
+        wanted = replace(wanted, may_miss=bool(period and not (options.period or event.tracepoint)))
         # A recording of the whole system does not miss brief threads.
         is_alone = self._access.scope is Scope.WORKLOAD and self._access.target.command
-        if is_alone and rate_hz and not options.rate_hz:
+        if is_alone and period != 1 and not (options.rate_hz or options.period):
             wanted = replace(wanted, most_rate_hz=(_rate_limit() or 10 * rate_hz) // 2)
         if event.is_hardware:
             cycles = self._allowed(self._names.one("cycles"))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gatorpy.events.plan import LEAF_BYTES, Planned, Recording, Sampling
-from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY, EventType
+from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, USUAL_COPY
 from gatorpy.formats.kernel.registers import chain_mask, unwinding_mask
 from gatorpy.formats.stream.roles import CallGraph, Role
 from gatorpy.frozen import mutable
@@ -25,6 +25,7 @@ _FIRST_PATIENCE_NS = 1_000_000_000
 _HEADROOM = 1.25
 _SIZED_AS = {Role.EVENT_SAMPLER: Role.SAMPLER, Role.WAKER: Role.SLEEP}
 _SPEEDUPS = {10: 6 << 10, 4: 4 << 10}  # of the rate, each with the least copy that it must allow
+_BRIEF_FAULTS_HZ = 100_000  # on a CPU that runs one brief program after another
 
 
 @mutable
@@ -35,6 +36,12 @@ class Demand:
     last_ns: int = 0
     samples: int = 0
     deepest: int = 0  # the bytes that would have held every stack
+
+    def add(self, other: Demand) -> None:
+        self.first_ns = min(self.first_ns, other.first_ns)
+        self.last_ns = max(self.last_ns, other.last_ns)
+        self.samples += other.samples
+        self.deepest = max(self.deepest, other.deepest)
 
 
 class _Ladder:
@@ -52,9 +59,7 @@ class _Ladder:
     def note(self, demand: Demand, is_crowded: bool) -> bool:
         """Returns whether the size has changed."""
         since = self._since = self._since or Demand(demand.first_ns)
-        since.last_ns = max(since.last_ns, demand.last_ns)
-        since.samples += demand.samples
-        since.deepest = max(since.deepest, demand.deepest)
+        since.add(demand)
         if is_crowded:
             self._ceiling = self._affordable(demand)
         size = min(max(self.size, self._holding(demand.deepest)), self._ceiling)
@@ -126,7 +131,10 @@ class CopySizes:
             self.on_change()
 
     def note(self, demands: dict[Role, Demand], is_crowded: bool) -> None:
+        shared: dict[Role, Demand] = {}
         for role, demand in demands.items():
+            shared.setdefault(_SIZED_AS.get(role, role), Demand(demand.first_ns)).add(demand)
+        for role, demand in shared.items():
             if role is Role.SAMPLER and self.is_fast:
                 continue
             if role in self._ladders and self._ladders[role].note(demand, is_crowded):
@@ -135,21 +143,23 @@ class CopySizes:
     def _with_fast(self, sampling: Sampling, ring_bytes: int) -> Sampling:
         usual = min(max(sampling.stack_sizes, default=0), USUAL_COPY)
         for speedup, least in _SPEEDUPS.items():
-            rate_hz = speedup * sampling.rate_hz
-            if not 0 < rate_hz <= sampling.most_rate_hz or sampling.call_graph is CallGraph.DWARF:
+            rate_hz = speedup * (sampling.rate_hz or _BRIEF_FAULTS_HZ / sampling.period)
+            if rate_hz > sampling.most_rate_hz or sampling.call_graph is CallGraph.DWARF:
                 continue
             if (room := int(ring_bytes / (rate_hz * _LATENESS_S)) & ~7) >= min(
                 least, usual + LEAF_BYTES
             ):
                 self.speedup = speedup
-                return replace(sampling, fast=(rate_hz, min(room, usual)))
+                return replace(sampling, fast=(speedup, min(room, usual)))
         return sampling
 
     def _fit(self, role: Role, sampling: Sampling | None, ring_bytes: int) -> Sampling | None:
         if not (sampling and self.are_ours):
             return sampling
-        # Few workloads block at anything like the highest rate, and a paused one floods no ring.
-        rate_hz = 0 if role is Role.SLEEP or self._is_blocking else sampling.highest_rate_hz
+        # Few workloads block or fault at anything like the highest rate, and a paused one floods
+        # no ring.
+        is_unsteady = role is Role.SLEEP or sampling.may_miss
+        rate_hz = 0 if is_unsteady or self._is_blocking else sampling.highest_rate_hz
         most = int(ring_bytes / max(rate_hz * _LATENESS_S, _LEAST_SAMPLES)) & ~7
         machine = os.uname().machine
         if ring_bytes < _LEAST_SAMPLES * LEAF_BYTES:
@@ -158,14 +168,12 @@ class CopySizes:
             return replace(sampling, user_registers=unwinding_mask(machine, leaf_only=True))
         largest = min(most, LARGEST_COPY)
         usual = min(largest, USUAL_COPY)
-        if role is Role.SLEEP and not self._is_blocking:
+        if is_unsteady and not (self._is_blocking or sampling.event.is_breakpoint):
             sizes, first = tuple(sorted({LEAF_BYTES, usual, largest})), usual
         # A change of size misses a few events, which would spoil the exact count of -c. And each
         # breakpoint takes one of the core's few registers, even while it is disabled.
-        elif sampling.period or any(
-            a.type == EventType.BREAKPOINT for a in sampling.event.attrs.values()
-        ):
-            return replace(sampling, stack_sizes=(usual if self._is_blocking else largest,))
+        elif sampling.period or sampling.event.is_breakpoint:
+            return replace(sampling, stack_sizes=(largest if rate_hz else usual,))
         else:
             sizes, first = tuple(sorted({usual, largest})), largest
         self._ladders[role] = _Ladder(sizes, first, ring_bytes)

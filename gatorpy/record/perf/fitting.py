@@ -32,7 +32,7 @@ class Fitting:
         self._crowded_out: set[tuple[str, int]] = set()
         self._cpus = prober.one_cpu_per_cluster()
         # A breakpoint would take another of the core's few registers for each of the samplers.
-        readable = [e for e in recording.counters if not (e.uncore or _is_breakpoint(e))]
+        readable = [e for e in recording.counters if not (e.uncore or e.is_breakpoint)]
         self._sampled = {meaning(recording.sampling.event.text)} if recording.sampling else set()
         self._readable = [e for e in readable if meaning(e.text) not in self._sampled]
         self._members = [event for event in self._readable if not event.is_hardware]
@@ -144,10 +144,6 @@ def can_inherit_group_reads() -> bool:
     except OSError:
         return False
     return True
-
-
-def _is_breakpoint(event: Event) -> bool:
-    return any(attr.type == EventType.BREAKPOINT for attr in event.attrs.values())
 
 
 def _plain(sampling: Sampling) -> Sampling:
