@@ -28,6 +28,7 @@ def check_installed(cli, requirement, split):
     assert installed.rows("function")[0]["function"] == "heavy"
 
 
+@pytest.mark.thorough
 def test_the_built_wheel_records(cli, program):
     cli.run(sys.executable, "-m", "pip", "wheel", "--no-deps", CHECKOUT)
     [wheel] = cli.folder.glob("gatorpy-*-py3-none-any.whl")

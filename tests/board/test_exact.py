@@ -3,11 +3,12 @@
 import pytest
 
 from tests.board.running import EXACT_INSTRUCTIONS, install, record, stat
+from tests.support.tiers import thorough
+
+SCOPES = pytest.mark.parametrize("scope", ["-a", *thorough("--workload-only")])
 
 
-@pytest.mark.parametrize(
-    "scope", ["-a", pytest.param("--workload-only", marks=pytest.mark.thorough)]
-)
+@SCOPES
 def test_record_gives_a_program_exactly_its_instructions(exact, scope):
     install(exact, "exact")
     recorded = record(exact, f"{scope} -e instructions:u -- ./exact")
@@ -39,7 +40,7 @@ def test_samples_add_up_to_the_counted_cycles_and_like_loops_get_like_shares(exa
     assert rows["first"]["self_pct"] == pytest.approx(rows["second"]["self_pct"], abs=6)
 
 
-@pytest.mark.parametrize("scope", ["-a", "--workload-only"])
+@SCOPES
 def test_two_loops_of_known_length_get_their_instructions(exact, scope):
     """This kernel can't read an inherited group, so a workload alone has each event sampled."""
     install(exact, "known_loops")

@@ -66,6 +66,7 @@ def test_cpus_that_are_offline_at_the_start_keep_their_numbers(big_little):
     assert_times_add_up(recorded)
 
 
+@pytest.mark.thorough
 def test_fifty_quick_cycles_leave_the_cpu_sampled_and_no_descriptor_open(big_little):
     install(big_little, "split")
     # The workload's parent is the helper, and the helper's is the recorder.

@@ -60,7 +60,9 @@ def test_at_paranoid_level_3_a_user_gets_a_profile_of_either_word_size(board):
     assert_profiled(recorded, 32)
 
 
-@pytest.mark.parametrize(("name", "bits"), [("big_little", 64), ("armhf", 32)])
+@pytest.mark.parametrize(
+    ("name", "bits"), [("big_little", 64), pytest.param("armhf", 32, marks=pytest.mark.thorough)]
+)
 def test_no_transfer_is_cut_and_no_wait_fails(request, name, bits):
     guest = request.getfixturevalue(name)
     program = install(guest, "transfers", bits).name

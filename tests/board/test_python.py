@@ -6,9 +6,9 @@ import pytest
 
 from tests.board.running import record, with_own_binaries
 from tests.support.python_work import WORK, check_alternation, check_sleep, check_split
+from tests.support.tiers import thorough
 
-ARMHF = pytest.param("armhf", marks=pytest.mark.thorough)
-BOARDS = pytest.mark.parametrize("board", ["big_little", ARMHF])
+BOARDS = pytest.mark.parametrize("board", ["big_little", *thorough("armhf")])
 
 
 @BOARDS

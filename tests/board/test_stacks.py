@@ -103,6 +103,7 @@ def test_the_boards_own_stripped_programs_have_whole_stacks(request, board, user
         assert report["broken_stacks_pct"] <= 3
 
 
+@pytest.mark.thorough
 def test_99_in_100_samples_of_a_sort_reach_main(big_little):
     recorded = run_all(big_little, "-F 200 --call-graph dwarf,4K", WIDE, "2500")
     for name in WIDE:

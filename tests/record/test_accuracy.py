@@ -34,6 +34,7 @@ def test_a_75_25_split_is_reported_within_three_points(each_cli, program):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_python_script_ranks_as_it_does_under_perf(root_cli):
     # Both watch the same run, so that they differ only by chance.
     perf = (needs.perf(), "record", "-No", "perf.data", "-e", "cpu-clock", "-F", 2003, "--")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import watching
 from tests.support.cli import finish
+from tests.support.tiers import thorough
 
 MEMBERS = ("present_thread", "present_child", "future_thread", "future_child")
 
@@ -26,7 +27,7 @@ def test_present_and_future_threads_and_children_are_each_sampled_once(each_cli,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("descriptors", ["1024:", "256:256"])
+@pytest.mark.parametrize("descriptors", ["256:256", *thorough("1024:")])
 def test_the_busy_one_of_2000_threads_is_found_whatever_the_limit_on_files(
     each_cli, program, descriptors
 ):

@@ -11,6 +11,7 @@ import pytest
 import gatorpy
 from tests.support import needs
 from tests.support.cli import CHECKOUT
+from tests.support.tiers import thorough
 
 pytestmark = pytest.mark.slow
 SCOPES = pytest.mark.parametrize("scope", ["-a", "--workload-only"])
@@ -149,7 +150,7 @@ def test_stat_counts_every_metric_that_a_core_has(on, program, model, cores):
 
 
 @SCOPES
-@pytest.mark.parametrize("model", ["pmuv3", "armv7", "amd"])
+@pytest.mark.parametrize("model", ["pmuv3", "armv7", *thorough("amd")])
 def test_by_default_each_function_has_its_ipc(on, program, scope, model):
     cli = on(model)
     cli("record", scope, "--", program("split"), 0.6)

@@ -10,6 +10,7 @@ import pytest
 import gatorpy
 from tests.support.cli import CHECKOUT, finish, wait_for
 from tests.support.stacks import plain_bytes
+from tests.support.tiers import thorough
 
 pytestmark = pytest.mark.slow
 ROTATE = ("record", "--rotate", "500ms", "-o", "out")
@@ -24,7 +25,7 @@ def reports(cli, by):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-a -e cpu-clock", "--workload-only -e cpu-clock", "--engine ptrace"]
+    "flags", ["-a -e cpu-clock", "--engine ptrace", *thorough("--workload-only -e cpu-clock")]
 )
 def test_the_captures_add_up_to_the_workloads_cpu_time_and_each_reads_alone(
     root_cli, program, flags

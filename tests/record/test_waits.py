@@ -13,6 +13,7 @@ import gatorpy
 from tests.support import needs
 from tests.support.cli import CHECKOUT, finish, wait_for
 from tests.support.stacks import plain_bytes
+from tests.support.tiers import thorough
 
 pytestmark = pytest.mark.slow
 # Each job is a sleep, so the chain does not depend on how busy the machine is.
@@ -60,7 +61,7 @@ def test_two_commands_find_the_slow_frame_its_wait_and_who_held_the_lock(root_cl
     assert "rebuild_index" in root_cli("report", "--system", *slowest).stdout
 
 
-@pytest.mark.parametrize("engine", ["perf", "ptrace"])
+@pytest.mark.parametrize("engine", ["perf", *thorough("ptrace")])
 def test_the_critical_path_of_a_build_is_its_longest_chain(each_cli, engine):
     (each_cli.folder / "Makefile").write_text(MAKEFILE)
     each_cli("record", "--engine", engine, "--", needs.program("make"), "-sj2")

@@ -23,7 +23,12 @@ def test_a_table_made_by_hand_is_read():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "flags"),
-    [("amd64", ()), ("amd64", ("-buildmode=pie",)), ("arm64", ()), ("arm", ())],
+    [
+        ("amd64", ()),
+        pytest.param("amd64", ("-buildmode=pie",), marks=pytest.mark.thorough),
+        ("arm64", ()),
+        ("arm", ()),
+    ],
     ids=str,
 )
 def test_a_stripped_program_has_the_lines_and_inlined_functions_of_its_dwarf(

@@ -15,6 +15,7 @@ from gatorpy.read.spaces import FIRST_BINARY
 from gatorpy.symbols.binaries import Places
 from tests.support import needs
 from tests.support.cli import CHECKOUT
+from tests.support.tiers import thorough
 from tests.symbols.building import output
 
 pytestmark = pytest.mark.slow
@@ -48,7 +49,7 @@ def assert_whole(cli):
     assert not [warning for warning in report["warnings"] if "stacks" in warning]
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", ["xz", "python3", "g++", *thorough("gzip", "perl", "sqlite3")])
 def test_stacks_are_whole(each_cli, name):
     each_cli("record", "--", *command(each_cli, name))
     assert_whole(each_cli)
@@ -98,7 +99,7 @@ def perfs_callers(cli):
     return found
 
 
-@pytest.mark.parametrize("name", ["xz", "gzip", "perl", "sqlite3", "python3"])
+@pytest.mark.parametrize("name", ["perl", "sqlite3", *thorough("xz", "gzip", "python3")])
 def test_the_callers_are_those_that_perf_unwinds(root_cli, name):
     """Both sample one run, at their own moments. So each call path that perf finds often must be
     ours too, address for address, and as often as chance allows."""

@@ -15,6 +15,7 @@ from gatorpy.symbols.binaries import Places
 from tests.support import needs
 from tests.support.cli import CHECKOUT
 from tests.support.stacks import MARKS, plain_bytes, roots, through, whole_share
+from tests.support.tiers import thorough
 from tests.support.watching import frames
 
 pytestmark = pytest.mark.slow
@@ -67,7 +68,7 @@ def test_a_stack_deeper_than_any_copy_goes_on_by_frame_pointer_to_the_same_root(
 
 
 @ENGINES
-@pytest.mark.parametrize("how", [(), ("thread",)], ids=str)
+@pytest.mark.parametrize("how", [("thread",), *thorough(())], ids=str)
 def test_the_copy_grows_when_the_stack_does(cli, program, engine, how):
     depths = program("depths", "-O2", "-fomit-frame-pointer")
     scope = ("--workload-only",) if engine == "perf" else ()
@@ -97,7 +98,7 @@ def test_a_buffer_that_is_never_touched_does_not_cut_the_copy(each_cli, program)
 
 
 @ENGINES
-@pytest.mark.parametrize("flags", [(), ("-ldflags=-s -w",)], ids=str)
+@pytest.mark.parametrize("flags", [("-ldflags=-s -w",), *thorough(())], ids=str)
 def test_go_has_names_lines_and_whole_stacks(cli, engine, flags, tmp_path_factory):
     on_x86()
     settings = {"GOCACHE": str(tmp_path_factory.getbasetemp() / "go"), "CGO_ENABLED": "0"}

@@ -8,6 +8,7 @@ import pytest
 import gatorpy
 from tests.support import needs
 from tests.support.cli import CHECKOUT
+from tests.support.tiers import thorough
 
 pytestmark = pytest.mark.slow
 PROGRAMS = CHECKOUT / "tests/programs"
@@ -39,7 +40,7 @@ def java(cli):
     return needs.program("java")
 
 
-@pytest.mark.parametrize("engine", ["perf", "ptrace"])
+@pytest.mark.parametrize("engine", ["perf", *thorough("ptrace")])
 def test_nodes_reused_addresses_have_the_names_of_their_time(each_cli, engine):
     node = (needs.program("node"), "--expose-gc", PROGRAMS / "jit_reuse.js")
     said = each_cli("record", "--workload-only", "--engine", engine, "--", *node).stderr

@@ -21,9 +21,14 @@ from tests.support.python_work import (
     python_rows,
 )
 from tests.support.stacks import plain_bytes, through
+from tests.support.tiers import thorough
 
 pytestmark = pytest.mark.slow
 PYTHONS = pytest.mark.parametrize("version", needs.PYTHONS)
+# For what little depends on a version's layout:
+SOME_PYTHONS = pytest.mark.parametrize(
+    "version", [needs.PYTHONS[0], *thorough(*needs.PYTHONS[1:-1]), needs.PYTHONS[-1]]
+)
 ENGINES = pytest.mark.parametrize("engine", ["perf", "ptrace"])
 GIL = "[waiting for the GIL]"
 # Stalls the recorder between its first poll that meets any code and the search that follows.
@@ -75,7 +80,7 @@ def test_a_native_function_is_under_its_own_caller(cli, version, mode, most_wron
     check_alternation(recorded(cli, mode, version=version), most_wrong)
 
 
-@PYTHONS
+@SOME_PYTHONS
 @ENGINES
 def test_a_sleep_is_in_the_function_that_slept(root_cli, version, engine):
     flags = ("--off-cpu",) if engine == "perf" else ("--engine", engine)
@@ -92,7 +97,7 @@ def test_a_sleep_that_the_search_meets_before_any_poll_has_its_function(root_cli
     check_sleep(recorded(late, "sleep", flags=["--off-cpu"]), 1)
 
 
-@PYTHONS
+@SOME_PYTHONS
 def test_waiting_for_the_gil_is_named(root_cli, version):
     capture = recorded(root_cli, "contend", 0.5, version=version, flags=["--off-cpu"])
     assert python_rows(capture, off_cpu=True)[GIL]["blocked_s"] > 0.5
@@ -116,7 +121,7 @@ def test_generators_and_coroutines_are_under_what_resumed_them(cli, version, mod
     assert right > max(100, 0.95 * calls.total())
 
 
-@PYTHONS
+@SOME_PYTHONS
 def test_a_generator_that_delegates_is_named_on_its_line(cli, version):
     capture = recorded(cli, "delegate", 1, version=version)
     calls = python_calls(cli, "ticks")
@@ -128,7 +133,7 @@ def test_a_generator_that_delegates_is_named_on_its_line(cli, version):
     assert call["total_pct"] > python_rows(capture)["ticks"]["total_pct"]
 
 
-@PYTHONS
+@SOME_PYTHONS
 @pytest.mark.parametrize("mode", ["requests", "forks"])
 def test_threads_and_children_too_brief_to_be_polled_have_their_callers(cli, version, mode):
     capture = recorded(cli, mode, 1, version=version)
@@ -142,7 +147,7 @@ def test_threads_and_children_too_brief_to_be_polled_have_their_callers(cli, ver
         assert not callers[other]
 
 
-@PYTHONS
+@SOME_PYTHONS
 def test_forked_and_spawned_children(cli, version):
     capture = recorded(cli, "children", 0.5, version=version)
     samples = (event for event in capture.events() if event["type"] == "sample")
@@ -172,7 +177,7 @@ def test_a_running_process(cli, engine):
     assert calls["heavy", "both", "forever", "<module>"] > max(20, 0.95 * calls.total())
 
 
-@PYTHONS
+@SOME_PYTHONS
 def test_a_real_program_is_ranked_as_by_py_spy(cli, version):
     first = Path(argparse.__file__).read_text().splitlines()[:1500]
     (cli.folder / "a").write_text("\n".join(first))

@@ -70,7 +70,9 @@ def test_precision_is_never_claimed_for_a_timer(each_cli):
     assert each_cli.json("info")["sampling"]["precise"] == 0
 
 
-@pytest.mark.parametrize(("threads", "processes"), [(1, 1), (3, 2)])
+@pytest.mark.parametrize(
+    ("threads", "processes"), [(3, 2), pytest.param(1, 1, marks=pytest.mark.thorough)]
+)
 def test_a_flood_loses_samples_with_drop_and_none_with_block(each_cli, writes, threads, processes):
     binary, address = writes
     each = 6000 // (threads * processes)
