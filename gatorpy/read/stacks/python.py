@@ -106,11 +106,18 @@ class Splice:
             (one.who, one.depth, [(frame_word(GIL),)] * len(one)) for one in self._gil_waits
         ]
         evals = Table(**evals, time_ns=self._samples.time_ns[evals.who])
-        for pid, rows in groups(self._samples.pid[evals.who]):
-            own = evals[rows]
+        queue = [(pid, evals[rows], True) for pid, rows in groups(self._samples.pid[evals.who])]
+        for pid, own, is_first_try in queue:
             process = self._python.code.with_inheritance(pid, int(own.time_ns.min()))
+            is_innermost = np.diff(own.who, append=-1) != 0
+            if is_first_try:
+                self._python.loops[process.path].learn(process, own, is_innermost)
             if segments := self._segments(process, own):
                 additions.append((own.who, own.depth, segments))
+            elif is_first_try:  # a later process may show how the loop works
+                queue.append((pid, own, False))
+            else:
+                self._python.unmatched[process.path] += int(is_innermost.sum())
         if not additions:
             return walks
         who, depths = (np.concatenate([one[column] for one in additions]) for column in (0, 1))
@@ -129,10 +136,7 @@ class Splice:
     def _segments(self, process: PythonProcess, evals: Table) -> list[Segment]:
         loop, samples = self._python.loops[process.path], self._samples[evals.who]
         is_outermost = np.diff(evals.who, prepend=-1) != 0
-        is_innermost = np.roll(is_outermost, -1)
-        loop.learn(process, evals, is_innermost)
         if (words := loop.frames(process, evals)) is None:
-            self._python.unmatched[process.path] += int(is_innermost.sum())
             return []
         # In its first and last instructions, the loop still has the registers of the one outside.
         # That time is part of the call, and so the caller's.

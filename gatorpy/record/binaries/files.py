@@ -11,9 +11,10 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from gatorpy.formats.ids import Pid
-from gatorpy.formats.kernel.sideband import Mapping
+from gatorpy.formats.kernel.sideband import Mapping, SideBand
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.linux import own_process, vdso
 from gatorpy.linux.clocks import now_ns
@@ -23,6 +24,7 @@ from gatorpy.record.writer import Writer
 
 REMEMBERED_FILES = 1 << 12  # each checkpoint holds as many, and repeats them in every capture
 _MOST_UNOFFERED = 4096
+_Record = TypeVar("_Record", bound=SideBand)
 _SHARED_MEMORY = re.compile(rb"/(dev/zero|SYSV[0-9a-f]{8}) \(deleted\)")  # each has a new inode
 
 
@@ -70,6 +72,13 @@ class Files:
         """No flush passes `time_ns` until the job is done."""
         self._waiting_ns.append(time_ns)
         self._jobs.put(partial(self._do_waiting, job))
+
+    def in_turn(self, listener: Callable[[_Record], None], record: _Record) -> None:
+        """Tells a listener of a record once it has heard of the files that were mapped before."""
+        if self._waiting_ns:
+            self.do_soon(record.time_ns, partial(listener, record))
+        else:
+            listener(record)
 
     def write(self, mappings: list[Mapping]) -> None:
         """Identifies the mapped files. Call it from a thread that may block."""

@@ -67,8 +67,8 @@ class Snapshot:
         self._closing = False
         self._done = trio.Event()
         table.on_mappings = self._note_mappings
-        table.on_fork += [self.jit.note_fork, self.python.note_fork]
-        table.on_end += [self.jit.note_end, self.python.note_end]
+        table.on_fork += [self.jit.note_fork, partial(self.files.in_turn, self.python.note_fork)]
+        table.on_end += [self.jit.note_end, partial(self.files.in_turn, self.python.note_end)]
 
     def follow_execs(self) -> None:
         """For an engine that does not write command lines itself."""

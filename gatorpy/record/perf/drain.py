@@ -14,7 +14,7 @@ import trio
 from gatorpy.events.plan import Planned
 from gatorpy.formats.kernel import sideband
 from gatorpy.formats.kernel.perf_abi import COMMON_FIELDS, DUMMY, Flag
-from gatorpy.formats.kernel.sideband import Exit, Fork
+from gatorpy.formats.kernel.sideband import Exit, Fork, SideBand
 from gatorpy.formats.stream.framing import Kind
 from gatorpy.formats.stream.roles import Role
 from gatorpy.linux import own_process, processes
@@ -71,6 +71,7 @@ class Drain:
         self._most_running = _MOST_RIVALS * (os.cpu_count() or 1)
         self._new_threads = self._counted_ns = 0
         self._unwritten: dict[int, bytearray] = defaultdict(bytearray)  # side-band, by CPU
+        self._early: list[SideBand] = []  # for the table, after the next take
         self._writer = writer
         self._table = table
         self._notices = notices
@@ -148,15 +149,19 @@ class Drain:
     def take_sideband(self) -> bool:
         """Returns whether there was any."""
         # All CPUs together: a fork on one and the exec on another must be seen in order.
+        began_ns = now_ns()
         taken = [self._take(rings.sideband, "sideband") for rings in self.rings.values()]
-        if not any(taken):
+        if not any(taken) and not self._early:
             self._match_crowd()
             return False
         records = [record for data in taken if data for record in sideband.decode_all(data)]
         kinds = Counter(map(type, records))
         self._new_threads = max(0, self._new_threads + kinds[Fork] - kinds[Exit])
         self._match_crowd()
-        self._table.apply(sorted(records, key=lambda record: record.time_ns))
+        # What led to a newer one may have come to a ring that was already taken.
+        due = self._early + [record for record in records if record.time_ns < began_ns]
+        self._early = [record for record in records if record.time_ns >= began_ns]
+        self._table.apply(sorted(due, key=lambda record: record.time_ns))
         return True
 
     def _take_cpus(self, cpus: list[int], is_pass: bool) -> list[int]:

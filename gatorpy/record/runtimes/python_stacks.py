@@ -72,7 +72,6 @@ class _Process:
     def forked(self, fork: Fork) -> _Process:
         child = _Process(self.interpreter.forked(fork.pid), self._path, self._number)
         child._forked = {"forked": (fork.parent_pid, fork.time_ns)}
-        child._is_announced = True  # many a child is only there to call exec
         return child
 
     def poll(self) -> None:
@@ -100,8 +99,8 @@ class _Process:
 
     def finish(self, writer: Writer, by_exec: bool) -> None:
         """It is too late to check whether other code has taken a body's place."""
-        if self._forked and not by_exec:
-            self._is_announced = False
+        if self._forked and by_exec:  # many a child is only there for that
+            self._is_announced = True
         running = {code for segments in self._stacks for segment in segments for code, _ in segment}
         for code in self.interpreter.bodies():
             if code not in running:
@@ -170,6 +169,7 @@ class PythonStacks:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._written_ns: int | None = None
+        self._unmet_ns: list[int] = []  # the births of processes that this round may not have met
         self._search = Search()
         self._cpus = len(os.sched_getaffinity(0))  # before a tracer keeps us off the workload's
         self._failures: dict[str, bytes] = {}  # each cause, with an interpreter that it applies to
@@ -224,7 +224,8 @@ class PythonStacks:
                 if not self._thread:
                     (thread := threading.Thread(target=self._work, daemon=True)).start()
                     self._thread = thread
-                self._written_ns = self._written_ns or time_ns
+                self._written_ns = min(self._written_ns or time_ns, time_ns)
+                self._unmet_ns.append(time_ns)
             except RuntimeError as failure:
                 self._failures[f"{failure}. {THREAD_LIMITS.rstrip('.')}"] = loaded[2]
 
@@ -242,8 +243,7 @@ class PythonStacks:
                 self._poll(process, is_due)
             if is_due:
                 write_due_s = time.monotonic() + self._write_s
-                with self._lock:
-                    self._written_ns = began_ns if self._loaded else None
+            self._settle(began_ns if is_due else None)
             credit_s = min(
                 credit_s + (self._codes_read - known) * reward_s, _MOST_CREDIT * reward_s
             )
@@ -258,6 +258,14 @@ class PythonStacks:
             )
         for pid in list(self._processes):
             self._end(pid)
+
+    def _settle(self, written_ns: int | None) -> None:
+        """Ends a round. The rings can bring a fork late, and no flush may pass its child."""
+        with self._lock:
+            if written_ns:
+                is_busy = self._loaded or self._unmet_ns
+                self._written_ns = min([written_ns, *self._unmet_ns]) if is_busy else None
+            self._unmet_ns = []
 
     def _has_spare_cpu(self) -> bool:
         """A tracer is no rival, since it runs while the workload waits for it."""
@@ -279,6 +287,8 @@ class PythonStacks:
         return True
 
     def _add(self, pid: int, loaded: _Loaded, fork: Fork | None) -> None:
+        if fork and fork.parent_pid in self._starting:  # a brief child is known only through it
+            self._start()
         if fork and (parent := self._processes.get(fork.parent_pid)):
             self._processes[pid] = parent.forked(fork)
         else:

@@ -22,6 +22,7 @@ from tests.support.python_work import (
 )
 from tests.support.stacks import plain_bytes, through
 from tests.support.tiers import thorough
+from tests.support.watching import frames
 
 pytestmark = pytest.mark.slow
 PYTHONS = pytest.mark.parametrize("version", needs.PYTHONS)
@@ -46,6 +47,30 @@ def late(search, finder_of, _, real=Search.run):
 Search.run = late
 run()
 """
+# Has a method of the recorder take that much longer, on the calls for which a condition holds.
+STALLED = """
+import itertools, time
+from gatorpy.cli.main import run
+from gatorpy.record.perf.drain import Drain
+from gatorpy.record.runtimes.python_stacks import PythonStacks
+
+def stalled(*arguments, real={0}, calls=itertools.count()):
+    if {1}:
+        time.sleep({2})
+    return real(*arguments)
+
+{0} = stalled
+run()
+"""
+STALLS = {
+    "file": ("PythonStacks.note_file", "b'bin/python' in arguments[1].path", 0.3),
+    "poller": ("PythonStacks._work", True, 0.3),
+    "ring": ("Drain._take", "arguments[2] == 'sideband' and next(calls) % 16 == 15", 0.3),
+}
+
+
+def stalled(cli, *stall):
+    return replace(cli, entry=(sys.executable, "-c", STALLED.format(*stall)))
 
 
 def recorded(cli, *words, version="distribution", flags=(), under=()):
@@ -145,6 +170,22 @@ def test_threads_and_children_too_brief_to_be_polled_have_their_callers(cli, ver
             callers[stack[1]] += count
         assert callers[caller] > max(100, 0.8 * callers.total())
         assert not callers[other]
+
+
+@pytest.mark.parametrize("late", STALLS)
+def test_children_that_come_before_the_recorder_is_ready_have_their_functions(cli, late):
+    capture = recorded(stalled(cli, *STALLS[late]), "forks", 1, flags=["--raw"], under=["env"])
+    children = set(capture.samples.pid.tolist()) - {capture.info()["workload"]["pid"]}
+    assert len(children) > 10
+    # A reader may stop at any flush marker, and unwind what came before it.
+    flushed_ns, met = 0, set()
+    for kind, body in frames(cli.folder / "capture.gpy"):
+        if kind == "flush":
+            flushed_ns = max(flushed_ns, body["time_ns"])
+        elif kind == "python_code" and "forked" in body and body["pid"] not in met:
+            met.add(body["pid"])
+            assert body["forked"][1] >= flushed_ns
+    assert met >= children
 
 
 @SOME_PYTHONS
