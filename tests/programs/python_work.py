@@ -47,9 +47,12 @@ def split():
 
 def sized_to(call, seconds):
     """Returns as many bytes as `call` takes that long over."""
-    data, start = NOISE * 100, time.thread_time()
-    call(data)
-    return data[: int(len(data) * seconds / (time.thread_time() - start))]
+    data, times = NOISE * 100, []
+    for _ in range(5):  # the first is slow, and an emulator can stall any
+        start = time.thread_time()
+        call(data)
+        times.append(time.thread_time() - start)
+    return data[: int(len(data) * seconds / min(times))]
 
 
 def squeeze(data):

@@ -24,6 +24,7 @@ _REGION_BITS = 24
 # The share of a CPU that it may take, if one is spare and if none is.
 _SHARE, _BUSY_SHARE = 0.5, 0.005
 _LONGEST_SAVING_S = 0.25
+_UNPOLLED_S = 0.005
 
 
 class Finder:
@@ -58,9 +59,12 @@ class Finder:
 class Search:
     """Goes through the latest samples, as far as its credit of CPU time allows."""
 
-    def __init__(self) -> None:
+    def __init__(self, poll: Callable[[int], None]) -> None:
+        """`poll` reads the stacks of the process with that pid."""
+        self._poll = poll
         self._batches: deque[bytes] = deque()
         self._credit_s = self._credited_s = 0.0
+        self._unpolled_s = _UNPOLLED_S  # how much longer it may go on without a poll
 
     def offer(self, records: bytes) -> None:
         """Takes samples that have an ip, from any thread."""
@@ -74,9 +78,18 @@ class Search:
         until_s = time.thread_time() + min(credit_s, _LONGEST_SAVING_S * share)
         for _ in range(len(self._batches)):
             for record in sideband.split(self._batches.popleft()):
-                if time.thread_time() > until_s:
+                if (began_s := time.thread_time()) > until_s:
                     break
                 kind, pid = _SAMPLE.unpack_from(record) if len(record) > _SAMPLE.size else (0, 0)
                 if kind == Record.SAMPLE and (finder := finder_of(pid)):
                     finder.look(record)
+                    self._share_with_polls(pid, began_s)
         self._credit_s = until_s - time.thread_time()
+
+    def _share_with_polls(self, pid: int, began_s: float) -> None:
+        """Only a poll finds a function's callers, and a slow CPU has few but these."""
+        looked_s = time.thread_time()
+        self._unpolled_s -= looked_s - began_s
+        if self._unpolled_s <= 0:
+            self._poll(pid)
+            self._unpolled_s = max(_UNPOLLED_S, 2 * (time.thread_time() - looked_s))

@@ -170,7 +170,7 @@ class PythonStacks:
         self._thread: threading.Thread | None = None
         self._written_ns: int | None = None
         self._unmet_ns: list[int] = []  # the births of processes that this round may not have met
-        self._search = Search()
+        self._search = Search(lambda pid: self._poll(self._processes[pid], writes=False))
         self._cpus = len(os.sched_getaffinity(0))  # before a tracer keeps us off the workload's
         self._failures: dict[str, bytes] = {}  # each cause, with an interpreter that it applies to
         # The thread's own:
