@@ -57,7 +57,7 @@ class Subject:
 
     def names_from(self, pointer):
         """What the search finds in a sample that has this word."""
-        known, search = len(self.codes), Search()
+        known, search = len(self.codes), Search(poll=lambda _: None)
         search.offer(struct.pack("=I2xH16xi4xQQ", Record.SAMPLE, 48, self._process.pid, 0, pointer))
         search.run({self._process.pid: self.finder}.get, has_spare_cpu=True)
         return [code.name for code in self.codes[known:]]
