@@ -22,7 +22,7 @@ from tests.support.made_up import PREEMPTED, SLEEPING, MadeUp, ns
 from tests.support.made_up_ticks import Ticks
 from tests.viewer.asking import viewing
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.pure]
 LENGTH_MS = 3000
 WORKERS, OTHER = (10, 11, 12), 20
 SEEDS = range(4)

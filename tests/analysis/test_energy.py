@@ -16,6 +16,7 @@ from gatorpy.read import reader
 from tests.support.made_up import CODE, MadeUp, ns
 from tests.support.made_up_reading import events, info
 
+pytestmark = pytest.mark.pure
 BY = ("function", "binary", "line", "thread", "process")
 
 
@@ -293,7 +294,7 @@ _MOMENTS = st.lists(st.integers(1, 599), unique=True, max_size=12).map(sorted)
 
 
 @pytest.mark.slow
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40, derandomize=True, database=None)
 @given(
     switches=st.lists(_MOMENTS, min_size=1, max_size=3),
     readings=_MOMENTS,

@@ -1,13 +1,11 @@
-"""Hypothesis, so that every run tries the same examples and none is timed."""
+"""Hypothesis, so that every run tries the same examples."""
 
-from hypothesis import HealthCheck, settings
+from hypothesis import settings
 
 
 def seeded(examples):
     return settings(
         derandomize=True,
         database=None,
-        deadline=None,
         max_examples=examples,
-        suppress_health_check=[HealthCheck.too_slow],
     )

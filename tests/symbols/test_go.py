@@ -12,6 +12,7 @@ from tests.support import needs
 from tests.support.cli import CHECKOUT
 from tests.symbols.building import as_recorded, output, symbols_of
 
+pytestmark = pytest.mark.pure
 TRIPLETS = {"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}
 
 

@@ -15,6 +15,7 @@ from tests.read.perf_data import made_up as m
 from tests.read.perf_data.made_up import CODE, ROUND, record, sample, task, words
 from tests.symbols.building import build, build_id, extents, output
 
+pytestmark = pytest.mark.pure
 both_forms = pytest.mark.parametrize("form", [m.filed, m.piped])
 
 
