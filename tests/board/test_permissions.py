@@ -45,7 +45,8 @@ def test_a_level_records_all_it_allows_and_names_the_rest(
         f"mount -t tracefs none {TRACEFS}; chmod -R a+rX {TRACEFS}/events; chmod 755 {TRACEFS}"
     )
     before = f"{paranoid(level)}; {readable if tracepoints else ''}"
-    recorded = record(big_little, WORK, kernel_names=True, before=before, user=True)
+    # With copies of stacks, a user's small rings overflow if the emulator stalls the recorder.
+    recorded = record(big_little, f"-g {WORK}", kernel_names=True, before=before, user=True)
     assert recorded.rows("function", "function")["heavy"]["samples"] > 10
     assert recorded.rows("process", "name")["split"]["cpu_s"] >= 0.45
     assert recorded.capture.report("cluster")["total"]["counts"]["cycles"] > 4e8

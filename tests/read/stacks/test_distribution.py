@@ -99,7 +99,7 @@ def perfs_callers(cli):
     return found
 
 
-@pytest.mark.parametrize("name", ["perl", "sqlite3", *thorough("xz", "gzip", "python3")])
+@pytest.mark.parametrize("name", ["sqlite3", *thorough("perl", "xz", "gzip", "python3")])
 def test_the_callers_are_those_that_perf_unwinds(root_cli, name):
     """Both sample one run, at their own moments. So each call path that perf finds often must be
     ours too, address for address, and as often as chance allows."""

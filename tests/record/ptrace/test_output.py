@@ -19,7 +19,9 @@ LONG_LINES = "for _ in range(300): print('x' * 200_000)"
     [
         (1, ("--engine", "perf"), ()),
         (2, ("--engine", "ptrace"), ()),
-        (3, ("--engine", "ptrace", "-F", 8000, "--stop-all"), ()),
+        pytest.param(
+            3, ("--engine", "ptrace", "-F", 8000, "--stop-all"), (), marks=pytest.mark.thorough
+        ),
         (4, ("--engine", "ptrace"), ("noisy",)),
     ],
 )

@@ -71,7 +71,7 @@ def test_no_jit_leaves_node_alone(cli):
     assert "--perf" not in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("engine", ["perf", "ptrace"])
+@pytest.mark.parametrize("engine", ["perf", *thorough("ptrace")])
 def test_a_jvms_methods_are_named_and_its_output_does_not_change(cli, java, engine):
     alone = cli.run(java, "Hot")
     done = cli("record", "--workload-only", "--engine", engine, "--", "sh", "-c", "exec java Hot")

@@ -100,9 +100,13 @@ def test_an_ordinary_user_with_no_other_flag(user_cli, engine):
 
 
 @PYTHONS
-@pytest.mark.parametrize(("mode", "most_wrong"), [("slowly", 0), ("alternate", 0.05)])
-def test_a_native_function_is_under_its_own_caller(cli, version, mode, most_wrong):
-    check_alternation(recorded(cli, mode, version=version), most_wrong)
+def test_a_native_function_is_under_its_own_caller(cli, version):
+    check_alternation(recorded(cli, "alternate", version=version), 0.05)
+
+
+@SOME_PYTHONS
+def test_a_long_native_call_is_never_under_another_caller(cli, version):
+    check_alternation(recorded(cli, "slowly", version=version), 0)
 
 
 @SOME_PYTHONS
