@@ -17,6 +17,7 @@ class Metronome:
         self._randomize = randomize
         self._start_ns = 0
         self._slot = 0  # each interval has one tick
+        self._skipped = 0  # slots, to reach that one
         self._offset = 0.0  # of the tick from its interval's end, in intervals
 
     def start(self, time_ns: int) -> None:
@@ -26,7 +27,8 @@ class Metronome:
 
     def stop(self, time_ns: int) -> None:
         if self.due_ns != NEVER:
-            self.missed += max(0, self._slots_by(time_ns) - self._slot)
+            # The next tick may be overdue, or have been put off past ticks that are not yet due.
+            self.missed += max(-self._skipped, self._slots_by(time_ns) - self._slot + 1)
         self.due_ns = NEVER
 
     def beat(self, earliest_ns: int, was_taken: bool = True) -> None:
@@ -39,7 +41,8 @@ class Metronome:
         if self._randomize:
             self._offset = _wander(self._offset)
         slot = max(self._slot + 1, self._slots_by(earliest_ns))
-        self.missed += slot - self._slot - 1
+        self._skipped = slot - self._slot - 1
+        self.missed += self._skipped
         self._slot = slot
         due_ns = self._start_ns + round((slot + self._offset) * self._interval_ns)
         self.due_ns = max(due_ns, earliest_ns)

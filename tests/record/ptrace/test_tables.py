@@ -72,3 +72,14 @@ def test_randomized_ticks_keep_the_rate_and_weigh_each_part_of_work_that_has_the
         metronome.beat(before_ns := due_ns)
     assert metronome.missed == 0
     assert [100 * ns / before_ns for ns in quarters] == pytest.approx([25] * 4, abs=2.5)
+
+
+@pytest.mark.parametrize(
+    ("next_ms", "end_ms"), [(1, 1.5), (1, 2.5), (1, 9.5), (50, 4.5), (50, 60.5)]
+)
+def test_missed_ticks_are_those_that_fell_due_before_the_end(next_ms, end_ms):
+    metronome = Metronome(1000, randomize=False)
+    metronome.start(0)
+    metronome.beat(next_ms * 10**6)
+    metronome.stop(int(end_ms * 10**6))
+    assert (metronome.ticks, metronome.missed) == (1, int(end_ms) - 1)
