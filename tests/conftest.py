@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -18,11 +17,6 @@ from tests.support import needs  # noqa: E402
 from tests.support.cli import CHECKOUT, Cli  # noqa: E402
 
 _SOURCES = (CHECKOUT / "tests/programs", CHECKOUT / "examples")
-# No verdict may depend on the machine's pace.
-hypothesis.settings.register_profile(
-    "unhurried", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
-)
-hypothesis.settings.load_profile("unhurried")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -22,7 +22,7 @@ from tests.support.made_up import PREEMPTED, SLEEPING, MadeUp, ns
 from tests.support.made_up_ticks import Ticks
 from tests.viewer.asking import viewing
 
-pytestmark = [pytest.mark.slow, pytest.mark.pure]
+pytestmark = pytest.mark.slow
 LENGTH_MS = 3000
 WORKERS, OTHER = (10, 11, 12), 20
 SEEDS = range(4)
@@ -124,7 +124,11 @@ class Case:
 
 @pytest.fixture(
     scope="module",
-    params=[(kind, seed) for kind in (system_wide, traced) for seed in SEEDS],
+    params=[
+        pytest.param((kind, seed), marks=[pytest.mark.thorough] * (seed == 1))
+        for kind in (system_wide, traced)
+        for seed in SEEDS
+    ],
     ids=lambda param: f"{param[0].__name__}-{param[1]}",
 )
 def case(request, tmp_path_factory):

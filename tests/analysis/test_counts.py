@@ -12,7 +12,6 @@ from tests.support.made_up_counts import Counting
 from tests.support.made_up_reading import events, read
 from tests.viewer.asking import saved, viewing
 
-pytestmark = pytest.mark.pure
 SLOW, FAST = "app+0x10", "app+0x20"
 SCOPES = pytest.mark.parametrize("scope", ["system", "workload"])
 CACHE = (("instructions", "l2d_cache_refill"),)

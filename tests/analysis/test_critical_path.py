@@ -15,8 +15,6 @@ from gatorpy.read import reader
 from tests.support.made_up_reading import read
 from tests.support.made_up_traced import NAP, READ, Calling, Traced
 
-pytestmark = pytest.mark.pure
-
 
 def path(made, **filters):
     report = read(made, lambda capture: capture.filtered(**filters).critical_path())

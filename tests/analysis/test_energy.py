@@ -15,8 +15,8 @@ from gatorpy.commands.report.tables import format_report
 from gatorpy.read import reader
 from tests.support.made_up import CODE, MadeUp, ns
 from tests.support.made_up_reading import events, info
+from tests.support.tiers import thorough
 
-pytestmark = pytest.mark.pure
 BY = ("function", "binary", "line", "thread", "process")
 
 
@@ -142,7 +142,7 @@ def test_a_recording_of_the_workload_alone_calls_nothing_idle():
     assert (found["energy"]["idle_j"], found["energy"]["other_processes_j"]) == (None, None)
 
 
-@pytest.mark.parametrize("scope", ["system", "workload"])
+@pytest.mark.parametrize("scope", ["system", *thorough("workload")])
 def test_a_thread_that_keeps_its_cpu_for_long_keeps_its_energy(scope):
     made = board(length=6000, scope=scope)
     made.slices(0, 100, 10, 5900, 0)
@@ -294,7 +294,7 @@ _MOMENTS = st.lists(st.integers(1, 599), unique=True, max_size=12).map(sorted)
 
 
 @pytest.mark.slow
-@settings(max_examples=40, derandomize=True, database=None)
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
     switches=st.lists(_MOMENTS, min_size=1, max_size=3),
     readings=_MOMENTS,

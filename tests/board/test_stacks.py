@@ -82,7 +82,7 @@ def by_frame_pointer(big_little):
     ("board", "user"),
     [
         ("big_little", False),
-        ("armhf", True),
+        pytest.param("armhf", True, marks=pytest.mark.thorough),
         pytest.param("big_little", True, marks=pytest.mark.thorough),
         pytest.param("armhf", False, marks=pytest.mark.thorough),
     ],

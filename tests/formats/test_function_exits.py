@@ -12,7 +12,7 @@ from gatorpy.formats.elf import ElfFunctions
 from gatorpy.formats.function_exits import Way, steps_of
 from tests.support import needs
 
-pytestmark = [pytest.mark.slow, pytest.mark.pure]
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ any_word = headers | st.integers(0, 2**64 - 1) | st.just(0)
 records = st.lists(st.lists(any_word, max_size=8), max_size=20).map(
     lambda bodies: [word for body in bodies for word in (header(9, 1 + len(body)), *body)]
 )
-seeded = settings(derandomize=True, database=None, max_examples=150)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
 
 def walk(words):

@@ -16,7 +16,7 @@ from tests.read.perf_data import made_up as perf_data
 from tests.support.cli import CHECKOUT
 from tests.support.made_up import CODE, MadeUp, encode, frame
 
-pytestmark = [pytest.mark.slow, pytest.mark.pure]
+pytestmark = pytest.mark.slow
 MIB = 1 << 20
 # The caps count from what loading takes, which varies between machines.
 _CAPPED = """

@@ -10,7 +10,7 @@ from tests.fuzz.consumers import COMMANDS, consume
 from tests.fuzz.seeded import seeded
 from tests.fuzz.targets import PIECES, SHORTEST, TARGETS
 
-pytestmark = [pytest.mark.slow, pytest.mark.pure]
+pytestmark = pytest.mark.slow
 WHOLE_CAPTURES = ("values", "records", "perf-data")
 edits = st.tuples(
     st.integers(0, 1 << 16), st.booleans(), st.sampled_from(PIECES) | st.binary(max_size=4)

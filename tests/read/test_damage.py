@@ -17,9 +17,8 @@ from tests.support import made_up
 from tests.support.made_up import MadeUp, encode, packed
 from tests.support.made_up_reading import EVERY_BY, busy_board, events, info, read, rows
 
-pytestmark = pytest.mark.pure
 FRAMES = busy_board().frames()
-seeded = settings(derandomize=True, database=None, max_examples=40)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 
 def everything(capture):

@@ -18,7 +18,6 @@ from gatorpy.symbols.binaries import Places
 from tests.support.made_up import CODE, KERNEL_TEXT, MadeUp, ns
 from tests.support.made_up_reading import read
 
-pytestmark = pytest.mark.pure
 LIBRARY = 0x7000_0000
 # Each runs for 20 ms, with a sample in every one: its start, CPU, thread and address.
 TURNS = {

@@ -12,8 +12,8 @@ from gatorpy.formats.stream.spares import Encoder, Repairer
 from tests.support import made_up
 from tests.support.made_up import MadeUp, packed
 from tests.support.made_up_reading import EVERY_BY, busy_board, info, read, rows
+from tests.support.tiers import thorough
 
-pytestmark = pytest.mark.pure
 SECTOR = 4096
 MENDED = "parts of the capture are damaged, and are read from spare copies."
 LEFT_OUT = "parts of the capture are damaged, and what they held is left out."
@@ -61,7 +61,11 @@ def test_the_copies_change_nothing_in_a_sound_capture():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS], ids="+".join)
+@pytest.mark.parametrize(
+    "kinds",
+    [KINDS, *([kind] for kind in KINDS[:4]), *thorough(*([kind] for kind in KINDS[4:]))],
+    ids="+".join,
+)
 def test_damage_to_a_frame_with_a_copy_costs_nothing_and_is_told(kinds):
     *whole, warnings = read(made_up.encode(FRAMES), everything)
     found = read(spoilt(pieces(FRAMES), *map(first, kinds)), everything)
@@ -79,7 +83,7 @@ def test_no_sector_but_the_last_holds_both_a_frame_and_its_copy():
         assert read(found, lambda it: (list(it.events()), it.warnings[0])) == (whole, MENDED)
 
 
-@settings(derandomize=True, database=None, max_examples=100)
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.lists(st.tuples(st.sampled_from([0, 3000, 20_000, 70_000]), st.booleans()), max_size=25))
 def test_whichever_frames_go_each_is_mended_if_its_copy_is_left(plan):
     frames = [*(filler(size) for size, _ in plan), ("trailer", {})]

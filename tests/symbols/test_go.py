@@ -12,7 +12,6 @@ from tests.support import needs
 from tests.support.cli import CHECKOUT
 from tests.symbols.building import as_recorded, output, symbols_of
 
-pytestmark = pytest.mark.pure
 TRIPLETS = {"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}
 
 
@@ -28,7 +27,7 @@ def test_a_table_made_by_hand_is_read():
         ("amd64", ()),
         pytest.param("amd64", ("-buildmode=pie",), marks=pytest.mark.thorough),
         ("arm64", ()),
-        ("arm", ()),
+        pytest.param("arm", (), marks=pytest.mark.thorough),
     ],
     ids=str,
 )

@@ -8,7 +8,7 @@ import pytest
 from gatorpy.commands.diff.noise import Noise, Side, Verdict
 from gatorpy.commands.diff.over_time import course
 
-pytestmark = [pytest.mark.slow, pytest.mark.pure]
+pytestmark = pytest.mark.slow
 SLICES = 24
 LONG_TAIL = 1 / np.arange(1, 301) / sum(1 / np.arange(1, 301))
 FOUR = np.full(4, 0.25)

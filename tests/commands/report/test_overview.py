@@ -11,7 +11,7 @@ from tests.support.made_up import CODE, KERNEL_TEXT, PREEMPTED, MadeUp
 from tests.support.made_up_reading import busy_board, read
 from tests.support.made_up_ticks import NANOSLEEP, Ticks
 
-pytestmark = [pytest.mark.slow, pytest.mark.pure]
+pytestmark = pytest.mark.slow
 FIXTURES = sorted((Path(__file__).parents[2] / "fixtures").glob("*/*.gpy"))
 
 

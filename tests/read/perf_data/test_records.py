@@ -13,9 +13,9 @@ from gatorpy.formats.stream.compression import zstd_module
 from gatorpy.read.source.source import Source
 from tests.read.perf_data import made_up as m
 from tests.read.perf_data.made_up import CODE, ROUND, record, sample, task, words
+from tests.support.tiers import thorough
 from tests.symbols.building import build, build_id, extents, output
 
-pytestmark = pytest.mark.pure
 both_forms = pytest.mark.parametrize("form", [m.filed, m.piped])
 
 
@@ -218,7 +218,7 @@ def large_rounds(count, each):
     ]
 
 
-@pytest.mark.parametrize("is_cut", [False, True])
+@pytest.mark.parametrize("is_cut", [False, *thorough(True)])
 def test_a_large_round_is_passed_on_in_pieces_and_in_order(tmp_path, is_cut):
     each = 200_000  # 9.6 MB
     content = m.piped(large_rounds(3, each), [(m.attr(m.PLAIN | m.CPU), [])])

@@ -10,7 +10,6 @@ import pytest
 from gatorpy.symbols.unwind.walk import Ending, Method, Threads, Unwinder
 from tests.symbols.unwind.stepping import Made, untrue
 
-pytestmark = pytest.mark.pure
 SP = 0x7000
 
 

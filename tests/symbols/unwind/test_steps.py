@@ -9,8 +9,6 @@ import pytest
 from gatorpy.symbols.unwind.walk import Ending, Link, Method, strip_authentication
 from tests.symbols.unwind.stepping import untrue
 
-pytestmark = pytest.mark.pure
-
 
 def builds(*names):
     return pytest.mark.parametrize(
