@@ -46,6 +46,20 @@ def _private_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _home_without_perfs_cache(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """`perf record -a` would keep other tests' programs there, and gatorpy would find them."""
+    home = tmp_path_factory.mktemp("home")
+    for path in Path.home().glob("*"):
+        if path.name not in (".debug", ".perfconfig"):
+            (home / path.name).symlink_to(path)
+    (home / ".perfconfig").write_text("[record]\nbuild-id = no-cache\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(needs.caches()))
+        patch.setenv("HOME", str(home))
+        yield
+
+
 @pytest.fixture(scope="session")
 def programs_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("programs")

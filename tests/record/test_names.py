@@ -65,7 +65,6 @@ def test_a_32_bit_program_that_is_gone_at_once_leaves_its_vdso(each_cli, program
 
 def test_a_program_that_is_rebuilt_is_not_named_from_the_new_build(cli, program):
     cli = cli.with_env(GATORPY_CACHE_DIR=str(cli.folder / "cache"), GATORPY_CACHE_SIZE="0")
-    cli = cli.with_env(HOME=str(cli.folder))  # or perf's cache may have the first build
     shutil.copy(program("split"), cli.folder / "app")
     cli("record", "--raw", "--workload-only", "--", "./app", 0.2)
     shutil.copy(program("family"), cli.folder / "app")

@@ -143,6 +143,7 @@ def test_a_disk_that_is_full_of_drafts_gives_up_the_oldest_to_pack_the_rest(root
     assert all(gatorpy.open(root_cli.folder / name).info()["packed"] for name in names[1:])
 
 
+@pytest.mark.alone  # it holds the whole system's switches until each cut
 def test_descriptors_and_memory_stay_flat(root_cli):
     churn = ("sh", "-c", "while :; do sleep 0.02; done")
     words = ("record", "--rotate", "100ms", "-o", "out", "--raw", "-F", 99, "--", *churn)

@@ -20,8 +20,7 @@ def by_function(cli, *words):
 
 
 def perfs_columns(cli, *command):
-    perf = cli.with_env(HOME=str(cli.folder))
-    perf.run(
+    cli.run(
         needs.perf(),
         "record",
         "-q",
@@ -33,7 +32,7 @@ def perfs_columns(cli, *command):
     )
     flags = ("--stdio", "--group", "--no-children", "-gnone", "--sort", "sym", "-F", "period,sym")
     lines = re.findall(
-        r"(\d+) +(\d+) +\[\.\] (\w+)", perf.run("perf", "report", "-iperf.data", *flags).stdout
+        r"(\d+) +(\d+) +\[\.\] (\w+)", cli.run("perf", "report", "-iperf.data", *flags).stdout
     )
     return {
         name: {"cpu-clock": int(clock), "page-faults": int(faults)} for clock, faults, name in lines

@@ -44,12 +44,15 @@ def program(name: str) -> str:
     return path or pytest.skip(f"needs {name}, from the package {_PACKAGES.get(name, name)}")
 
 
+def caches() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
 def python(version: str) -> str:
     """The distribution's own, or the one from conda-forge that tools/test installs."""
     if version == "distribution":
         return program("/usr/bin/python3")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / f"gatorpy/pythons/{version}/bin/python"
+    path = caches() / f"gatorpy/pythons/{version}/bin/python"
     return str(path) if path.exists() else absent(f"Python {version}, which needs micromamba")
 
 

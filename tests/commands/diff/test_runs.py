@@ -71,6 +71,7 @@ def test_a_slower_run_that_only_sleeps_is_shown_and_can_fail_the_gate(tmp_path, 
     assert (found["elapsed_change_pct"], found["change_pct"]) == (pytest.approx(298, abs=1), 0)
 
 
+@pytest.mark.alone  # a neighbour that keeps waking adds a tenth to the samples of the runs it meets
 def test_repeat_makes_a_folder_that_diff_takes(cli, program):
     (cli.folder / "new").mkdir()
     (cli.folder / "new/run-7.gpy").write_text("of an earlier build")

@@ -103,11 +103,10 @@ def perfs_callers(cli):
 def test_the_callers_are_those_that_perf_unwinds(root_cli, name):
     """Both sample one run, at their own moments. So each call path that perf finds often must be
     ours too, address for address, and as often as chance allows."""
-    cli = root_cli.with_env(HOME=str(root_cli.folder))
-    perf = (needs.perf(), "record", "-q", "--no-bpf-event", "-N", "-e", "cpu-clock", "-F", 600)
+    perf = (needs.perf(), "record", "-q", "--no-bpf-event", "-e", "cpu-clock", "-F", 600)
     perf += ("-o", "perf.data", "-m", "64M", "--call-graph", "dwarf,65528")
-    cli("record", "--", *perf, "--", *command(cli, name))
-    ours, theirs = our_callers(cli.folder / "capture.gpy"), perfs_callers(cli)
+    root_cli("record", "--", *perf, "--", *command(root_cli, name))
+    ours, theirs = our_callers(root_cli.folder / "capture.gpy"), perfs_callers(root_cli)
     root = Counter(path[-1] for path in theirs.elements() if path).most_common(1)[0][0]
     ours, theirs = (
         Counter({path: n for path, n in side.items() if path[-1:] == (root,)})

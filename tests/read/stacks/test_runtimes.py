@@ -39,8 +39,8 @@ def on_x86():
         needs.absent("an x86-64 machine")
 
 
-def shares(cli):
-    return {row["function"]: row for row in cli.rows("function")}
+def shares(cli, *flags):
+    return {row["function"]: row for row in cli.rows("function", *flags)}
 
 
 @pytest.mark.parametrize("flags", [(), ("-g",)], ids=str)
@@ -150,7 +150,7 @@ def test_node_is_unwound_through_v8s_builtins(cli):
 def test_code_that_is_moved_to_anonymous_memory_keeps_its_names(cli, built, engine):
     app = built("cc", "hugepage_text.c", "-fno-toplevel-reorder")
     cli("record", "--workload-only", "--engine", engine, "--", app)
-    assert shares(cli)["moved_loop"]["self_pct"] > 80
+    assert shares(cli, "--user")["moved_loop"]["self_pct"] > 90
 
 
 def test_the_maps_of_a_running_process_give_moved_code_its_file():
@@ -171,14 +171,13 @@ def test_the_maps_of_a_running_process_give_moved_code_its_file():
 @pytest.mark.parametrize("recorder", ["gatorpy", "perf"])
 def test_a_jits_map_names_code_in_any_memory_with_no_plain_file(root_cli, built, memory, recorder):
     on_x86()
-    cli = root_cli.with_env(HOME=str(root_cli.folder))
     command = ("-o", "capture.gpy", "--", built("cc", "toy_jit.c"), memory, "jitted")
     if recorder == "perf":
-        done = cli.run(needs.perf(), "record", "-q", "--no-bpf-event", "-e", "cpu-clock", *command)
+        done = root_cli.run(needs.perf(), "record", "-q", "--no-bpf-event", "-ecpu-clock", *command)
     else:
-        done = cli("record", "--workload-only", *command)
+        done = root_cli("record", "--workload-only", *command)
     try:
-        assert shares(cli)["jitted"]["self_pct"] > 80
+        assert shares(root_cli, "--user")["jitted"]["self_pct"] > 90
     finally:
         os.unlink(done.stdout.strip())
 
