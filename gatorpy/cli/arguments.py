@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from gatorpy.errors import UsageError
 from gatorpy.formats.stream.roles import CallGraph
@@ -37,12 +38,23 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("-v", "--verbose", action="store_true", help="log each step")
         self.add_argument("-q", "--quiet", action="store_true", help="say nothing but errors")
 
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """perf's other flags are added only when needed, which spares every start their cost."""
+        with suppress(UsageError):
+            return super().parse_args(args, namespace)
+        from gatorpy.cli.perf_flags import add_flags
+
+        add_flags(self, self.prog.split()[-1])
+        return super().parse_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
         hints = []
         if typed := re.match(r"unrecognized arguments: (--[\w-]+)", message):
             from difflib import get_close_matches
 
-            near = get_close_matches(typed[1].lower(), self._option_string_actions, 1)
+            listed = (one for one in self._actions if one.help != argparse.SUPPRESS)
+            flags = [flag for action in listed for flag in action.option_strings]
+            near = get_close_matches(typed[1].lower(), flags, 1)
             hints = [f"Did you mean {flag}?" for flag in near]
         raise UsageError(f"{message}.", *hints, f"See: {self.prog} --help")
 

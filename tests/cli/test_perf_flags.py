@@ -1,14 +1,81 @@
 """Flags that perf's users type have perf's meaning."""
 
+import importlib
+import re
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 
+from gatorpy.cli.perf_flags import FLAGS
+from gatorpy.errors import UsageError
 from tests.support.cli import CHECKOUT, wait_for
 
 pytestmark = pytest.mark.slow
 CAPTURE = CHECKOUT / "tests/fixtures/format-1/packed.gpy"
+
+
+def parser(command):
+    return importlib.import_module(f"gatorpy.cli.{command}").parser()
+
+
+def parsed(line):
+    command, *words = line.split()
+    given = vars(parser(command).parse_args(words))
+    return {name: value for name, value in given.items() if name != "needless"}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("record -azT -N --no-bpf-event ./app -z -D 1", "record -a ./app -z -D 1"),
+        ("record -D 500 --data -- ./app", "record --delay 0.5 -d -- ./app"),
+        ("record -D2s ./app", "record --delay 2 ./app"),
+        ("stat -B --no-aggr --timeout=1500 ./app", "stat --per-cpu --duration 1.5 ./app"),
+        ("stat --interval-print 1000 -D 20 -a", "stat -I 1s --delay 0.02 -a"),
+        ("report -n -g none -f a.gpy --symfs /r", "report a.gpy --sysroot /r"),
+        ("report -gnone -d a,b --dsos=c -c sh", "report --binary a,b,c --comm sh"),
+        ("annotate --stdio -l -d app work", "annotate --binary app work"),
+        ("diff --comms sh a b", "diff --comm sh a b"),
+        ("top --stdio --dsos app -- ./app", "top --plain --binary app -- ./app"),
+    ],
+)
+def test_a_line_written_for_perf_means_the_same(theirs, ours):
+    assert parsed(theirs) == parsed(ours)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("record --all-user ./app", "-e cycles:u"),
+        ("record -a --overwrite -- ./app", "--last"),
+        ("record -k mono ./app", "nothing like it"),
+        ("record -D -1 ./app", "--paused"),
+        ("record -D soon ./app", "is not a time"),
+        ("record -z --duraton 1", "Did you mean --duration"),
+        ("report -g graph,0.5,caller", "--tree"),
+        ("report --header-only", "gatorpy info"),
+        ("stat --interval-print 5 ./app", "too short"),
+    ],
+)
+def test_one_that_can_not_says_what_to_type(line, said):
+    with pytest.raises(UsageError, match=said):
+        parsed(line)
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_perfs_flags_hide_none_of_ours_and_the_advice_names_real_ones(command):
+    def flags(name):
+        return set(parser(name)._option_string_actions)
+
+    table = FLAGS[command]
+    theirs = [*table.spellings, *table.milliseconds, *table.needless.split()]
+    assert not flags(command) & {*theirs, *" ".join(table.advice).split()}
+    for flag, advice in table.advice.items():
+        known = flags(command).union(*map(flags, re.findall("record|report", advice.lower())))
+        assert set(re.findall(r"(?<= )--?[a-zA-Z][a-z-]*", advice)) <= known
+        with pytest.raises(UsageError, match=re.escape(advice)):
+            parsed(f"{command} {flag.split()[-1]}")
 
 
 def test_report_takes_its_input_and_its_keys(cli):
