@@ -15,7 +15,7 @@ echo 32M > {TOP}/small.service/memory.max
 
 
 def within(name, command):
-    return f"sh -c 'echo $$ > {TOP}/{name}.service/cgroup.procs; exec {command}'"
+    return f"echo 0 > {TOP}/{name}.service/cgroup.procs; exec {command}"
 
 
 def kernels_figures(guest, name):
@@ -28,7 +28,8 @@ def both(big_little):
     """A command that runs for 3 s of CPU time in one cgroup, and for 1 s in one with a quota."""
     install(big_little, "split")
     big_little.run(f"rmdir {TOP}/*.service")
-    script = f"{within('free', './split 3')} & {within('held', 'taskset -c 1 ./split 1')}; wait"
+    # Each is moved between its fork and its exec, as by a container's runtime.
+    script = f"({within('free', './split 3')}) & ({within('held', 'taskset -c 1 ./split 1')}); wait"
     (big_little.dir / "both.sh").write_text(script)
     return "-- sh both.sh"
 
@@ -62,7 +63,7 @@ def test_stat_counts_each_cgroup(big_little, both):
 
 def test_a_kill_by_the_oom_killer_is_named(big_little):
     install(big_little, "toucher")
-    command = f"-- {within('small', './toucher 100')}"
+    command = f"-- sh -c '{within('small', './toucher 100')}'"
     overview = record(big_little, command, before=PREPARE, status=137).capture.report()["overview"]
     [victim] = overview["memory"]["oom_kills"]
     assert (victim["name"], victim["in_workload"]) == ("toucher", True)

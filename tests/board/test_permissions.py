@@ -4,7 +4,7 @@ import pytest
 
 from tests.board.running import install, record, run
 
-WORK = "-- sh -c './split 0.5; dd if=/dev/zero of=/dev/null bs=1M count=300 2>/dev/null'"
+WORK = "-- sh -c './split 1; dd if=/dev/zero of=/dev/null bs=1M count=300 2>/dev/null'"
 TRACEFS = "/sys/kernel/tracing"
 
 
@@ -48,8 +48,8 @@ def test_a_level_records_all_it_allows_and_names_the_rest(
     # With copies of stacks, a user's small rings overflow if the emulator stalls the recorder.
     recorded = record(big_little, f"-g {WORK}", kernel_names=True, before=before, user=True)
     assert recorded.rows("function", "function")["heavy"]["samples"] > 10
-    assert recorded.rows("process", "name")["split"]["cpu_s"] >= 0.45
-    assert recorded.capture.report("cluster")["total"]["counts"]["cycles"] > 4e8
+    assert recorded.rows("process", "name")["split"]["cpu_s"] >= 0.9
+    assert recorded.capture.report("cluster")["total"]["counts"]["cycles"] > 8e8
 
     assert ("el0_svc" in recorded.rows("function", "function")) == kernel
     assert ("user space only" in recorded.said) != kernel
@@ -58,5 +58,5 @@ def test_a_level_records_all_it_allows_and_names_the_rest(
     assert bool(recorded.info["idle_events"]) == tracepoints
     assert ("no tracepoints" in recorded.said) == (system and not tracepoints)
     if system:  # each switch reads the counters, tracepoints or not
-        assert recorded.rows("process", "name")["split"]["counts"]["cycles"] > 4e8
+        assert recorded.rows("process", "name")["split"]["counts"]["cycles"] > 8e8
         assert sum(row["idle_s"] for row in recorded.rows("cpu", "cpu").values()) > 0
