@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.faults")
 
 from tests.support import needs  # noqa: E402
 from tests.support.cli import CHECKOUT, Cli  # noqa: E402

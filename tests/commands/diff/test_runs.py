@@ -71,17 +71,17 @@ def test_a_slower_run_that_only_sleeps_is_shown_and_can_fail_the_gate(tmp_path, 
     assert (found["elapsed_change_pct"], found["change_pct"]) == (pytest.approx(298, abs=1), 0)
 
 
-@pytest.mark.alone  # a neighbour that keeps waking adds a tenth to the samples of the runs it meets
 def test_repeat_makes_a_folder_that_diff_takes(cli, program):
+    """Of faults, since a neighbour that keeps waking adds a tenth to the clock's samples."""
     (cli.folder / "new").mkdir()
     (cli.folder / "new/run-7.gpy").write_text("of an earlier build")
-    for name, seconds in (("old", 0.1), ("new", 0.2)):
-        flags = ("--raw", "--workload-only", "--repeat", 3, "-o", name)
-        cli("record", *flags, "--", program("split"), seconds)
+    for name, faults in (("old", 4000), ("new", 8000)):
+        flags = ("--raw", "--workload-only", "-g", "-e", "page-faults:u", "-c", 10)
+        cli("record", *flags, "--repeat", 3, "-o", name, "--", program("tally"), faults)
     found = json.loads(
         cli("diff", "old", "new/*.gpy", "--fail-above", 5, "--json", status=1).stdout
     )
-    assert (found["after"]["runs"], flagged(found)["heavy"]) == (3, "more")
-    assert found["change_pct"] == pytest.approx(100, abs=15)
+    assert (found["after"]["runs"], flagged(found)["touch"]) == (3, "more")
+    assert found["change_pct"] == pytest.approx(100, abs=5)  # its start takes some 70 more
     assert "in 3 runs" in cli("diff", "old", "new").stdout
     assert "two folders" in cli("diff", "a", "b", "c", status=2).stderr

@@ -43,10 +43,11 @@ def resources(tmp_path, monkeypatch):
         ("tcp:[::1]:0", TcpAddress("::1", 0)),
         ("Unix:a:b", UnixAddress("a:b")),
         ("unix:///run/s", UnixAddress("/run/s")),
-        ("unix:~/s", UnixAddress(os.path.expanduser("~/s"))),
+        ("unix:~/s", UnixAddress("/home/pi/s")),
     ],
 )
-def test_addresses_are_read_as_people_type_them(typed, address):
+def test_addresses_are_read_as_people_type_them(monkeypatch, typed, address):
+    monkeypatch.setenv("HOME", "/home/pi")
     assert parse_address(typed) == address
 
 
