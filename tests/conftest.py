@@ -16,6 +16,7 @@ pytest.register_assert_rewrite("tests.support", "tests.faults")
 from tests.support import needs  # noqa: E402
 from tests.support.cli import CHECKOUT, Cli  # noqa: E402
 
+pytest_plugins = ["tests.support.steal"]
 _SOURCES = (CHECKOUT / "tests/programs", CHECKOUT / "examples")
 
 

@@ -28,43 +28,44 @@ def on(root_cli):
 
 
 def recorded(cli, program, *flags):
-    """What was said before the command ran, the event that was sampled, and the counts."""
+    """What was said before the command ran, the event that was sampled, and the process's row."""
     command = f"echo started >&2; exec {program('split')} 0.3"
     said = cli("record", "--raw", *flags, "--", "sh", "-c", command).stderr
     assert "had a counter for only" not in said
     capture = gatorpy.open(cli.folder / "capture.gpy")
     report = capture.report("process")
     assert report["samples"] > 200
-    counts = report["rows"][0]["counts"]
-    return said.partition("started")[0], report["weight"], counts
+    return said.partition("started")[0], report["weight"], report["rows"][0]
 
 
-def assert_counted(counts, names):
-    assert {name for name, count in counts.items() if count} == set(names.split(","))
-    assert all(count == pytest.approx(0.3e9, rel=0.2) for count in filter(None, counts.values()))
+def assert_counted(row, names):
+    """The time between its switches has what a hypervisor stole, as the modelled events do."""
+    assert row["cpu_s"] > 0.29
+    counted = {name: count for name, count in row["counts"].items() if count}
+    assert counted == pytest.approx(dict.fromkeys(names.split(","), row["cpu_s"] * 1e9), rel=0.1)
 
 
 @SCOPES
 @pytest.mark.parametrize("model", ["armv7", "pmuv3", "apple"])
 def test_the_default_events_are_sampled_and_counted(on, program, model, scope):
-    said, event, counts = recorded(on(model), program, scope)
+    said, event, row = recorded(on(model), program, scope)
     assert (said, event) == ("", "cycles")
-    assert_counted(counts, "cycles,instructions")
+    assert_counted(row, "cycles,instructions")
 
 
 @SCOPES
 def test_the_sampler_comes_first_where_the_watchdog_holds_a_counter(on, program, scope):
-    said, event, counts = recorded(on("watchdog"), program, scope, "-e", FOUR)
+    said, event, row = recorded(on("watchdog"), program, scope, "-e", FOUR)
     assert event == "cycles"
-    assert_counted(counts, "cycles,instructions")
+    assert_counted(row, "cycles,instructions")
     assert "not counting branches: another program holds" in said
     assert "not counting branch-misses" in said
 
 
 @SCOPES
 def test_one_event_too_many_is_left_out_and_said_at_the_start(on, program, scope):
-    said, _, counts = recorded(on("armv7"), program, scope, "-e", f"{FOUR},cache-misses")
-    assert_counted(counts, FOUR)
+    said, _, row = recorded(on("armv7"), program, scope, "-e", f"{FOUR},cache-misses")
+    assert_counted(row, FOUR)
     assert said.splitlines() == [
         f"gatorpy: {what}: there are more events than counters."
         for what in (
@@ -78,16 +79,16 @@ def test_one_event_too_many_is_left_out_and_said_at_the_start(on, program, scope
 def test_a_precise_sampler_on_ibs_leaves_the_counters_alone(on, program, scope):
     if os.uname().machine != "x86_64":
         needs.absent("an x86-64 machine")
-    said, event, counts = recorded(on("amd"), program, scope, "-e", "cycles:p,instructions")
+    said, event, row = recorded(on("amd"), program, scope, "-e", "cycles:p,instructions")
     assert (said, event) == ("", "cycles:p")
-    assert_counted(counts, "cycles:p,instructions")
+    assert_counted(row, "cycles:p,instructions")
 
 
 def test_a_pmu_that_never_interrupts_is_found_and_the_clock_used(on, program):
-    said, event, counts = recorded(on("silent"), program)
+    said, event, row = recorded(on("silent"), program)
     assert "cpu-clock instead of cycles: the PMU counts but never interrupts" in said
     assert event == "cpu-clock"
-    assert_counted(counts, "cycles,instructions")
+    assert_counted(row, "cycles,instructions")
     checks = {check["name"]: check["ok"] for check in on("silent").json("doctor")["checks"]}
     assert (checks["cycles"], checks["sampling on cycles"]) == (True, False)
 
