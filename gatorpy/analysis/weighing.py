@@ -16,6 +16,7 @@ from gatorpy.analysis.query import Query, Time
 from gatorpy.arrays.table import Array, joined
 from gatorpy.errors import CaptureError
 from gatorpy.formats.stream.roles import CallGraph
+from gatorpy.model.steal import Stolen
 from gatorpy.read.batches import Batch
 from gatorpy.read.metadata import CLOCKS
 from gatorpy.read.reader import Reader
@@ -76,6 +77,9 @@ class Weighing:
             return "joules"
         is_time = self.query.time is not Time.RUNNING or self.name.startswith(CLOCKS)
         return "nanoseconds" if is_time else "count"
+
+    def stolen(self) -> Stolen | None:
+        return self._profiles.stolen()
 
     def warnings(self) -> list[str]:
         reader, quality = self.reader, Quality(self.reader, profile := self.finish())

@@ -303,6 +303,7 @@ class OverviewRow(TypedDict):
     life_s: float | None
     wall_time_notes: list[str]
     threads: ThreadSums | None
+    stolen_s: float | None
     ipc: float | None
     kernel_pct: float | None
     kernel_low_pct: float | None

@@ -18,6 +18,7 @@ from gatorpy.errors import CaptureError
 from gatorpy.formats.stream.roles import WITH_STACKS, Role
 from gatorpy.formats.stream.ticks import NO_SYSCALL, TickFlag
 from gatorpy.model.metrics import formula_name
+from gatorpy.model.steal import Stolen
 from gatorpy.read.batches import Batch
 from gatorpy.read.eviction import Pins
 from gatorpy.read.tables import Samples
@@ -185,6 +186,9 @@ class Profiles:
                 "this capture has no stacks of threads that were waiting.",
                 f"Record with {flag}, or --engine ptrace.{times}",
             )
+
+    def stolen(self) -> Stolen | None:
+        return self._unsampled.stolen() if self._unsampled else None
 
     def settle(self) -> str | None:
         """Keeps to the event that is chosen now, whichever has samples later."""

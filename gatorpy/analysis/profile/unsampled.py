@@ -2,7 +2,8 @@
 
 What the samples don't cover becomes rows of `[unsampled]`, so that the other shares stay true. That
 comes of threads that are briefer than a period, of lost records, of a sampler that is throttled or
-has no counter, and of time in the kernel where only user space may be sampled.
+has no counter, and of time in the kernel where only user space may be sampled. A clock also
+takes no samples while the hypervisor has the CPU, but that time is no work of the thread's.
 
 Chance gives one thread too many samples and another too few, so only a shortfall of all of them
 together counts. It is shared among those that fall short, at the times when they do,
@@ -20,10 +21,12 @@ from gatorpy.analysis.profile.weights import Weighted, is_narrowed
 from gatorpy.analysis.query import Query, Time
 from gatorpy.analysis.timeline.slices import CountedSlices, TimeSlices
 from gatorpy.analysis.timeline.spans import lengths_in
+from gatorpy.analysis.timeline.steal import Steal
 from gatorpy.analysis.totals.cpu_times import CpuTimes
 from gatorpy.arrays.table import Array, Sums, Table, empty_table, joined, ragged
 from gatorpy.formats.kernel.perf_abi import Flag
 from gatorpy.formats.stream.roles import Role, Scope
+from gatorpy.model.steal import Stolen
 from gatorpy.read.batches import Batch
 from gatorpy.read.eviction import Pins
 from gatorpy.read.metadata import CLOCKS
@@ -52,6 +55,7 @@ class Unsampled:
         """`counter` is what the samples are weighed by, if that is not the sampled event."""
         self._reader, self._query, self._counter = driver.reader, query, counter
         self._slices, self._times = driver.need(TimeSlices), driver.need(CpuTimes)
+        self._steal = driver.need(Steal)
         self._steps, self._step_ns = [empty_table(_STEPS)], _STEP_NS  # who ran when
         self._sampled, self._samples = Sums(np.float64), Sums()  # by label
         self._jumped = Sums()  # cycles that can't have been
@@ -69,6 +73,20 @@ class Unsampled:
             if reader.selection.has_cpu(cpu):
                 self._note_slices(slices)
         return self._rows(self._shortfalls()) if batch.is_last else None
+
+    def stolen(self) -> Stolen | None:
+        """Returns the subject's time on a CPU, and the part of it that the hypervisor stole."""
+        if not self._steal.is_seen:
+            return Stolen(0, 0) if self._steal.is_measured else None
+        labels, steps = np.arange(len(self._reader.tasks.labels)), self._merge()
+        is_ours: Array = labels > IDLE_LABEL
+        if is_narrowed(self._reader, self._query):
+            is_ours &= self._reader.selection.subject(labels)
+        if not (steps := steps[is_ours[steps.label]]).due.any():
+            return None
+        share = np.average(self._steal.shares(steps.time_ns), weights=steps.due)
+        cpu_s = float(self._times.cpu_ns.first(len(labels))[is_ours].sum()) / 1e9
+        return Stolen(float(share) * cpu_s, cpu_s)
 
     def settle_gone(self) -> Weighted | None:
         """Returns the rows of the threads that are gone, and of former names."""
@@ -184,7 +202,8 @@ class Unsampled:
             samplers = (d.attr for d in meta.descriptions if d.role == Role.SAMPLER)
             excludes = any(a.flags & (Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_USER) for a in samplers)
             # Whoever asked for one mode alone wants shares of that.
-            return None if excludes and "no_kernel" not in meta.notice_codes else times_ns
+            is_whole = not excludes or "no_kernel" in meta.notice_codes
+            return times_ns - self._stolen_ns(len(times_ns)) if is_whole else None
         if meta.scope is Scope.SYSTEM:
             if not (counts := self._times.counts.get(event)):
                 return None
@@ -194,8 +213,14 @@ class Unsampled:
         total = sum(value for *_, value in meta.totals.get(event, ()))
         all_ns = times_ns.sum() + self._gone_ns
         is_possible = "cycles" not in event or total <= _MOST_GHZ * all_ns
-        is_whole = total and is_possible and times_ns.any() and not self._reader.selection.filters
-        return total * (times_ns / all_ns) if is_whole else None
+        is_known = total and is_possible and times_ns.any() and not self._reader.selection.filters
+        return total * (times_ns / all_ns) if is_known else None
+
+    def _stolen_ns(self, count: int) -> Array | int:
+        if not self._steal.is_seen:
+            return 0
+        steps = self._merge()
+        return np.bincount(steps.label, steps.due * self._steal.shares(steps.time_ns), count)
 
     def _rows(self, shortfalls: Array) -> Weighted | None:
         if not shortfalls.any():

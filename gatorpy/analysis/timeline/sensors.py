@@ -18,7 +18,7 @@ from gatorpy.read.sensor_metadata import SensorInfo
 
 # A running total says little to the eye, so these become rates.
 _RATE_UNITS = {"energy": "W", **dict.fromkeys(("disk", "network", "swap", "bandwidth"), "B/s")}
-_RATE_UNITS |= dict.fromkeys(("busy", "stall", "throttled"), "%")
+_RATE_UNITS |= dict.fromkeys(("busy", "stall", "throttled", "steal"), "%")
 _FIRST_OF_PROCESSES = 1 << 20  # as a sensor's number
 _Span = tuple[int, int, float | None]
 

@@ -12,6 +12,7 @@ from gatorpy.analysis.query import Subject
 from gatorpy.commands.diff.costs import Costs
 from gatorpy.formats.kernel.perf_abi import Flag
 from gatorpy.formats.stream.roles import Scope
+from gatorpy.model.steal import Stolen
 
 SIDES: tuple[Literal["before", "after"], ...] = ("before", "after")
 _ALIASES = {"task-clock": "cpu-clock", "cpu-cycles": "cycles"}
@@ -33,6 +34,8 @@ class Caveats:
             samples and samples * (side.squares / side.weight if side.squares else 1)
             for side, (_, samples) in zip(sides, found, strict=True)
         ]
+        stolen = (side.weighing.stolen() or Stolen(0, 0) for side in sides)
+        self.stolen = [one.share * one.is_notable for one in stolen]  # of each one's CPU time
         self.unlike_stacks = _why_unlike_stacks(before, after)
 
     def doubt(self) -> str | None:
@@ -50,6 +53,11 @@ class Caveats:
             f"{name}: {gap}, so its costs may be too low. What that could explain is unknown."
             for name, gap in zip(SIDES, self.gaps, strict=True)
             if gap
+        ]
+        found += [
+            f"{name}: the hypervisor stole about {share:.0%} of the CPU time, which slowed it."
+            for name, share in zip(SIDES, self.stolen, strict=True)
+            if share
         ]
         if self.per_second:
             found.append(

@@ -218,7 +218,12 @@ class Comparison:
         margin = pace_limit(self._floor_pct)
         margin = math.log1p(self._floor_pct / 100) if self._is_floor_given else margin
         margin = math.hypot(margin, _START_AND_END_S / min(old, new))
-        ends = math.log(new / old) - margin, math.log(new / old) + margin
+        # Either run could have been quicker by all that was stolen from it.
+        least_old, least_new = (
+            time_s * max(1 - share, 0.01)
+            for time_s, share in zip((old, new), self._caveats.stolen, strict=True)
+        )
+        ends = math.log(least_new / old) - margin, math.log(new / least_old) + margin
         change, limit = f"the elapsed time changed by {change_pct(old, new):+.1f}%", limit_pct / 100
         if ends[0] > math.log1p(limit):
             return outcome("fail", f"{change}, which is above {limit_pct:g}% beyond noise", ends)

@@ -9,6 +9,7 @@ from gatorpy.commands.report.count_fields import blur_note
 from gatorpy.formats.stream.roles import Scope
 from gatorpy.model.metrics import METRICS, PERCENT
 from gatorpy.model.rows import Finding, Report, Row
+from gatorpy.model.steal import Stolen
 from gatorpy.read.metadata import CLOCKS, Metadata
 from gatorpy.text.cpu_list import name_cpus
 from gatorpy.text.words import format_size
@@ -45,6 +46,7 @@ def findings(report: Report, meta: Metadata) -> list[Finding]:
         "oom_kill": _oom_kills,
         "swapping": _swapping,
         "quota": _quota,
+        "stolen": _stolen,
         "device_saturated": _saturated,
         "blocked": lambda report: _blocked(report, meta),
         "waited_for_cpu": lambda report: _waited(report, meta),
@@ -100,6 +102,17 @@ def _quota(report: Report) -> Iterator[str]:
     held_s, (length_s, _) = (report["overview"]["wall_time"] or {}).get("quota_s"), lived(report)
     if held_s and held_s >= max(_SLIGHT * length_s, _BRIEF_S):
         yield f"Its cgroup's CPU quota held it for {brief_time(held_s)}. See --by cgroup."
+
+
+def _stolen(report: Report) -> Iterator[str]:
+    overview = report["overview"]
+    threads, machine = overview["threads"], overview["machine"] or {}
+    whose, cpu_s = ("its", threads["cpu_s"]) if threads else ("the", machine.get("busy_s"))
+    if (stolen := Stolen(overview["stolen_s"] or 0, cpu_s or 0)).is_notable:
+        yield (
+            f"The hypervisor stole about {brief_time(stolen.stolen_s)} of {whose} CPU time"
+            f" ({stolen.share:.0%})."
+        )
 
 
 def _saturated(report: Report) -> Iterator[str]:

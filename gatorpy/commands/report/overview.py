@@ -87,12 +87,14 @@ class Overview:
         by_name = bool(reader.selection.filters.comms)
         ours = {one.process.pid for one, name in labels if name == one.name or not by_name}
         kernel, counts = self._kernel(float(idle_weight)), self._profile.counts
+        stolen = analyses.profiles.stolen()
         return {
             "subject": "tasks" if self._of_tasks else "machine",
             "wall_time": _with_quota(times.wall_time(), threads) if threads else None,
             "life_s": analyses.waits.life_s() if self._of_tasks else None,
             "wall_time_notes": analyses.waits.warnings() if self._of_tasks else [],
             "threads": threads,
+            "stolen_s": round(stolen.stolen_s, 3) if stolen else None,
             "ipc": total.get("ipc") or (counts.whole()["ipc"] if counts else None),
             "kernel_pct": kernel.pct,
             "kernel_low_pct": kernel.low_pct,

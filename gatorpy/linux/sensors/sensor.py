@@ -31,6 +31,7 @@ UNITS = {
     "busy": "s",
     "stall": "s",
     "throttled": "s",
+    "steal": "s",
 }
 _SLOWEST_HZ, _FASTEST_HZ = 1e-3, 1e9
 

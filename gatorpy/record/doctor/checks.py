@@ -19,7 +19,7 @@ from gatorpy.linux.perf import rights
 from gatorpy.linux.perf.ordering import memory_order
 from gatorpy.linux.perf.rights import Refusal
 from gatorpy.linux.perf.tracefs import Tracefs
-from gatorpy.linux.sensors import choice, devices, health, pi, rapl
+from gatorpy.linux.sensors import choice, devices, health, pi, rapl, steal
 from gatorpy.linux.sensors.model import read_model
 from gatorpy.linux.sensors.sensor import ENERGY, POWER, UNITS, Meter, Sensor
 from gatorpy.linux.uevents import CpuUevents
@@ -57,6 +57,7 @@ def survey_sensors(root: str) -> list[Value]:
 def survey_devices(root: str) -> list[Value]:
     """Tries whatever else a recording reads."""
     sensors = health.find_throttles(root) + devices.find_devices(root, with_private=True)
+    sensors += steal.find_steal(root)
     return [_row(one, None) | tried for one, tried in zip(sensors, _try(sensors), strict=True)]
 
 

@@ -11,7 +11,7 @@ import trio
 
 from gatorpy.errors import GatorpyError
 from gatorpy.formats.stream.framing import Body, Kind
-from gatorpy.linux.sensors import devices, health
+from gatorpy.linux.sensors import devices, health, steal
 from gatorpy.linux.sensors.choice import machine_root
 from gatorpy.linux.sensors.sensor import UNITS, Sensor
 from gatorpy.record.control import Switchable
@@ -69,7 +69,7 @@ class Sensing:
                 self._add(source.others)
         root = machine_root()
         found = health.find_throttles(root) + (health.find_memory(root) if is_system else [])
-        found += devices.find_devices(root, is_system)
+        found += devices.find_devices(root, is_system) + steal.find_steal(root)
         found = [one for one in found if not (is_workload_only and one.quantity in _OF_OTHERS)]
         for is_quick, rate_hz in ((False, _HEALTH_HZ), (True, _LOAD_HZ)):
             if sensors := [one for one in found if (one.quantity in _QUICK) == is_quick]:

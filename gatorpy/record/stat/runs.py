@@ -26,6 +26,8 @@ from gatorpy.linux.machine import Machine, read_machine
 from gatorpy.linux.perf.perf_event import ANY, Count
 from gatorpy.linux.perf.rights import tracefs_refusal
 from gatorpy.linux.perf.tracefs import Tracefs
+from gatorpy.linux.sensors.choice import machine_root
+from gatorpy.linux.sensors.steal import read_stolen
 from gatorpy.model.metrics import named_metrics
 from gatorpy.record.access import settle_access
 from gatorpy.record.control import Control, Signals
@@ -169,7 +171,14 @@ class Stat:
         # The kernel's count of a cgroup's CPU time is of all CPUs.
         paths = [path for path in self._paths if path and not self._options.target.cpus]
         self.metering = Metering(source, paths) if source else None
+        before = read_stolen(machine_root())
         runs = run_loop(lambda: self._run_all(helper, show))
+        if (stolen := read_stolen(machine_root()).since(before)).is_notable:
+            self._notices.add(
+                "stolen",
+                f"the hypervisor stole about {stolen.share:.0%} of the CPUs' busy time. The clocks"
+                " and the elapsed time include that, and --rusage does not.",
+            )
         if self.metering:
             self.metering.report_problems([run.energy for run in runs], self._notices)
         return runs
