@@ -14,7 +14,8 @@ import pytest
 from tests.support import steal
 
 steal.STAT = Path(__file__).with_name("stat")
-stolen = [0, 0]
+stolen, clock = [0, 0], [0]
+steal.monotonic = lambda: clock[0]
 
 def take(*ticks):
     stolen[:] = map(sum, zip(stolen, ticks))
@@ -29,6 +30,7 @@ def recording(): take(3, 0)
 def test_passes(recording): take(5, 5)
 def test_shares(recording): assert False
 def test_calm(): assert take(1, 1)
+def test_long(): clock[0] += 10; assert take(4, 4)
 def test_frozen(): assert take(0, 2)
 """
 
@@ -39,6 +41,7 @@ def test_frozen(): assert take(0, 2)
     [
         (("-k", "passes"), 0),
         (("-k", "passes or calm"), 1),
+        (("-k", "long"), 1),
         (("-k", "calm or frozen"), 1),
         (("-k", "passes or shares or frozen"), os.EX_TEMPFAIL),
         (("-k", "frozen", "-n", "1"), os.EX_TEMPFAIL),

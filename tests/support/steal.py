@@ -7,21 +7,26 @@ that much to the host, pytest exits with EX_TEMPFAIL, and tools/test runs those 
 
 import os
 from pathlib import Path
+from time import monotonic
 
 import pytest
 
 STAT = Path("/proc/stat")
 _LEAST_S = 0.02  # from one CPU. /proc/stat counts in hundredths, so one of them can be an instant.
+_LEAST_SHARE = 0.005  # of the test's time, since any long test loses 20 ms in harmless crumbs
 
 
-def _steal_s():
+def _reading():
     lines = STAT.read_text().splitlines()[1:]
     ticks = [int(line.split()[8]) for line in lines if line.startswith("cpu")]
-    return [count / os.sysconf("SC_CLK_TCK") for count in ticks]
+    return monotonic(), [count / os.sysconf("SC_CLK_TCK") for count in ticks]
 
 
-def _stolen_s(before):
-    return round(max(now - then for now, then in zip(_steal_s(), before, strict=False)), 3)
+def _frozen_s(earlier):
+    """Returns the most that a CPU has lost since that reading, if it is enough to matter."""
+    (then_s, before), (now_s, after) = earlier, _reading()
+    stolen_s = round(max(new - old for new, old in zip(after, before, strict=False)), 3)
+    return stolen_s if stolen_s >= max(_LEAST_S, _LEAST_SHARE * (now_s - then_s)) else 0
 
 
 class Steal:
@@ -31,29 +36,29 @@ class Steal:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self):
-        self._at_start = _steal_s()
+        self._at_start = _reading()
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef):
         if fixturedef.scope == "function":
             return (yield)
-        before = _steal_s()
+        before = _reading()
         try:
             return (yield)
         finally:
-            self._in_fixtures_s[fixturedef.argname] = _stolen_s(before)
+            self._in_fixtures_s[fixturedef.argname] = _frozen_s(before)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item):
         report = yield
         if report.failed:
             earlier_s = (self._in_fixtures_s.get(name, 0) for name in item.fixturenames)
-            report.stolen_s = max([_stolen_s(self._at_start), *earlier_s])
+            report.stolen_s = max([_frozen_s(self._at_start), *earlier_s])
         return report
 
     def pytest_runtest_logreport(self, report):
-        if getattr(report, "stolen_s", 0) >= _LEAST_S:
+        if getattr(report, "stolen_s", 0):
             self._spoiled.append(report)
 
     def pytest_terminal_summary(self, terminalreporter):
