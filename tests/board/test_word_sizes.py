@@ -21,7 +21,8 @@ def assert_split_is_named(recorded):
 def replug_then(program):
     away = f"{set_online(1, False)}; sleep 1; {set_online(1, True)}"
     # Under emulation, reopening a CPU's events takes seconds, which would hide the start.
-    return f"-- sh -c '{away}; sleep 5; taskset -c 1 {program} 2'"
+    # The recorder can also fall two seconds behind, so the rings hold all of the program's samples.
+    return f"-m 16M -- sh -c '{away}; sleep 5; taskset -c 1 {program} 2'"
 
 
 def test_the_bundle_on_a_32_bit_kernel(armhf):
