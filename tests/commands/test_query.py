@@ -148,7 +148,9 @@ def test_duckdb_and_spark_give_the_same_rows_for_the_documented_queries(fleet):
         "import gatorpy, json, sys; print(json.dumps([[gatorpy.query(sql, 'set', spark=url)"
         ".to_pylist() for sql in sys.argv[1:]] for url in (None, 'local[1]')], default=str))"
     )
-    ours, sparks = json.loads(fleet.run(fleet.entry[0], "-c", script, *queries).stdout)
+    # The queries are over before the JVM's slow compiler could pay for itself.
+    quick = fleet.with_env(JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+    ours, sparks = json.loads(quick.run(fleet.entry[0], "-c", script, *queries).stdout)
     assert len(ours) == 7
     assert all(ours)
     assert ours == sparks
