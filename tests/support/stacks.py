@@ -1,12 +1,17 @@
 """A capture's stacks, and the bytes in it, for tests to look through."""
 
 import io
+import os
+import re
+import subprocess
 from collections import Counter
+from functools import cache
 
 import msgpack
 
 import gatorpy
 from gatorpy.formats.stream.compression import decompress
+from tests.support import needs
 
 MARKS = {"[cut]", "[missing frames]"}
 
@@ -35,3 +40,16 @@ def plain_bytes(capture):
     bodies = [body for *_, body in msgpack.Unpacker(io.BytesIO(capture), strict_map_key=False)]
     values = (decompress(body["codec"], body["data"]) for body in bodies if "codec" in body)
     return b"".join([capture, *values])
+
+
+@cache
+def unwind_entries(binary):
+    """By readelf: the offsets in the file that each entry of its unwind tables covers."""
+    if not os.path.isfile(binary):
+        return []
+    command = (needs.program("readelf"), "-lW", "--debug-dump=frames,no-follow-links", binary)
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    offset, address = re.search(r"LOAD +(\w+) +(\w+) .* R E ", said).groups()
+    bias = int(address, 16) - int(offset, 16)
+    found = re.findall(r"FDE .* pc=(\w+)\.\.(\w+)", said)
+    return [range(int(start, 16) - bias, int(end, 16) - bias) for start, end in found]

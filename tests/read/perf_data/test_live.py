@@ -15,6 +15,7 @@ import pytest
 import gatorpy
 from tests.support import needs
 from tests.support.cli import wait_for
+from tests.support.stacks import unwind_entries
 
 pytestmark = pytest.mark.slow
 # perf otherwise waits a second for news of BPF programs.
@@ -61,8 +62,11 @@ def our_samples(path):
 
 def is_same_function(name, frame):
     theirs, binary, offset = frame
-    if theirs == "[unknown]":  # perf gives an offset in the file, as we do
-        return name.endswith((f"+0x{offset}", "@plt")) or binary == "[vdso]"
+    if theirs == "[unknown]":  # perf gives an offset in the file, and we that of its function
+        if binary == "[vdso]" or name.endswith("@plt"):
+            return True
+        own = (one.start for one in unwind_entries(binary) if int(offset, 16) in one)
+        return name.endswith(f"+{next(own, int(offset, 16)):#x}")
     # We tell functions of one name apart by their files.
     own, theirs = name.partition("@")[0].partition(" (")[0], theirs.partition("@")[0]
     if binary == "[kernel.kallsyms]":

@@ -15,8 +15,8 @@ from gatorpy.read.spaces import FIRST_BINARY
 from gatorpy.symbols.binaries import Places
 from tests.support import needs
 from tests.support.cli import CHECKOUT
+from tests.support.stacks import unwind_entries
 from tests.support.tiers import thorough
-from tests.symbols.building import output
 
 pytestmark = pytest.mark.slow
 SQL = (
@@ -69,8 +69,7 @@ def test_a_stripped_library_has_a_row_for_each_unwind_entry(cli):
     rows = [row for row in report["rows"] if re.match(r"liblzma.*\+0x", row["function"])]
     if not rows:
         needs.absent("liblzma has its debug symbols")
-    # In this library, an address is its offset in the file.
-    entries = re.findall(r"FDE .* pc=0*(\w+)\.\.", output("readelf", "-wf", rows[0]["binary"]))
+    entries = [f"{one.start:x}" for one in unwind_entries(rows[0]["binary"])]
     assert {row["function"].partition("+0x")[2] for row in rows} <= set(entries)
     assert sum(row["self_pct"] for row in rows[:8]) > 70
     if os.path.isdir("/var/lib/dpkg/info"):
