@@ -279,7 +279,9 @@ def test_perfs_own_recordings_feed_the_same_reports(root_cli, how):
     (root_cli.folder / "Makefile").write_text(MAKEFILE)
     clock = ("-e", "cpu-clock") * (how[0] == "record")
     build = ("sh", "-c", 'echo $$; exec "$0" -sj2', needs.program("make"))  # others may run one too
-    pid = int(root_cli.run(needs.perf(), *how, *clock, "-o", "perf.data", "--", *build).stdout)
+    # For build IDs perf opens every process's binary, and hangs on one that has become a FIFO.
+    flags = (*clock, "--no-buildid", "--no-bpf-event", "-o", "perf.data")
+    pid = int(root_cli.run(needs.perf(), *how, *flags, "--", *build).stdout)
     waits = root_cli.json("report", "perf.data", "--waits", "--comm", "sleep")["rows"]
     lengths_s = sorted(one["duration_s"] for one in waits)[-5:]
     assert all(
