@@ -50,12 +50,12 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         hints = []
         if typed := re.match(r"unrecognized arguments: (--[\w-]+)", message):
-            from difflib import get_close_matches
+            from gatorpy.cli.flag_guesses import meant
 
             listed = (one for one in self._actions if one.help != argparse.SUPPRESS)
             flags = [flag for action in listed for flag in action.option_strings]
-            near = get_close_matches(typed[1].lower(), flags, 1)
-            hints = [f"Did you mean {flag}?" for flag in near]
+            if near := meant(typed[1], flags):
+                hints = [f"Did you mean {' or '.join(near)}?"]
         raise UsageError(f"{message}.", *hints, f"See: {self.prog} --help")
 
     def add_capture(self) -> None:

@@ -31,11 +31,12 @@ _KERNEL = {
 _PLACES = {"--symfs": "--sysroot"}
 _FILTERS = {"--dsos": "--binary", "--comms": "--comm"}
 _NAMING = "--demangle --demangle-kernel"
+_ZSTD = " ".join(f"-z{level}" for level in ("", *range(1, 23)))
 FLAGS = {
     "record": Flags(
         {"--data": "-d"},
         {"-D": "--delay"},
-        "-z -T --timestamp -P --period --sample-cpu --sample-identifier --switch-events"
+        f"{_ZSTD} -T --timestamp -P --period --sample-cpu --sample-identifier --switch-events"
         " -B --no-buildid -N --no-buildid-cache --buildid-all --buildid-mmap --no-bpf-event",
         _MODES
         | _INHERITING

@@ -30,6 +30,7 @@ def parsed(line):
     [
         ("record -azT -N --no-bpf-event ./app -z -D 1", "record -a ./app -z -D 1"),
         ("record -D 500 --data -- ./app", "record --delay 0.5 -d -- ./app"),
+        ("record -z3 -za ./app", "record -a ./app"),
         ("record -D2s ./app", "record --delay 2 ./app"),
         ("stat -B --no-aggr --timeout=1500 ./app", "stat --per-cpu --duration 1.5 ./app"),
         ("stat --interval-print 1000 -D 20 -a", "stat -I 1s --delay 0.02 -a"),
@@ -61,6 +62,29 @@ def test_a_line_written_for_perf_means_the_same(theirs, ours):
 def test_one_that_can_not_says_what_to_type(line, said):
     with pytest.raises(UsageError, match=said):
         parsed(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "guess"),
+    [
+        ("report --from 1 --to 2", "--time"),
+        ("record --time 3", "--duration"),
+        ("report --top 5", "--limit"),
+        ("report --thread 5", "--tid"),
+        ("record --process 5", "--pid"),
+        ("export --format folded", "--to"),
+        ("record --out x", "--output"),
+        ("report --call main", "--callers or --callees"),
+        ("report --OFF_CPU", "--off-cpu"),
+        ("report --jsno", "--json"),
+        ("record --since 1", None),
+        ("report --color", None),
+    ],
+)
+def test_an_unknown_flag_gets_a_guess_only_if_one_is_likely(line, guess):
+    with pytest.raises(UsageError, match="unrecognized") as raised:
+        parsed(line)
+    assert re.findall(r"Did you mean (.*)\?", str(raised.value)) == [guess] * bool(guess)
 
 
 @pytest.mark.parametrize("command", FLAGS)
