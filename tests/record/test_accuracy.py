@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections import Counter
+from os.path import basename
 
 import pytest
 
@@ -39,17 +41,21 @@ def test_a_python_script_ranks_as_it_does_under_perf(root_cli):
     # Both watch the same run, so that they differ only by chance.
     perf = (needs.perf(), "record", "-No", "perf.data", "-e", "cpu-clock", "-F", 2003, "--")
     root_cli("record", "-e", "cpu-clock", "-F", 1999, "--", *perf, sys.executable, "-c", SCRIPT)
-    report = root_cli.run("perf", "report", "--stdio", "-F", "sample,sym").stdout
-    theirs = {}
-    for count, name in re.findall(r"^ *(\d+) +\[.\] (\S+)", report, re.MULTILINE):
-        theirs[name] = theirs.get(name, 0) + int(count)
-    rows = root_cli.rows("function", "--frames", "native")
-    ours = {row["function"]: row["samples"] for row in rows}
-    total = sum(theirs.values())
+    report = root_cli.run("perf", "report", "--stdio", "-F", "sample,dso,sym").stdout
+    found = re.findall(r"^ *(\d+) +(\S+) +\[.\] (\S+)", report, re.MULTILINE)
+    total = sum(int(count) for count, _, _ in found)
+    theirs, ours = Counter(), Counter()
+    # The two choose differently among the C library's aliases, so it is compared as a whole.
+    for count, binary, name in found:
+        theirs[binary if binary.startswith("libc.") else name] += int(count)
+    for row in root_cli.rows("function", "--frames", "native"):
+        binary = basename(row["binary"])
+        ours[binary if binary.startswith("libc.") else row["function"]] += row["samples"]
     # perf shows an address where a stripped interpreter has no symbol.
-    hottest = [name for name in theirs if not name.startswith("0x")][:8]
+    hottest = [name for name, _ in theirs.most_common() if not name.startswith("0x")][:8]
     assert len(hottest) == 8
     for name in hottest:
+        assert name in ours
         assert 100 * ours[name] / total == pytest.approx(100 * theirs[name] / total, abs=3), name
     assert max(hottest, key=ours.get) in [
         name for name in hottest if theirs[hottest[0]] - theirs[name] < 0.03 * total
