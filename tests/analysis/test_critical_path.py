@@ -88,6 +88,26 @@ def test_it_goes_past_a_long_doubt_only_if_the_thread_was_awake(state, expected)
     assert path(made) == expected
 
 
+@pytest.mark.parametrize("state", [0, 1])
+def test_a_thread_whose_switch_was_left_out_runs_from_its_first_sample(state):
+    made = handed_over_beside_cron()
+    made.switch(30, 11, 20, state=state)
+    made.sample(31, 20)
+    for ms in range(32, 90, 2):
+        made.sample(ms, 11)
+    made.wake(90, 10, by=11)
+    made.sleep(90, 11, 10, READ)
+    assert path(made) == {"app": 30, "worker": 68, "[unknown]": 2}
+
+
+def test_a_sample_just_after_a_thread_left_does_not_end_its_wait():
+    made = handed_over_beside_cron()
+    made.sample(20.01, 10)
+    made.wake(90, 10, by=11)
+    made.sleep(90, 11, 10, READ)
+    assert path(made) == {"app": 30, "worker": 70}
+
+
 def test_work_that_nobody_waited_for_is_not_on_the_path():
     made = Traced((0, 1))
     made.header["starts_late"] = True

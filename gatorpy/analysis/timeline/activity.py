@@ -133,7 +133,9 @@ class Activities:
         ends = spans.state == State.UNKNOWN
         doubted = spans[ends]
         was_awake = np.isin(doubted.before, (ThreadEvent.PREEMPTED, ThreadEvent.WOKEN))
-        was_awake &= np.isin(doubted.after, (ThreadEvent.PREEMPTED, ThreadEvent.SLEPT))
+        was_awake &= np.isin(
+            doubted.after, (ThreadEvent.FOUND, ThreadEvent.PREEMPTED, ThreadEvent.SLEPT)
+        )
         was_awake &= ~self._reader.damage.touch(doubted.start_ns, doubted.end_ns)
         ends[ends] = ~was_awake & (doubted.end_ns - doubted.start_ns > _BRIEF_NS * ~is_cut[ends])
         return np.asarray(ends)

@@ -27,12 +27,13 @@ class ThreadEvent(IntEnum):
     UNSEEN = 0  # stands before a thread's first, and again after each coverage gap
     BORN = 1
     CAME_IN = 2
-    PREEMPTED = 3
-    SLEPT = 4
-    WOKEN = 5  # its value is the waker's label
-    SAMPLED = 6  # its value is the stack
-    STACK = 7  # its value is the sleep
-    END = 8  # of what is seen
+    FOUND = 3  # by a sample, on a CPU to which the kernel left out its switch
+    PREEMPTED = 4
+    SLEPT = 5
+    WOKEN = 6  # its value is the waker's label
+    SAMPLED = 7  # its value is the stack
+    STACK = 8  # its value is the sleep
+    END = 9  # of what is seen
 
 
 def sees_wakeups(meta: Metadata) -> bool:
@@ -79,11 +80,16 @@ def thread_events(reader: Reader, batch: Batch, sleeps: bool, samples: bool) -> 
     wakers = reader.tasks.labels_of(wakeups.waker_tid, wakeups.row)
     wakers = np.where(wakeups.by_interrupt, NOTHING - wakeups.by_interrupt, wakers)
     left = np.where(switches.prev_state & SLEEPING_STATES, ThreadEvent.SLEPT, ThreadEvent.PREEMPTED)
+    found = batch.samples[reader.switches.unannounced(batch.samples)]
+    # A tracepoint can fire in the very switch, however long that takes.
+    is_traced = [one.has_role(Role.TRACEPOINT) for one in reader.meta.descriptions]
+    found = found[~np.array(is_traced, bool)[found.event]]
     tables = [
         _events(switches, switches.prev_tid, switches.prev_label, left),
         _events(switches, switches.next_tid, switches.next_label, ThreadEvent.CAME_IN),
         _events(wakeups, wakeups.tid, woken, ThreadEvent.WOKEN, wakers),
         _events(births, births.tid, births.label, ThreadEvent.BORN),
+        _events(found, found.tid, found.label, ThreadEvent.FOUND),
     ]
     if sleeps:
         taken = batch.sleeps()[0]

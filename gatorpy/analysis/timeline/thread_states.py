@@ -27,7 +27,9 @@ from gatorpy.read.eviction import Pins
 
 _LAST = ["time_ns", "label", "kind", "cpu", "waker", "sleep"]
 _LINGERING_NS = 5_000_000_000  # for which a thread can still switch after its exit record
-_AWAKE = (ThreadEvent.CAME_IN, ThreadEvent.PREEMPTED, ThreadEvent.WOKEN)
+_ARRIVALS = (ThreadEvent.CAME_IN, ThreadEvent.FOUND)
+_ON_A_CPU = (ThreadEvent.FOUND, ThreadEvent.PREEMPTED, ThreadEvent.SLEPT, ThreadEvent.SAMPLED)
+_AWAKE = (*_ARRIVALS, ThreadEvent.PREEMPTED, ThreadEvent.WOKEN)
 
 
 class State(IntEnum):
@@ -187,16 +189,9 @@ class ThreadStates:
 
         kept = np.flatnonzero(is_first | self._changes_state(kinds, is_first))
         held = Table(
-            cpu=rows.cpu[
-                latest(
-                    ThreadEvent.CAME_IN,
-                    ThreadEvent.PREEMPTED,
-                    ThreadEvent.SLEPT,
-                    ThreadEvent.SAMPLED,
-                )
-            ],
-            waker=rows.waker[latest(ThreadEvent.CAME_IN, ThreadEvent.WOKEN)],
-            sleep=rows.sleep[latest(ThreadEvent.CAME_IN, ThreadEvent.STACK)],
+            cpu=rows.cpu[latest(ThreadEvent.CAME_IN, *_ON_A_CPU)],
+            waker=rows.waker[latest(*_ARRIVALS, ThreadEvent.WOKEN)],
+            sleep=rows.sleep[latest(*_ARRIVALS, ThreadEvent.STACK)],
         )
         ends, starts = kept[~is_first[kept]], kept[:-1][~is_first[kept[1:]]]
         spans = Table(
@@ -227,7 +222,7 @@ class ThreadStates:
         is_switch, is_woken = kinds < ThreadEvent.WOKEN, kinds == ThreadEvent.WOKEN
         is_sampled = kinds == ThreadEvent.SAMPLED
         if is_sampled.any():
-            may_run = (ThreadEvent.CAME_IN, ThreadEvent.UNSEEN, ThreadEvent.SAMPLED)
+            may_run = (*_ARRIVALS, ThreadEvent.UNSEEN, ThreadEvent.SAMPLED)
             is_switch |= is_sampled & np.isin(previous(is_switch), may_run)
         may_sleep = (ThreadEvent.SLEPT, ThreadEvent.UNSEEN, ThreadEvent.BORN)
         return np.asarray(is_switch | is_woken & np.isin(previous(is_switch | is_woken), may_sleep))
@@ -321,9 +316,8 @@ class ThreadStates:
 def _rules(misses_firsts: bool) -> Array:
     """The state between two events. Those that can't follow each other have lost one between."""
     rules = np.full((len(ThreadEvent), len(ThreadEvent)), State.UNKNOWN, np.int64)
-    on_a_cpu = [ThreadEvent.PREEMPTED, ThreadEvent.SLEPT, ThreadEvent.SAMPLED]
-    for before in (ThreadEvent.CAME_IN, ThreadEvent.SAMPLED):
-        rules[before, [*on_a_cpu, ThreadEvent.END]] = State.RUNNING
+    for before in (*_ARRIVALS, ThreadEvent.SAMPLED):
+        rules[before, [*_ON_A_CPU, ThreadEvent.END]] = State.RUNNING
     for before in (ThreadEvent.PREEMPTED, ThreadEvent.WOKEN):
         rules[before, [ThreadEvent.CAME_IN, ThreadEvent.END]] = State.RUNNABLE
     rules[ThreadEvent.SLEPT, [ThreadEvent.WOKEN, ThreadEvent.CAME_IN, ThreadEvent.END]] = (
@@ -331,7 +325,7 @@ def _rules(misses_firsts: bool) -> Array:
     )
     rules[ThreadEvent.UNSEEN, ThreadEvent.WOKEN] = State.BLOCKED
     if not misses_firsts:
-        rules[ThreadEvent.UNSEEN, on_a_cpu] = State.RUNNING
+        rules[ThreadEvent.UNSEEN, list(_ON_A_CPU)] = State.RUNNING
         rules[ThreadEvent.BORN, [ThreadEvent.CAME_IN, ThreadEvent.END]] = State.RUNNABLE
     rules[:, ThreadEvent.BORN] = rules[ThreadEvent.BORN, ThreadEvent.WOKEN] = State.UNBORN
     return rules

@@ -12,7 +12,7 @@ from gatorpy.formats.stream.roles import Role, Scope
 from gatorpy.read.metadata import EventInfo, Metadata
 from gatorpy.read.ordering import Block
 from gatorpy.read.records import SampleFields, high_half, raw_integers
-from gatorpy.read.tables import Records
+from gatorpy.read.tables import Records, Samples
 from gatorpy.read.tasks import IDLE, OUTSIDE, UNKNOWN, UNSEEN
 
 NOT_COUNTED = -1
@@ -22,6 +22,8 @@ _LETTERS = "SDTtXZPI"  # of its bits
 _STATE_BITS = {letter: 1 << bit for bit, letter in enumerate(_LETTERS)} | {"x": 16, "N": 128}
 _PREEMPTED = 1 << 14  # in the `misc` of a switch record, since Linux 4.17
 _MOST_OUTSIDERS = 1 << 16  # nothing tells of their exits
+_LEAVING_NS = 1_000_000  # for which a thread can still be sampled after the record of its leaving
+_CAME_IN = ["row", "time_ns", "cpu", "next_tid"]
 
 
 def tracepoint_field(block: Block, event: EventInfo, fields: SampleFields, name: str) -> Array:
@@ -57,7 +59,7 @@ class SwitchDecoder:
     def __init__(self, meta: Metadata) -> None:
         self._meta = meta
         self._local_tids = {0: IDLE}  # in a pid namespace, by the id that tracepoints give
-        self._last_switch = empty_table("row cpu next_tid")  # of each CPU, in earlier blocks
+        self._last_switch = empty_table(" ".join(_CAME_IN))  # of each CPU, in earlier blocks
         self._last_reading = self._no_readings()[["row", "cpu", "sequence", "counts"]]
         self._sequences: dict[int, int] = {}
         self._known = self._last_switch  # those, and the present block's
@@ -70,7 +72,7 @@ class SwitchDecoder:
             switches = self._from_cpu_records(block)
         else:
             switches = self._from_tracepoint(block)
-        self._known = joined([self._last_switch, switches[["row", "cpu", "next_tid"]]])
+        self._known = joined([self._last_switch, switches[_CAME_IN]])
         self._last_switch = _last_of_each_cpu(self._known)
         self._present = switches
         return switches
@@ -105,6 +107,17 @@ class SwitchDecoder:
         tids[doubtful] = np.where(is_zero[doubtful], unsure, np.where(found > 0, found, UNKNOWN))
         tids[doubtful[(found == OUTSIDE)]] = OUTSIDE
         return tids
+
+    def unannounced(self, samples: Samples) -> Array:
+        """The places of the present block's samples whose thread was not seen to come in: the last
+        switch of their CPU was to another."""
+        known = self._known
+        last = latest(known.cpu, known.row, samples.cpu, samples.row)
+        some = np.flatnonzero(
+            (np.append(known.next_tid, UNSEEN)[last] != samples.tid) & (last >= 0)
+        )
+        is_late = samples.time_ns[some] >= known.time_ns[last[some]] + _LEAVING_NS
+        return np.asarray(some[is_late & (samples.cpu[some] >= 0)])
 
     def _no_readings(self) -> Table:
         table = empty_table("row time_ns cpu prev_pid prev_tid next_tid prev_state sequence")
@@ -171,7 +184,7 @@ class SwitchDecoder:
         if self._meta.pid_namespace:
             prev[prev == 0], following[following == 0] = UNSEEN, UNSEEN
         # A thread that has been reaped has no id, but it is the one that last came in.
-        known = Table(row=records.row, cpu=records.cpu, next_tid=following)
+        known = Table(**records[["row", "time_ns", "cpu"]], next_tid=following)
         known = joined([self._last_switch, known])
         before = latest(known.cpu, known.row, records.cpu, records.row - 1)
         came_in = np.append(known.next_tid, UNKNOWN)[before]
