@@ -2,12 +2,13 @@
 
 The kernel copies the stack of whichever process it interrupts, into a record of a fixed size. Here
 the workload's copies are cut to the bytes in use, which end below its environment. Other processes
-lose theirs, and their data registers, before anything reaches the writer: so no file, socket or
-flight recording can have them.
+lose theirs, their data registers, and what in their call chains can't be code, before anything
+reaches the writer: so no file, socket or flight recording can have them.
 """
 
 from __future__ import annotations
 
+import os
 import struct
 import time
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from contextlib import suppress
 import trio
 
 from gatorpy.events.plan import Planned
-from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, Record, Sample
+from gatorpy.formats.kernel.perf_abi import LARGEST_COPY, Context, Record, Sample
 from gatorpy.formats.kernel.registers import chain_mask, register_names
 from gatorpy.formats.kernel.sideband import HEADER
 from gatorpy.formats.stream.roles import Role
@@ -28,13 +29,14 @@ from gatorpy.record.process_table import ProcessTable
 
 _WORD, _SIZE, _TID = struct.Struct("=Q"), struct.Struct("=I"), struct.Struct("=i")
 _NONE = bytes(8)  # as the size of a copy, or the ABI of registers
-_SAMPLE = int(Record.SAMPLE)
+_SAMPLE, _USER = int(Record.SAMPLE), int(Context.USER)
 _START = struct.Struct("=IH2xQ")  # a record's type and flags, and a sample's event id
 _TASK = struct.Struct("=24xIIQ")  # the pid, tid and time of a sample that has an ip
 _FIXED = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR | Sample.PERIOD
 _LEAST_REST_S, _REST_PER_COST = 0.01, 20  # between two readings of /proc
 _MOST_THREADS = 4096  # of a process, since no record tells that a thread's stack has gone
 _REGION_BITS = 30
+_LOWEST_CODE, _CODE_END = 4096, 1 << 48  # in a process
 _Pieces = list[bytes | memoryview]
 _Job = tuple[dict[int, StackRange], dict[int, int]]  # by tid: what is known, and what is asked
 
@@ -85,12 +87,25 @@ class _Layout:
             stack_at += self.public.size if _WORD.unpack_from(record, at)[0] else 8
         return at, stack_at, _WORD.unpack_from(record, stack_at)[0] if self.has_stack else 0
 
-    def without_data(self, record: memoryview, at: int, stack_at: int) -> _Pieces:
+    def without_data(self, record: memoryview, at: int, stack_at: int, is_own: bool) -> _Pieces:
         """Returns what may be stored of another process's sample, after its header."""
         if stack_at - at <= 8:  # it has no user registers
             return [record[8:stack_at], self.nothing_after]
         registers = self.public.pack(*self.public.unpack_from(record, at))
-        return [record[8:at], registers, self.nothing_after]
+        return [self._without_strays(record, at, is_own), registers, self.nothing_after]
+
+    def _without_strays(self, record: memoryview, at: int, is_own: bool) -> bytes | memoryview:
+        """Without frame pointers, the kernel's walk takes data for return addresses. This zeroes
+        them from the first that can't be one. The recorder's own data is everyone's stacks, so it
+        keeps none. Returns the sample from its header to `at`."""
+        end = self.payload(record)
+        words = record[self.fixed_end : end].cast("Q").tolist()  # no count is as high as a marker
+        if _USER in words:
+            for place in range(words.index(_USER) + 2, len(words)):
+                if is_own or not _LOWEST_CODE <= words[place] < _CODE_END:
+                    size = 8 * (len(words) - place)
+                    return b"".join((record[8 : end - size], bytes(size), record[end:at]))
+        return record[8:at]
 
     def without_next(self, record: memoryview, piece: bytes | memoryview) -> bytes:
         """Blanks the task that a switch goes to. `piece` begins after the record's header."""
@@ -105,7 +120,7 @@ class StackCopies:
     ) -> None:
         """`keeps_everyone` is for where only the workload is sampled, or the user asked for all."""
         self._machine, self._table, self.sizes = machine, table, sizes
-        self._keeps_everyone = keeps_everyone
+        self._keeps_everyone, self._pid = keeps_everyone, os.getpid()
         self._layouts: dict[int, _Layout] = {}  # by event id
         # By pid and tid. A thread can have one in the heap too, which is under its negated id.
         self._ranges: dict[int, dict[int, StackRange]] = {}
@@ -151,7 +166,7 @@ class StackCopies:
                 continue
             is_kept = self._keeps_everyone and not layout.is_anyones
             if not (is_kept or self._table.was_in_workload(pid, time_ns)):
-                rest = layout.without_data(record, at, stack_at)
+                rest = layout.without_data(record, at, stack_at, is_own=pid == self._pid)
             elif room:
                 start, used_at = stack_at + 8, stack_at + 8 + room
                 # The rest of the room has earlier records' bytes in it.

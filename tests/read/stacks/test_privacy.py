@@ -2,15 +2,22 @@
 
 import os
 import signal
+from dataclasses import replace
 from subprocess import PIPE
 
 import pytest
 
+from gatorpy.events.plan import Planned
+from gatorpy.formats.kernel.perf_abi import COMMON_FIELDS, DUMMY, Context, Record, Sample
+from gatorpy.formats.kernel.registers import pc_and_sp_mask
 from gatorpy.formats.kernel.sideband import Exit, Fork
+from gatorpy.formats.stream.roles import Role
 from gatorpy.linux.clocks import now_ns
+from gatorpy.record.perf.stack_copies import StackCopies
 from gatorpy.record.process_table import ProcessTable
 from tests.support import needs
 from tests.support.cli import finish
+from tests.support.made_up_records import record, words
 from tests.support.stacks import plain_bytes, through
 from tests.symbols.building import build
 
@@ -153,18 +160,53 @@ def test_a_flight_recorders_dumps_are_finished_when_it_ends(cli, program):
     assert not markers(cli.folder / "capture-1.gpy") + markers(cli.folder / "capture.gpy")
 
 
-def test_a_word_of_data_that_the_kernel_took_for_a_return_address_is_dropped(cli, tmp_path):
+def astray(folder, turns):
+    """A program whose frame pointer leads to the marker."""
     source = """
     long record[] = {0, 0x3234323468737568};
     int main(void) { __asm__ volatile("mov %0, %%rbp; 1: dec %%rcx; jnz 1b; mov $60, %%eax;"
-        "xor %%edi, %%edi; syscall" : : "r"(record), "c"(500000000)); }
+        "xor %%edi, %%edi; syscall" : : "r"(record), "c"(TURNS)); }
     """
     if os.uname().machine != "x86_64":
         needs.absent("an x86-64 machine")
+    return build(folder / "astray", f"-DTURNS={turns}L", source=source)
+
+
+def test_a_bystanders_data_is_not_stored_as_its_callers(root_cli, tmp_path):
+    with root_cli.spawn(astray(tmp_path, 10**12)) as bystander:
+        root_cli("record", "--raw", *NAP)
+    assert not markers(root_cli.folder / "capture.gpy")
+    assert len(through(root_cli.folder / "capture.gpy", "main", pid=bystander.pid)) > 20
+
+
+@pytest.mark.parametrize(
+    ("is_own", "walked", "stored"),
+    [
+        (False, [0x401000, 0x7F0000001000], [0x401000, 0x7F0000001000]),
+        (False, [0x401000, 1 << 48, 0x402000], [0x401000, 0, 0]),
+        (False, [42, 0x401000], [0, 0]),
+        (True, [0x401000, 0x7F0000001000], [0, 0]),
+    ],
+)
+def test_a_walk_is_zeroed_from_what_cannot_be_code_and_the_recorders_own_wholly(
+    is_own, walked, stored
+):
+    def sample(callers):
+        chain = Context.KERNEL, 0xFFFFFFFF81000000, Context.USER, 0x400000, *callers
+        pid = os.getpid() if is_own else 1
+        body = words(7, chain[1], pid << 32 | pid, 5, len(chain), *chain, 2, 0x7000, 0x400000, 0)
+        return record(Record.SAMPLE, 1, body)
+
+    fields = COMMON_FIELDS | Sample.IP | Sample.CALLCHAIN | Sample.REGS_USER | Sample.STACK_USER
+    attr = replace(DUMMY, sample_type=fields, regs_user=pc_and_sp_mask("x86_64"))
+    copies = StackCopies("x86_64", ProcessTable(), None, keeps_everyone=False)
+    copies.expect(Planned("cycles", Role.SAMPLER, attr), [7])
+    assert copies.cut([memoryview(sample(walked))])[0] == sample(stored)
+
+
+def test_a_word_of_data_that_the_kernel_took_for_a_return_address_is_dropped(cli, tmp_path):
     for flags in ((), ("-g", "--regs", "ip")):
-        cli(
-            "record", "--raw", "--workload-only", *flags, "--", build(tmp_path / "a", source=source)
-        )
+        cli("record", "--raw", "--workload-only", *flags, "--", astray(tmp_path, 500_000_000))
         assert markers(cli.folder / "capture.gpy") > 20
         cli("pack", "-o", "capture.gpy")
         assert not markers(cli.folder / "capture.gpy")
