@@ -25,6 +25,13 @@ umount /proc/kallsyms 2>/dev/null || true
 """
 # Under emulation, reading the kernel's symbols takes as long as all the rest of a recording.
 _FEW_SYMBOLS = "head /proc/kallsyms > /run/kallsyms; mount --bind /run/kallsyms /proc/kallsyms"
+AWAY_S = 1.0
+# For a workload's shell. Its parent is the helper, and the helper's is the recorder.
+COUNT_EVENTS = (
+    "read _ _ _ recorder _ < /proc/$PPID/stat;"
+    " events() { ls -l /proc/$recorder/fd 2>/dev/null | grep -c perf_event; }"
+)
+AWAIT_EVENTS = "until [ $(events) -ge $before ]; do sleep 0.3; done; sleep 1"
 
 
 def install(guest, name, bits=64):
@@ -92,6 +99,14 @@ def stat(guest, arguments, launcher="", **options):
 
 def set_online(cpu, online):
     return f"echo {int(online)} > {CPUS}/cpu{cpu}/online"
+
+
+def replug(cpu):
+    """Shell commands that keep a CPU offline until the recorder has noticed, and a second more.
+    Under emulation that can take seconds, and so can `AWAIT_EVENTS`, which may follow."""
+    noticed = "until [ $(events) -lt $before ]; do sleep 0.3; done"
+    away = f"{set_online(cpu, False)}; {noticed}; sleep {AWAY_S}; {set_online(cpu, True)}"
+    return f"{COUNT_EVENTS}; before=$(events); {away}"
 
 
 def without(library):

@@ -2,15 +2,17 @@
 
 import pytest
 
-from tests.board.running import install, record, set_online, stat, without
-
-AWAY_S = 1.0
-
-
-def replug(cpu):
-    away = f"{set_online(cpu, False)}; sleep {AWAY_S}; {set_online(cpu, True)}"
-    # Under emulation the recorder is busy for its first seconds, and reopening takes seconds too.
-    return f"sh -c 'sleep 3; {away}; taskset -c {cpu} ./split 4'"
+from tests.board.running import (
+    AWAIT_EVENTS,
+    AWAY_S,
+    COUNT_EVENTS,
+    install,
+    record,
+    replug,
+    set_online,
+    stat,
+    without,
+)
 
 
 def changes(recorded, cpu):
@@ -34,7 +36,8 @@ def assert_times_add_up(recorded):
 )
 def test_a_replugged_cpu_is_sampled_again_and_its_gap_is_offline(big_little, launcher, scope):
     install(big_little, "split")
-    recorded = record(big_little, f"{scope} -- {replug(3)}", launcher)
+    work = f"{replug(3)}; taskset -c 3 ./split 600 & {AWAIT_EVENTS}; sleep 1; kill $!; wait"
+    recorded = record(big_little, f"{scope} -- sh -c '{work}'", launcher)
     assert ("polling for CPU hotplug" in recorded.said) == bool(launcher)
     assert changes(recorded, 3) == [False, True]
     cpus = recorded.rows("cpu", "cpu")
@@ -69,10 +72,8 @@ def test_cpus_that_are_offline_at_the_start_keep_their_numbers(big_little):
 @pytest.mark.thorough
 def test_fifty_quick_cycles_leave_the_cpu_sampled_and_no_descriptor_open(big_little):
     install(big_little, "split")
-    # The workload's parent is the helper, and the helper's is the recorder.
     (big_little.dir / "cycles.sh").write_text(f"""
-        recorder=$(awk '/^PPid/ {{print $2}}' /proc/$PPID/status)
-        events() {{ ls -l /proc/$recorder/fd | grep -c perf_event; }}
+        {COUNT_EVENTS}
         events > descriptors
         for n in $(seq 50); do {set_online(3, False)}; {set_online(3, True)}; done
         taskset -c 3 ./split 5
@@ -96,8 +97,7 @@ def test_cycles_under_load_leave_nothing_uncounted_stopped_or_open(big_little):
     install(big_little, "ordeal")
     away, back = (f"{set_online(2, on)}; {set_online(3, on)}" for on in (False, True))
     (big_little.dir / "loaded.sh").write_text(f"""
-        recorder=$(awk '/^PPid/ {{print $2}}' /proc/$PPID/status)
-        events() {{ ls -l /proc/$recorder/fd | grep -c perf_event; }}
+        {COUNT_EVENTS}
         events > descriptors
         ./split 600 & load=$!
         echo fork 30 | taskset -c 0 ./ordeal > answers & storm=$!

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gatorpy.cli.main import main
-from tests.board.running import install, record, run, set_online, without
+from tests.board.running import AWAIT_EVENTS, install, record, replug, run, without
 
 # In place of the board's own gatorpy, and with no installed package in reach.
 BY_BUNDLE = """sh -c 'exec python3 -IS gatorpy.pyz "$@"'"""
@@ -19,10 +19,8 @@ def assert_split_is_named(recorded):
 
 
 def replug_then(program):
-    away = f"{set_online(1, False)}; sleep 1; {set_online(1, True)}"
-    # Under emulation, reopening a CPU's events takes seconds, which would hide the start.
-    # The recorder can also fall two seconds behind, so the rings hold all of the program's samples.
-    return f"-m 16M -- sh -c '{away}; sleep 5; taskset -c 1 {program} 2'"
+    # The recorder can fall two seconds behind, so the rings hold all of the program's samples.
+    return f"-m 16M -- sh -c '{replug(1)}; {AWAIT_EVENTS}; taskset -c 1 {program} 2'"
 
 
 def test_the_bundle_on_a_32_bit_kernel(armhf):
