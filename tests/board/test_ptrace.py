@@ -6,11 +6,11 @@ from tests.board.running import install, record, run
 
 PARANOID = "echo 3 > /proc/sys/kernel/perf_event_paranoid"  # as the board boots
 YAMA = "/proc/sys/kernel/yama/ptrace_scope"
-PROGRAMS = ("split", "napper", "impatient", "signalled")
+PROGRAMS = ("quarters", "napper", "impatient", "signalled")
 
 
 def profiled(suffix):
-    return f"./split{suffix} 3; ./napper{suffix} 2 750 >/dev/null"
+    return f"./quarters{suffix} 3; ./napper{suffix} 2 750 >/dev/null"
 
 
 def provoked(suffix):
@@ -20,7 +20,7 @@ def provoked(suffix):
 
 def assert_profiled(recorded, suffix):
     samples = recorded.events("sample")
-    split = [sample for sample in samples if sample["name"] == f"split{suffix}"]
+    split = [sample for sample in samples if sample["name"] == f"quarters{suffix}"]
     heavy, light = (sum(s["weight"] for s in split if f in s["stack"]) for f in ("heavy", "light"))
     # The rest is start-up, which takes long under emulation and is not part of the program's split.
     assert (heavy + light) / 1e9 == pytest.approx(3, rel=0.2)

@@ -15,7 +15,8 @@ import random
 
 from gatorpy.linux.thread_files import Times
 
-_FIRST_PROBES, _CALLS_PER_PROBE = 4, 64
+_FIRST_PROBES, _EARLY_PROBES = 4, 40
+_CALLS_PER_EARLY_PROBE, _CALLS_PER_PROBE = 4, 64
 _LONGEST_WAIT = 20  # times a stop's CPU time; a thread that waits for longer has a rival
 _FIRST_SHARE = 8  # a new thread's threshold is the interval divided by this
 _LEAST_RETRY_NS = 20_000
@@ -32,8 +33,10 @@ class StopCost:
         self._probes = self._calls = 0
 
     def is_due(self) -> bool:
+        """Often at first, since a program's start is seldom like the rest."""
         self._calls += 1
-        return self._probes < _FIRST_PROBES or self._calls % _CALLS_PER_PROBE == 0
+        every = _CALLS_PER_EARLY_PROBE if self._probes < _EARLY_PROBES else _CALLS_PER_PROBE
+        return self._probes < _FIRST_PROBES or self._calls % every == 0
 
     def note(self, spent: Times, wall_ns: int) -> None:
         self._probes += 1
