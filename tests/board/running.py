@@ -25,6 +25,8 @@ umount /proc/kallsyms 2>/dev/null || true
 """
 # Under emulation, reading the kernel's symbols takes as long as all the rest of a recording.
 _FEW_SYMBOLS = "head /proc/kallsyms > /run/kallsyms; mount --bind /run/kallsyms /proc/kallsyms"
+# The recorder can fall seconds behind under emulation. These rings hold what comes meanwhile.
+ROOMY = "-m 16M"
 AWAY_S = 1.0
 # For a workload's shell. Its parent is the helper, and the helper's is the recorder.
 COUNT_EVENTS = (

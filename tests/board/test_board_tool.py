@@ -129,6 +129,7 @@ def test_each_cluster_has_a_pmu_and_a_frequency(
     assert output(guest, f"cat {policies}/scaling_governor").split() == ["schedutil"] * 2
 
 
+@pytest.mark.thorough
 def test_16k_has_16k_pages(pages_16k: Guest) -> None:
     assert output(pages_16k, python("import mmap; print(mmap.PAGESIZE)")) == "16384\n"
 

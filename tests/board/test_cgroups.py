@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.board.running import install, record, stat
+from tests.board.running import ROOMY, install, record, stat
 
 TOP = "/sys/fs/cgroup"
 PREPARE = f"""
@@ -35,7 +35,7 @@ def both(big_little):
 
 
 def test_two_cgroups_have_their_split_and_their_quota(big_little, both):
-    recorded = record(big_little, both, before=PREPARE)
+    recorded = record(big_little, f"{ROOMY} {both}", before=PREPARE)
     rows = recorded.rows("cgroup", "name")
     for name, seconds in (("free", 3), ("held", 1)):
         truth, row = kernels_figures(big_little, name), rows[f"{name}.service"]
@@ -61,6 +61,7 @@ def test_stat_counts_each_cgroup(big_little, both):
         assert 2 * time_s / 4 < joules[name] < 2 * time_s * 1.15
 
 
+@pytest.mark.thorough
 def test_a_kill_by_the_oom_killer_is_named(big_little):
     install(big_little, "toucher")
     command = f"-- sh -c '{within('small', './toucher 100')}'"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.board.running import install, record
+from tests.board.running import ROOMY, install, record
 
 # It ends by giving the kernel's own count of its switches.
 SLEEPER = """python3 -Sc '
@@ -24,7 +24,7 @@ def assert_every_switch_arrived(recorded, cpu):
 
 def test_another_program_holds_the_counters(big_little):
     install(big_little, "hog")
-    recorded = record(big_little, f"--pin 1 -- {SLEEPER}", launcher="./hog 1")
+    recorded = record(big_little, f"{ROOMY} --pin 1 -- {SLEEPER}", launcher="./hog 1")
     assert "not counting cycles on CPU 1: another program holds the PMU's counters" in recorded.said
     assert "has no samples" in recorded.said
     assert any("refused a counter on CPU 1," in warning for warning in recorded.info["warnings"])

@@ -3,7 +3,7 @@
 import msgpack
 import pytest
 
-from tests.board.running import CPUS, install, record, run
+from tests.board.running import CPUS, ROOMY, install, record, run
 from tools.emulator.devicetree import CLUSTERS
 
 GOVERN = f"for p in {CPUS}/cpufreq/policy*; do echo %s > $p/scaling_governor; done"
@@ -18,7 +18,9 @@ def test_the_model_gives_each_cluster_its_own_watts(big_little):
     install(big_little, "split")
     both = "sh -c 'taskset -c 1 ./split 0.3; taskset -c 2 ./split 0.3'"
     try:
-        recorded = record(big_little, f"--sensor model -- {both}", before=GOVERN % "performance")
+        recorded = record(
+            big_little, f"{ROOMY} --sensor model -- {both}", before=GOVERN % "performance"
+        )
     finally:
         mounts = run(big_little, f"{GOVERN % 'schedutil'}; cat /proc/mounts").stdout
     assert "debugfs" not in mounts

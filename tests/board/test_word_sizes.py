@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gatorpy.cli.main import main
-from tests.board.running import AWAIT_EVENTS, install, record, replug, run, without
+from tests.board.running import AWAIT_EVENTS, ROOMY, install, record, replug, run, without
 
 # In place of the board's own gatorpy, and with no installed package in reach.
 BY_BUNDLE = """sh -c 'exec python3 -IS gatorpy.pyz "$@"'"""
@@ -19,8 +19,7 @@ def assert_split_is_named(recorded):
 
 
 def replug_then(program):
-    # The recorder can fall two seconds behind, so the rings hold all of the program's samples.
-    return f"-m 16M -- sh -c '{replug(1)}; {AWAIT_EVENTS}; taskset -c 1 {program} 2'"
+    return f"{ROOMY} -- sh -c '{replug(1)}; {AWAIT_EVENTS}; taskset -c 1 {program} 2'"
 
 
 def test_the_bundle_on_a_32_bit_kernel(armhf):
