@@ -27,13 +27,6 @@ umount /proc/kallsyms 2>/dev/null || true
 _FEW_SYMBOLS = "head /proc/kallsyms > /run/kallsyms; mount --bind /run/kallsyms /proc/kallsyms"
 # The recorder can fall seconds behind under emulation. These rings hold what comes meanwhile.
 ROOMY = "-m 16M"
-AWAY_S = 1.0
-# For a workload's shell. Its parent is the helper, and the helper's is the recorder.
-COUNT_EVENTS = (
-    "read _ _ _ recorder _ < /proc/$PPID/stat;"
-    " events() { ls -l /proc/$recorder/fd 2>/dev/null | grep -c perf_event; }"
-)
-AWAIT_EVENTS = "until [ $(events) -ge $before ]; do sleep 0.3; done; sleep 1"
 
 
 def install(guest, name, bits=64):
@@ -103,12 +96,12 @@ def set_online(cpu, online):
     return f"echo {int(online)} > {CPUS}/cpu{cpu}/online"
 
 
-def replug(cpu):
-    """Shell commands that keep a CPU offline until the recorder has noticed, and a second more.
-    Under emulation that can take seconds, and so can `AWAIT_EVENTS`, which may follow."""
-    noticed = "until [ $(events) -lt $before ]; do sleep 0.3; done"
-    away = f"{set_online(cpu, False)}; {noticed}; sleep {AWAY_S}; {set_online(cpu, True)}"
-    return f"{COUNT_EVENTS}; before=$(events); {away}"
+def replug(guest, cpu, bits=64, meanwhile=""):
+    """Shell commands that keep a CPU offline for over a second, and end once it is recorded again.
+    `meanwhile` is started in the background as soon as it is online."""
+    program = f"./{install(guest, 'replug', bits).name} $PPID"
+    start = f"{meanwhile} &" if meanwhile else ""
+    return f"before=$({program} away {cpu}); {start} {program} await $before"
 
 
 def without(library):

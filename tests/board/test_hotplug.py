@@ -2,17 +2,14 @@
 
 import pytest
 
-from tests.board.running import (
-    AWAIT_EVENTS,
-    AWAY_S,
-    COUNT_EVENTS,
-    install,
-    record,
-    replug,
-    set_online,
-    stat,
-    without,
-)
+from tests.board.running import install, record, replug, set_online, stat, without
+
+AWAY_S = 1.0
+# The workload's parent is the helper, and the helper's is the recorder.
+COUNT_EVENTS = """
+recorder=$(awk '/^PPid/ {print $2}' /proc/$PPID/status)
+events() { ls -l /proc/$recorder/fd | grep -c perf_event; }
+"""
 
 
 def changes(recorded, cpu):
@@ -36,7 +33,7 @@ def assert_times_add_up(recorded):
 )
 def test_a_replugged_cpu_is_sampled_again_and_its_gap_is_offline(big_little, launcher, scope):
     install(big_little, "split")
-    work = f"{replug(3)}; taskset -c 3 ./split 600 & {AWAIT_EVENTS}; sleep 1; kill $!; wait"
+    work = replug(big_little, 3, meanwhile="taskset -c 3 ./split 600") + "; sleep 1; kill $!; wait"
     recorded = record(big_little, f"{scope} -- sh -c '{work}'", launcher)
     assert ("polling for CPU hotplug" in recorded.said) == bool(launcher)
     assert changes(recorded, 3) == [False, True]

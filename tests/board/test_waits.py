@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.board.running import AWAIT_EVENTS, install, record, replug
+from tests.board.running import install, record, replug
 
 
 def test_calls_and_their_waits_are_seen_on_a_cpu_that_has_come_back(big_little):
     install(big_little, "ping")
-    script = f"{replug(3)}; {AWAIT_EVENTS}; taskset -c 3 ./ping 30 tcp"
+    script = f"{replug(big_little, 3)}; taskset -c 3 ./ping 30 tcp"
     arguments = f"-F 50 --syscalls --time-calls server@./ping -- sh -c '{script}'"
     capture = record(big_little, arguments, kernel_names=True).capture
     [phase] = capture.report("phase")["rows"]

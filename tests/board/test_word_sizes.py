@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gatorpy.cli.main import main
-from tests.board.running import AWAIT_EVENTS, ROOMY, install, record, replug, run, without
+from tests.board.running import ROOMY, install, record, replug, run, without
 
 # In place of the board's own gatorpy, and with no installed package in reach.
 BY_BUNDLE = """sh -c 'exec python3 -IS gatorpy.pyz "$@"'"""
@@ -18,14 +18,14 @@ def assert_split_is_named(recorded):
     assert recorded.info["lost"] == 0
 
 
-def replug_then(program):
-    return f"{ROOMY} -- sh -c '{replug(1)}; {AWAIT_EVENTS}; taskset -c 1 {program} 2'"
+def replug_then(guest, program, bits=64):
+    return f"{ROOMY} -- sh -c '{replug(guest, 1, bits)}; taskset -c 1 {program} 2'"
 
 
 def test_the_bundle_on_a_32_bit_kernel(armhf):
     assert main(["bundle", "-o", str(armhf.dir / "gatorpy.pyz")]) == 0
     install(armhf, "split", bits=32)
-    arguments = f"--regs {replug_then('./split32')}"
+    arguments = f"--regs {replug_then(armhf, './split32', bits=32)}"
     recorded = record(armhf, arguments, BY_BUNDLE, kernel_names=True)
     assert (recorded.info["host"]["machine"], recorded.info["host"]["word_bytes"]) == ("armv7l", 4)
     assert recorded.info["cpus"][0]["name"] == "Cortex-A15"
@@ -38,6 +38,7 @@ def test_the_bundle_on_a_32_bit_kernel(armhf):
     assert {"r0", "sp", "lr", "pc"} <= set(own["regs"])
 
 
+@pytest.mark.thorough
 def test_a_stack_that_ends_with_the_address_space_is_copied(armhf):
     """There the kernel cuts each copy short, to what can be half a word."""
     install(armhf, "half_word", bits=32)
@@ -83,7 +84,7 @@ def test_a_32_bit_userland_on_a_64_bit_kernel(compat, launcher):
 
 def test_pages_of_16k(pages_16k):
     install(pages_16k, "split")
-    recorded = record(pages_16k, replug_then("./split"))
+    recorded = record(pages_16k, replug_then(pages_16k, "./split"))
     assert recorded.info["host"]["page_bytes"] == 16384
     assert_split_is_named(recorded)
     assert recorded.rows("cpu", "cpu")[1]["offline_s"] > 0.7
