@@ -42,6 +42,7 @@ def test_an_install_from_a_git_url_records(cli, program):
     check_installed(cli, f"git+{CHECKOUT.as_uri()}", program("split"))
 
 
+@pytest.mark.thorough
 def test_the_oldest_extras_that_are_declared_work(cli):
     declared = re.search(r"(?m)^all = (.*)", (CHECKOUT / "pyproject.toml").read_text())[1]
     oldest = [one.replace(">=", "==") for one in json.loads(declared)]

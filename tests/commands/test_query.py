@@ -11,6 +11,7 @@ from tests.analysis.test_energy import board, run, steady
 from tests.support import needs
 from tests.support.cli import CHECKOUT, Cli
 from tests.support.made_up import ns
+from tests.support.tiers import thorough
 
 pytestmark = pytest.mark.slow
 DOCUMENTED = re.findall(r"(?s)-- [^\n]*\n(.*?);", (CHECKOUT / "docs/fleet.md").read_text())
@@ -139,21 +140,22 @@ def test_a_data_set_is_partitioned_and_gets_only_what_is_new(fleet):
     assert ask(fleet, DOCUMENTED[0], "set") == ask(fleet, DOCUMENTED[0])
 
 
-def test_duckdb_and_spark_give_the_same_rows_for_the_documented_queries(fleet):
+@pytest.mark.parametrize("urls", [[None], *thorough([None, "local[1]"])], ids=["duckdb", "both"])
+def test_duckdb_and_spark_give_the_same_rows_for_the_documented_queries(fleet, urls):
     needs.program("java")
     fleet("export", "fleet", "--to", "parquet", "-o", "set")
     queries = [sql.replace("heavy", "app+0x10") for sql in DOCUMENTED]
     queries.append("SELECT host, path, flags FROM open ORDER BY host")
     script = (
         "import gatorpy, json, sys; print(json.dumps([[gatorpy.query(sql, 'set', spark=url)"
-        ".to_pylist() for sql in sys.argv[1:]] for url in (None, 'local[1]')], default=str))"
+        f".to_pylist() for sql in sys.argv[1:]] for url in {urls}], default=str))"
     )
     # The queries are over before the JVM's slow compiler could pay for itself.
     quick = fleet.with_env(JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
-    ours, sparks = json.loads(quick.run(fleet.entry[0], "-c", script, *queries).stdout)
+    ours, *sparks = json.loads(quick.run(fleet.entry[0], "-c", script, *queries).stdout)
     assert len(ours) == 7
     assert all(ours)
-    assert ours == sparks
+    assert sparks == [ours] * len(urls[1:])
     assert [row["total_pct"] for row in ours[1]] == [83.33, 75]
 
 

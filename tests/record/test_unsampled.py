@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.tiers import thorough
+
 BRIEF_PROGRAMS = "for n in $(seq 300); do ls / | wc; done"
 
 
@@ -31,7 +33,7 @@ def test_at_a_given_rate_what_brief_threads_miss_is_unsampled(cli, program):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scope", ["-a", "--workload-only"])
+@pytest.mark.parametrize("scope", ["-a", *thorough("--workload-only")])
 def test_samples_add_up_to_the_faults_of_brief_programs(root_cli, scope):
     root_cli("record", scope, "-e", "page-faults", "--", "sh", "-c", BRIEF_PROGRAMS)
     processes = root_cli.rows("process")

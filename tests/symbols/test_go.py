@@ -24,7 +24,7 @@ def test_a_table_made_by_hand_is_read():
 @pytest.mark.parametrize(
     ("architecture", "flags"),
     [
-        ("amd64", ()),
+        pytest.param("amd64", (), marks=pytest.mark.thorough),
         pytest.param("amd64", ("-buildmode=pie",), marks=pytest.mark.thorough),
         ("arm64", ()),
         pytest.param("arm", (), marks=pytest.mark.thorough),

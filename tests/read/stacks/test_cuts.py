@@ -8,6 +8,7 @@ import pytest
 import gatorpy
 from tests.support.cli import CHECKOUT, Cli
 from tests.support.stacks import plain_bytes
+from tests.support.tiers import thorough
 
 pytestmark = pytest.mark.slow
 FIXTURES = CHECKOUT / "tests/fixtures/format-1"
@@ -52,7 +53,9 @@ def test_a_stretch_reads_as_the_time_filter_does(reader, name):
     assert_as_filtered(FIXTURES / f"{name}.gpy", reader.folder / "cut.gpy", time_s)
 
 
-@pytest.mark.parametrize("flags", [("-a",), ("--workload-only",), ("--engine", "ptrace")], ids=str)
+@pytest.mark.parametrize(
+    "flags", [("-a",), *thorough(("--workload-only",), ("--engine", "ptrace"))], ids=str
+)
 def test_a_stretch_of_a_new_recording_has_its_sleepers_and_no_later_process(
     root_cli, program, flags
 ):

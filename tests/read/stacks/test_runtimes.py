@@ -21,6 +21,7 @@ from tests.support.watching import frames
 pytestmark = pytest.mark.slow
 PROGRAMS = CHECKOUT / "tests/programs"
 ENGINES = pytest.mark.parametrize("engine", ["perf", "ptrace"])
+PERF_FIRST = pytest.mark.parametrize("engine", ["perf", *thorough("ptrace")])
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_a_stack_deeper_than_any_copy_goes_on_by_frame_pointer_to_the_same_root(
     assert set(roots(stacks)) == {"_start"}
 
 
-@ENGINES
+@PERF_FIRST
 @pytest.mark.parametrize("how", [("thread",), *thorough(())], ids=str)
 def test_the_copy_grows_when_the_stack_does(cli, program, engine, how):
     depths = program("depths", "-O2", "-fomit-frame-pointer")
@@ -97,7 +98,7 @@ def test_a_buffer_that_is_never_touched_does_not_cut_the_copy(each_cli, program)
     assert whole_share(through(each_cli.folder / "capture.gpy", "bottom")) >= 0.9
 
 
-@ENGINES
+@PERF_FIRST
 @pytest.mark.parametrize("flags", [("-ldflags=-s -w",), *thorough(())], ids=str)
 def test_go_has_names_lines_and_whole_stacks(cli, engine, flags, tmp_path_factory):
     on_x86()
