@@ -35,7 +35,8 @@ def both(big_little):
 
 
 def test_two_cgroups_have_their_split_and_their_quota(big_little, both):
-    recorded = record(big_little, f"{ROOMY} {both}", before=PREPARE)
+    # Whole copies of stacks can fill even these rings, and a loss makes the waits unknown.
+    recorded = record(big_little, f"{ROOMY} -g {both}", before=PREPARE)
     rows = recorded.rows("cgroup", "name")
     for name, seconds in (("free", 3), ("held", 1)):
         truth, row = kernels_figures(big_little, name), rows[f"{name}.service"]
